@@ -1,0 +1,1 @@
+"""From a row in the queue to an outcome in the ledger."""

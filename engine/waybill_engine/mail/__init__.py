@@ -1,0 +1,1 @@
+"""The format of mail: addresses, headers, MIME and DKIM."""

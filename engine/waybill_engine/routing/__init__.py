@@ -1,0 +1,1 @@
+"""Where mail for a domain goes, and how it may travel there."""

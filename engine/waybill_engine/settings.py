@@ -1,0 +1,135 @@
+"""Every setting, with its type and default. docs/settings.md describes them."""
+
+import socket
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import platformdirs
+from msgspec import Meta, Struct, field
+
+from waybill_engine.mail.addresses import normal_host
+from waybill_engine.units import Duration, Endpoint, Rate
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+
+
+class Hostname(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(normal_host(text))
+
+
+class Nameserver(Endpoint):
+    @classmethod
+    def parse(cls, text: str, default_port: int | None = 53) -> Self:
+        nameserver = super().parse(text, default_port)
+        ip_address(nameserver.host)
+        return nameserver
+
+
+class Network:
+    def __init__(self, range: IPv4Network | IPv6Network) -> None:
+        self.range = range
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(ip_network(text.strip(), strict=False))
+
+
+class ExistingFile(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        path = Path(text).expanduser()
+        if not path.is_file():
+            raise ValueError(f"there is no file {text!r}")
+        return cls(path)
+
+
+def _durations(text: str) -> tuple[Duration, ...]:
+    return tuple(Duration.parse(term) for term in text.split())
+
+
+def _machine_name() -> Hostname:
+    try:
+        return Hostname.parse(socket.gethostname())
+    except ValueError:
+        return Hostname("localhost")
+
+
+class Http(Struct, frozen=True):
+    listen: Endpoint = Endpoint("127.0.0.1", 8025)
+
+
+class Smtp(Struct, frozen=True):
+    bounce_domain: Hostname | None = None
+
+
+class Dns(Struct, frozen=True):
+    nameservers: tuple[Nameserver, ...] = ()
+    timeout: Duration = Duration(10)
+
+
+class Timeouts(Struct, frozen=True):
+    """One limit for each stage of the dialogue (RFC 5321 §4.5.3.2)."""
+
+    connect: Duration = Duration(30)
+    greeting: Duration = Duration(300)
+    command: Duration = Duration(300)
+    tls: Duration = Duration(60)
+    data_start: Duration = Duration(120)
+    data_block: Duration = Duration(180)
+    data_end: Duration = Duration(600)
+
+
+class Delivery(Struct, frozen=True):
+    port: Annotated[int, Meta(ge=1, le=65_535)] = 25
+    allow_networks: tuple[Network, ...] = ()
+    retry_schedule: tuple[Duration, ...] = _durations("1m 5m 15m 30m 1h 2h 4h")
+    max_age: Duration = Duration.parse("4d")
+    max_sessions: Count = 2000
+    lease: Duration = Duration(30)
+    suppress: Literal["dead-addresses", "every-5xx"] = "dead-addresses"
+    keep_idle: Duration = Duration(5)
+    drain: Duration = Duration(30)
+    timeouts: Timeouts = Timeouts()
+
+    def __post_init__(self) -> None:
+        if not self.retry_schedule:
+            raise ValueError("retry_schedule needs at least one delay")
+        if self.lease < 1:
+            raise ValueError("lease must be at least 1s")
+
+
+class DestinationSettings(Struct, frozen=True):
+    """A value left unset is inherited from the provider, or from `destinations.default`."""
+
+    max_connections: Count | None = None
+    max_messages_per_connection: Count | None = None
+    max_rate: Rate | None = None
+    mx_suffix: tuple[Hostname, ...] = ()
+
+
+class Log(Struct, frozen=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "json", "text"] = "auto"
+
+
+class Settings(Struct, frozen=True):
+    hostname: Hostname = field(default_factory=_machine_name)
+    data_dir: str = field(default_factory=lambda: platformdirs.user_data_dir("waybill"))
+    database_url: str | None = None
+    secret: Annotated[str, Meta(min_length=1)] | None = None
+    http: Http = Http()
+    smtp: Smtp = Smtp()
+    dns: Dns = Dns()
+    delivery: Delivery = Delivery()
+    destinations: dict[Hostname, DestinationSettings] = field(default_factory=dict)
+    log: Log = Log()
+
+    @property
+    def bounce_domain(self) -> str:
+        return self.smtp.bounce_domain or self.hostname
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # it holds secrets
