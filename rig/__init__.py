@@ -1,0 +1,1 @@
+"""Real servers and processes that the tests and benchmarks start, all on loopback."""

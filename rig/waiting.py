@@ -1,0 +1,21 @@
+"""Waiting for a condition rather than for a length of time."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+PATIENCE = 45.0  # only ever spent by a failure, so it can suit a loaded machine
+
+
+def wait_for(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+    """Return the first true value that `probe` gives."""
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    while not (found := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g}s for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.2)
+    return found
