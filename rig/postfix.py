@@ -1,0 +1,217 @@
+"""A private instance of Debian's Postfix, on loopback, as a receiver or as a relay.
+
+It keeps everything in a temporary directory, asks DNS nothing, and leaves the machine's own
+Postfix configuration and service alone.
+"""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+MASTER = Path("/usr/lib/postfix/sbin/master")
+
+_NO_LOG = "it logged nothing, which usually means a bad value in main.cf"
+_START_SECONDS = 20
+_LIFETIME_SECONDS = 3600  # so that an instance whose owner was killed still ends
+
+_QUEUES = (
+    *("active", "bounce", "corrupt", "defer", "deferred", "flush", "hold", "incoming"),
+    *("maildrop", "private", "public", "saved", "trace"),
+)
+
+_SERVICES = """\
+127.0.0.1:{port} inet n - n - - smtpd
+cleanup  unix       n - n -     0 cleanup
+qmgr     unix       n - n 300   1 qmgr
+tlsmgr   unix       - - n 1000? 1 tlsmgr
+rewrite  unix       - - n -     - trivial-rewrite
+bounce   unix       - - n -     0 bounce
+defer    unix       - - n -     0 bounce
+trace    unix       - - n -     0 bounce
+flush    unix       n - n 1000? 0 flush
+proxymap unix       - - n -     - proxymap
+smtp     unix       - - n -     - smtp
+error    unix       - - n -     - error
+retry    unix       - - n -     - error
+virtual  unix       - n n -     - virtual
+anvil    unix       - - n -     1 anvil
+scache   unix       - - n -     1 scache
+postlog  unix-dgram n - n -     1 postlogd
+"""
+
+_MAIN = {
+    "compatibility_level": "3.6",
+    "myhostname": "postfix.example.net",
+    "mydestination": "",
+    "mynetworks": "127.0.0.0/8",
+    "inet_interfaces": "127.0.0.1",
+    "inet_protocols": "ipv4",
+    "alias_maps": "",
+    "alias_database": "",
+    "local_recipient_maps": "",
+    "local_header_rewrite_clients": "",
+    "smtpd_peername_lookup": "no",
+    "smtp_dns_support_level": "disabled",
+    "in_flow_delay": "0",
+    "default_transport": "error:this Postfix sends nothing onward",
+}
+
+
+@dataclass(frozen=True)
+class Postfix:
+    """A running instance, listening on 127.0.0.1."""
+
+    port: int
+    directory: Path
+
+    @property
+    def maildir(self) -> Path:
+        return self.directory / "mail" / "inbox"
+
+    def log(self) -> str:
+        return (self.directory / "maillog").read_text(errors="replace")
+
+    def messages(self) -> list[bytes]:
+        """What a receiver has delivered, oldest first.
+
+        As in any Maildir, lines end in LF, and Postfix has put its own headers on top.
+        """
+        files = sorted(self.maildir.glob("new/*"), key=lambda file: file.stat().st_mtime_ns)
+        return [file.read_bytes() for file in files]
+
+
+def why_unavailable() -> str | None:
+    """The reason that Postfix cannot be started here, or None if it can."""
+    if not MASTER.exists():
+        return "Debian's postfix package is not installed"
+    if os.geteuid() != 0:
+        return "only root can start Postfix"
+    return None
+
+
+@contextmanager
+def receiver(
+    domains: Iterable[str],
+    *,
+    cert: Path | None = None,
+    key: Path | None = None,
+    port: int | None = None,
+    overrides: Mapping[str, str] = {},
+) -> Iterator[Postfix]:
+    """Deliver all mail for `domains` to one Maildir, offering STARTTLS if given a certificate."""
+    nobody = pwd.getpwnam("nobody")
+    settings = {
+        "virtual_mailbox_domains": " ".join(domains),
+        "virtual_mailbox_base": "$config_directory/mail",
+        "virtual_mailbox_maps": "static:inbox/",
+        "virtual_uid_maps": f"static:{nobody.pw_uid}",
+        "virtual_gid_maps": f"static:{nobody.pw_gid}",
+        "message_size_limit": "50000000",
+        "smtpd_relay_restrictions": "reject_unauth_destination",
+    }
+    if cert:
+        settings |= {
+            "smtpd_tls_security_level": "may",
+            "smtpd_tls_cert_file": str(cert.absolute()),
+            "smtpd_tls_key_file": str((key or cert).absolute()),
+            "smtpd_tls_loglevel": "1",
+            "smtpd_tls_received_header": "yes",
+        }
+    with _instance({**settings, **overrides}, port) as postfix:
+        yield postfix
+
+
+@contextmanager
+def relay(
+    next_port: int,
+    *,
+    connections: int,
+    milter_port: int | None = None,
+    overrides: Mapping[str, str] = {},
+) -> Iterator[Postfix]:
+    """Pass all mail to `next_port` on loopback, over up to `connections` reused connections."""
+    settings = {
+        "default_transport": "smtp",
+        "relayhost": f"[127.0.0.1]:{next_port}",
+        "default_process_limit": str(max(100, connections)),
+        "initial_destination_concurrency": str(connections),
+        "smtp_destination_concurrency_limit": str(connections),
+        "smtp_connection_cache_destinations": "static:all",
+        "smtpd_client_connection_count_limit": "0",
+        "max_use": "1000000",  # by default a process is replaced after 100 requests
+    }
+    if milter_port:
+        settings["smtpd_milters"] = f"inet:127.0.0.1:{milter_port}"
+    with _instance({**settings, **overrides}, None) as postfix:
+        yield postfix
+
+
+@contextmanager
+def _instance(settings: Mapping[str, str], port: int | None) -> Iterator[Postfix]:
+    if reason := why_unavailable():
+        raise RuntimeError(reason)
+    with tempfile.TemporaryDirectory(prefix="postfix-") as name:
+        postfix = Postfix(port or _free_port(), Path(name))
+        _lay_out(postfix, settings)
+        # The `postfix` command would consult /etc/postfix, and would hide the daemon's pid.
+        command = [MASTER, "-c", name, "-e", str(_LIFETIME_SECONDS)]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL) as master:
+            try:
+                _await_greeting(postfix, master)
+                yield postfix
+            finally:
+                master.terminate()  # it passes the signal on to its own process group
+
+
+def _lay_out(postfix: Postfix, settings: Mapping[str, str]) -> None:
+    root = postfix.directory
+    owners = {"queue": "root", "queue/pid": "root", "data": "postfix", "mail": "nobody"}
+    owners |= {f"queue/{queue}": "postfix" for queue in _QUEUES}
+    root.chmod(0o755)
+    for name, owner in owners.items():
+        (root / name).mkdir()
+        (root / name).chmod(0o755 if owner == "root" else 0o700)
+        shutil.chown(root / name, owner)
+    paths = {
+        "queue_directory": root / "queue",
+        "data_directory": root / "data",
+        "maillog_file": root / "maillog",
+        "maillog_file_prefixes": root,
+    }
+    files = {
+        "main.cf": "".join(f"{k} = {v}\n" for k, v in {**_MAIN, **paths, **settings}.items()),
+        "master.cf": _SERVICES.format(port=postfix.port),
+        "maillog": "",
+    }
+    # Postfix waits for a file written in the last second to settle before it reads it.
+    earlier = time.time() - 60
+    for name, text in files.items():
+        (root / name).write_text(text)
+        os.utime(root / name, (earlier, earlier))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _await_greeting(postfix: Postfix, master: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while master.poll() is None and time.monotonic() < deadline:
+        try:
+            with socket.create_connection(("127.0.0.1", postfix.port), _START_SECONDS) as client:
+                if client.recv(512).startswith(b"220"):
+                    client.sendall(b"QUIT\r\n")
+                    return
+        except OSError:
+            pass
+        time.sleep(0.02)
+    raise RuntimeError(f"Postfix did not start: {postfix.log() or _NO_LOG}")
