@@ -1,0 +1,83 @@
+"""The hash chain, format 1, as pure functions. docs/record.md is its specification."""
+
+import os
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from waybill_storage.ids import new_id, now, show_id, show_time
+
+GENESIS = bytes(32)
+
+Detail = dict[str, Any]
+
+# This equals RFC 8785 for what a detail may hold: ASCII keys, no floats, integers within 2⁵³.
+canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Tenant(NamedTuple):
+    """An account, by the number that keys its rows and the id that its chain commits to."""
+
+    number: int
+    id: str
+
+
+class NewEvent(NamedTuple):
+    """An event with its digest, waiting for PostgreSQL to give it a `seq` and a hash."""
+
+    id: UUID
+    account: int
+    message: UUID | None
+    type: str
+    at: datetime
+    detail: str
+    detail_hash: bytes
+    digest: bytes
+    cause: UUID | None  # the event is dropped if the ledger refuses the row with this id
+
+
+def new_event(
+    tenant: Tenant,
+    type: str,
+    detail: Detail,
+    *,
+    message: UUID | None = None,
+    at: datetime | None = None,
+    cause: UUID | None = None,
+) -> NewEvent:
+    id, at = new_id(), at or now()
+    # Without the salt, an erased address could be confirmed by hashing guesses.
+    text = canonical({**detail, "salt": os.urandom(16).hex()})
+    detail_hash = sha256(text).digest()
+    event_digest = digest(
+        account=tenant.id,
+        at=show_time(at),
+        detail_hash=detail_hash.hex(),
+        id=show_id("evt", id),
+        message=show_id("msg", message) if message else None,
+        type=type,
+    )
+    return NewEvent(
+        id, tenant.number, message, type, at, text.decode(), detail_hash, event_digest, cause
+    )
+
+
+def digest(
+    *, account: str, at: str, detail_hash: str, id: str, message: str | None, type: str
+) -> bytes:
+    fields = {
+        "account": account,
+        "at": at,
+        "detailHash": detail_hash,
+        "id": id,
+        "message": message,
+        "type": type,
+    }
+    return sha256(canonical(fields)).digest()
+
+
+def link(prev_hash: bytes, seq: int, digest: bytes) -> bytes:
+    return sha256(prev_hash + seq.to_bytes(8, signed=True) + digest).digest()

@@ -1,0 +1,70 @@
+"""Reading the record, and adding account-level events to it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from hashlib import sha256
+from typing import NamedTuple
+from uuid import UUID
+
+from waybill_storage import chain
+from waybill_storage.chain import NewEvent, Tenant
+from waybill_storage.database import Statements
+from waybill_storage.ids import show_id, show_optional_id, show_time
+
+
+class Event(NamedTuple):
+    seq: int
+    id: UUID
+    message: UUID | None
+    type: str
+    at: datetime
+    detail: str | None
+    detail_hash: bytes
+    prev_hash: bytes
+    hash: bytes
+
+    def digest(self, tenant: Tenant) -> bytes:
+        return chain.digest(
+            account=tenant.id,
+            at=show_time(self.at),
+            detail_hash=self.detail_hash.hex(),
+            id=show_id("evt", self.id),
+            message=show_optional_id("msg", self.message),
+            type=self.type,
+        )
+
+    def fault(self, tenant: Tenant) -> str | None:
+        if self.detail is None or sha256(self.detail.encode()).digest() != self.detail_hash:
+            return f"the detail of event {self.seq} does not match its hash"
+        if chain.link(self.prev_hash, self.seq, self.digest(tenant)) != self.hash:
+            return f"event {self.seq} does not match its hash"
+        return None
+
+
+COLUMNS = ", ".join(f"e.{column}" for column in Event._fields)
+
+
+async def record(
+    database: Statements, events: Sequence[NewEvent], change: str, *arguments: object
+) -> bool:
+    """Run `change`, and append `events` if it touched a row.
+
+    It is one statement, so that the chain's head is never locked while this process is busy.
+    """
+    rows = await database.fetch(
+        f"""
+        with changed as ({change} returning 1)
+        select append_events(${len(arguments) + 1}) where (select count(*) from changed) > 0
+        """,
+        *arguments,
+        events,
+    )
+    return bool(rows)
+
+
+async def of_message(database: Statements, account: int, message: UUID) -> list[Event]:
+    # Sorted here: given an ORDER BY, the planner may choose to walk the whole chain.
+    rows = await database.fetch(
+        f"select {COLUMNS} from events e where account = $1 and message = $2", account, message
+    )
+    return sorted(Event(*row) for row in rows)

@@ -1,0 +1,74 @@
+"""The versioned root keys, kept in the database under the secret, and what derives from them."""
+
+import hashlib
+import hmac
+import os
+from uuid import UUID
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from waybill_storage.database import Database, StorageError
+
+
+class Unreadable(Exception):
+    """A ciphertext was altered, or belongs to another row."""
+
+
+class Keyring:
+    def __init__(self, roots: dict[int, bytes]) -> None:
+        self._roots = roots
+        self.version = max(roots)
+
+    def derive(self, version: int, purpose: bytes, subject: bytes = b"") -> bytes:
+        if version not in self._roots:
+            raise Unreadable
+        return hmac.digest(self._roots[version], purpose + b"\0" + subject, "sha256")
+
+    def seal(self, purpose: bytes, id: UUID, plaintext: bytes) -> bytes:
+        """Encrypt under a key that only this row has, so a ciphertext cannot be moved."""
+        key = self.derive(self.version, purpose, id.bytes)
+        return _encrypt(key, plaintext, prefix=bytes([self.version]))
+
+    def open(self, purpose: bytes, id: UUID, sealed: bytes) -> bytes:
+        key = self.derive(int.from_bytes(sealed[:1]), purpose, id.bytes)
+        return _decrypt(key, memoryview(sealed)[1:])
+
+
+def _encrypt(key: bytes, plaintext: bytes, prefix: bytes = b"") -> bytes:
+    nonce = os.urandom(12)
+    return prefix + nonce + AESGCM(key).encrypt(nonce, plaintext, None)
+
+
+def _decrypt(key: bytes, sealed: bytes | memoryview) -> bytes:
+    try:
+        return AESGCM(key).decrypt(sealed[:12], sealed[12:], None)
+    except (InvalidTag, ValueError):
+        raise Unreadable from None
+
+
+def _wrapping_key(secret: str, salt: bytes) -> bytes:
+    # The secret may be a phrase that somebody chose.
+    return hashlib.scrypt(secret.encode(), salt=salt, n=2**14, r=8, p=1, dklen=32)
+
+
+async def unlock(database: Database, secret: str) -> Keyring:
+    """Open the keyring, making its first key if this database has none."""
+    read = "select version, salt, wrapped from keyring"
+    rows = await database.fetch(read)
+    if not rows:
+        salt = os.urandom(16)
+        wrapped = _encrypt(_wrapping_key(secret, salt), os.urandom(32))
+        await database.fetch(
+            "insert into keyring values (1, $1, $2) on conflict do nothing", salt, wrapped
+        )
+        rows = await database.fetch(read)
+    try:
+        return Keyring(
+            {row["version"]: _decrypt(_wrapping_key(secret, row["salt"]), row[2]) for row in rows}
+        )
+    except Unreadable:
+        raise StorageError(
+            "secret: it is not the one this database was set up with. Set `secret`, or restore "
+            "the file `secret` in the data directory."
+        ) from None

@@ -1,0 +1,92 @@
+-- The append-only record, in chain format 1.
+
+create table chain_heads (
+    account integer primary key references accounts,
+    seq bigint not null default 0,
+    hash bytea not null default decode(repeat('00', 32), 'hex')
+) with (fillfactor = 20);
+
+create table events (
+    seq bigint not null,
+    at timestamptz(3) not null,
+    account integer not null,
+    id uuid not null,
+    message uuid,
+    type text not null,
+    detail_hash bytea not null,
+    prev_hash bytea not null,
+    hash bytea not null,
+    detail text,  -- RFC 8785 text, hashed as stored; jsonb would not keep the bytes
+    primary key (account, seq)
+);
+create index events_by_message on events (account, message) where message is not null;
+
+create function refuse_change() returns trigger language plpgsql as $$
+begin
+    raise exception 'events are append-only';
+end $$;
+
+create trigger append_only before update or delete or truncate on events
+    for each statement execute function refuse_change();
+
+create type new_event as (
+    id uuid, account integer, message uuid, type text, at timestamptz,
+    detail text, detail_hash bytea, digest bytea, cause uuid
+);
+
+-- Link events onto their chains. A head stays locked until the commit, which is what makes
+-- `seq` the commit order, so call this last.
+create function append_events(batch new_event[], refused uuid[] default '{}') returns void
+language plpgsql set plan_cache_mode = force_generic_plan as $$
+declare
+    run record;
+    head chain_heads;
+    place integer;
+    seqs bigint[];
+    prev_hashes bytea[];
+    hashes bytea[];
+    digests bytea[] := array(select e.digest from unnest(batch) e);
+begin
+    for run in
+        select e.account, array_agg(e.ordinality order by e.ordinality) as places
+        from unnest(batch) with ordinality e
+        where e.cause is null or e.cause <> all (refused)
+        group by e.account
+        order by e.account
+    loop
+        select * into head from chain_heads where account = run.account for update;
+        continue when not found;  -- the account was deleted
+        foreach place in array run.places loop
+            head.seq := head.seq + 1;
+            seqs[place] := head.seq;
+            prev_hashes[place] := head.hash;
+            head.hash := sha256(head.hash || int8send(head.seq) || digests[place]);
+            hashes[place] := head.hash;
+        end loop;
+        update chain_heads set seq = head.seq, hash = head.hash where account = run.account;
+        perform pg_notify('waybill', 'events ' || run.account);
+    end loop;
+
+    insert into events (seq, at, account, id, message, type, detail_hash, prev_hash, hash, detail)
+    select l.seq, e.at, e.account, e.id, e.message, e.type, e.detail_hash, l.prev_hash, l.hash,
+           e.detail
+    from unnest(batch) with ordinality e,
+         lateral (select seqs[e.ordinality], prev_hashes[e.ordinality], hashes[e.ordinality])
+             as l (seq, prev_hash, hash)
+    where l.seq is not null;
+end $$;
+
+-- An id as the API shows it, without its prefix.
+create function shown(id uuid) returns text language sql immutable parallel safe
+return replace(replace(left(encode(uuid_send(id), 'base64'), 22), '+', '-'), '/', '_');
+
+create function digest_of(account_id text, e events) returns bytea language sql stable parallel safe
+return sha256(convert_to(
+    '{"account":"' || account_id
+    || '","at":"' || to_char(e.at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')
+    || '","detailHash":"' || encode(e.detail_hash, 'hex')
+    || '","id":"evt_' || shown(e.id)
+    || '","message":' || coalesce('"msg_' || shown(e.message) || '"', 'null')
+    || ',"type":"' || e.type || '"}',
+    'UTF8'
+));

@@ -1,0 +1,187 @@
+-- The one statement through which mail is accepted and changes status.
+
+create table writers (
+    id uuid primary key,
+    applied bigint not null default 0,
+    refusals jsonb not null default '{}',  -- the answer to batch number `applied`
+    written_at timestamptz not null default now()
+) with (fillfactor = 20);
+
+create type new_group as (
+    account integer, id uuid, sealed_body bytea, messages uuid[],
+    idempotency_key text, fingerprint bytea
+);
+
+create type new_message as (
+    account integer, id uuid, group_id uuid, domain_id uuid, key_id uuid, replay_of uuid,
+    created_at timestamptz, scheduled_at timestamptz, stream text, sender text, recipient text,
+    address text, subject text, header_id text, tags text[], metadata text,
+    smtputf8 boolean, sealed_header bytea, size integer, priority smallint, route text
+);
+
+create type status_change as (
+    id uuid, account integer, message uuid, guard text, status text, at timestamptz,
+    node uuid, attempt integer, smtp_code smallint, provider text, retry_in float8,
+    suppressed boolean
+);
+
+create type new_suppression as (
+    account integer, address text, stream text, id uuid, reason text, detail text,
+    smtp_status text, message uuid, created_at timestamptz, cause uuid
+);
+
+-- Apply one change if its guard holds. The queue row is always locked before the status row.
+create function apply_change(c status_change) returns boolean language plpgsql as $$
+declare
+    requeued queue;
+begin
+    case c.guard
+    when 'attempt' then  -- the claimant opens the next attempt
+        perform from queue where account = c.account and id = c.message and node = c.node
+        for update;
+        if found then
+            update statuses set status = c.status, attempts = c.attempt, updated_at = c.at
+            where account = c.account and id = c.message
+              and status = 'queued' and attempts = c.attempt - 1;
+        end if;
+        return found;
+
+    when 'outcome' then  -- the claimant, or recovery in its name, closes that attempt
+        if c.status = 'queued' then
+            update queue set node = null, due_at = now() + make_interval(secs => c.retry_in)
+            where account = c.account and id = c.message and node = c.node
+            returning * into requeued;
+            if not found then return false; end if;
+            perform announce_lane(requeued.lane, requeued.due_at);
+        else
+            delete from queue where account = c.account and id = c.message and node = c.node;
+            if not found then return false; end if;
+        end if;
+
+    when 'late' then  -- a superseded attempt is always recorded, but only its 2xx counts
+        if c.status <> 'delivered' then return true; end if;
+        delete from queue where account = c.account and id = c.message;
+        perform from statuses where account = c.account and id = c.message and not reported
+        for update;
+        if not found then return true; end if;
+
+    when 'withdrawal' then  -- waiting mail is settled without an attempt
+        perform from queue where account = c.account and id = c.message for update;
+        update statuses set status = c.status, updated_at = c.at
+        where account = c.account and id = c.message
+          and status = 'queued' and attempts = coalesce(c.attempt, attempts);
+        if not found then return false; end if;
+        delete from queue where account = c.account and id = c.message;
+        return true;
+    end case;
+
+    update statuses
+    set status = c.status, updated_at = c.at, smtp_code = c.smtp_code,
+        provider = coalesce(c.provider, provider), suppressed = suppressed or c.suppressed,
+        delivered_at = coalesce(delivered_at, case when c.status = 'delivered' then c.at end)
+    where account = c.account and id = c.message;
+    return found;
+end $$;
+
+-- Write a batch exactly once, and answer with the ids that were refused, each with its reason.
+create function write_batch(
+    writer uuid, number bigint, groups new_group[], mail new_message[], changes status_change[],
+    bans new_suppression[], new_events new_event[]
+) returns text language plpgsql set plan_cache_mode = force_generic_plan as $$
+declare
+    previous writers;
+    refused uuid[] := '{}';
+    reasons text[] := '{}';
+    keyed record;
+    change status_change;
+    ban new_suppression;
+begin
+    -- The update waits for an earlier try of this batch that may still be running.
+    insert into writers (id) values (writer)
+    on conflict (id) do update set written_at = now()
+    returning * into previous;
+    if previous.applied >= number then
+        return previous.refusals;
+    end if;
+
+    if cardinality(mail) > 0 then
+        select coalesce(array_agg(m.id), '{}'), coalesce(array_agg(s.reason), '{}')
+        into refused, reasons
+        from unnest(mail) m, lateral suppression_of(m.account, m.address, m.stream) s;
+
+        for keyed in
+            select g.account, g.idempotency_key, g.fingerprint, g.id, g.messages
+            from unnest(groups) with ordinality g
+            where g.idempotency_key is not null
+            order by g.account, g.idempotency_key, g.ordinality
+        loop
+            if keyed.messages <@ refused then  -- a send to nobody does not use up its key
+                perform from idempotency_keys
+                where account = keyed.account and key = keyed.idempotency_key;
+                continue when not found;
+            else
+                insert into idempotency_keys values (
+                    keyed.account, keyed.idempotency_key, keyed.fingerprint, keyed.id,
+                    keyed.messages
+                ) on conflict do nothing;
+                continue when found;
+            end if;
+            refused := refused || keyed.messages;
+            reasons := reasons || array_fill('repeated'::text, array[cardinality(keyed.messages)]);
+        end loop;
+
+        insert into bodies
+        select g.account, g.id, g.sealed_body from unnest(groups) g
+        where not g.messages <@ refused;
+
+        with accepted as (
+            select * from unnest(mail) m where m.id <> all (refused)
+        ), logged as (
+            insert into messages
+            select account, id, group_id, domain_id, key_id, replay_of, scheduled_at, stream,
+                   sender, recipient, address, subject, header_id, tags, metadata::jsonb
+            from accepted
+        ), headed as (
+            insert into headers select account, group_id, id, smtputf8, sealed_header from accepted
+        ), begun as (
+            insert into statuses (account, id, updated_at)
+            select account, id, created_at from accepted
+        ), queued as (
+            insert into queue (account, id, due_at, since, size, priority, domain)
+            select account, id, greatest(scheduled_at, now()), greatest(scheduled_at, now()),
+                   size, priority, route
+            from accepted
+            returning lane, due_at
+        )
+        select count(announce_lane(lane, due_at)) into keyed
+        from (select lane, min(due_at) as due_at from queued group by lane) lanes;
+    end if;
+
+    foreach change in array changes loop
+        if not apply_change(change) then
+            refused := refused || change.id;
+            reasons := reasons || 'superseded'::text;
+        end if;
+    end loop;
+
+    foreach ban in array bans loop
+        insert into suppressions as s
+        select ban.account, ban.address, ban.stream, ban.id, ban.reason, ban.detail,
+               ban.smtp_status, ban.message, ban.created_at
+        where ban.cause is null or ban.cause <> all (refused)
+        on conflict (account, address, stream) do update
+        set reason = excluded.reason, detail = excluded.detail, message = excluded.message
+        where excluded.reason = 'complaint' and s.reason <> 'complaint';
+        if not found then
+            refused := refused || ban.id;
+            reasons := reasons || 'present'::text;
+        end if;
+    end loop;
+
+    update writers set applied = number, refusals = jsonb_object(refused::text[], reasons)
+    where id = writer
+    returning * into previous;
+
+    perform append_events(new_events, refused);
+    return previous.refusals;
+end $$;
