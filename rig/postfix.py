@@ -134,7 +134,7 @@ def relay(
     next_port: int,
     *,
     connections: int,
-    milter_port: int | None = None,
+    milter: Path | None = None,
     overrides: Mapping[str, str] = {},
 ) -> Iterator[Postfix]:
     """Pass all mail to `next_port` on loopback, over up to `connections` reused connections."""
@@ -148,8 +148,8 @@ def relay(
         "smtpd_client_connection_count_limit": "0",
         "max_use": "1000000",  # by default a process is replaced after 100 requests
     }
-    if milter_port:
-        settings["smtpd_milters"] = f"inet:127.0.0.1:{milter_port}"
+    if milter:
+        settings["smtpd_milters"] = f"unix:{milter}"
     with _instance({**settings, **overrides}, None) as postfix:
         yield postfix
 
@@ -159,10 +159,10 @@ def _instance(settings: Mapping[str, str], port: int | None) -> Iterator[Postfix
     if reason := why_unavailable():
         raise RuntimeError(reason)
     with tempfile.TemporaryDirectory(prefix="postfix-") as name:
-        postfix = Postfix(port or _free_port(), Path(name))
+        postfix = Postfix(port or free_port(), Path(name))
         _lay_out(postfix, settings)
         # The `postfix` command would consult /etc/postfix, and would hide the daemon's pid.
-        command = [MASTER, "-c", name, "-e", str(_LIFETIME_SECONDS)]
+        command = [str(MASTER), "-c", name, "-e", str(_LIFETIME_SECONDS)]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL) as master:
             try:
                 _await_greeting(postfix, master)
@@ -198,7 +198,7 @@ def _lay_out(postfix: Postfix, settings: Mapping[str, str]) -> None:
         os.utime(root / name, (earlier, earlier))
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
