@@ -1,0 +1,34 @@
+"""What every test may use: a database of its own, in one cluster for each pytest worker."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rig.node import scratch_directory
+from rig.postgres import empty_database
+from waybill_storage.embedded import cluster
+
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def cluster_directory():
+    with scratch_directory() as scratch, cluster(scratch / "pg"):
+        yield scratch / "pg"
+
+
+@pytest.fixture
+def database(cluster_directory):
+    with empty_database(cluster_directory) as database:
+        yield database
+
+
+@pytest.fixture
+def database_url(database):
+    return database.url
