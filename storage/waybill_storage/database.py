@@ -9,6 +9,7 @@ import asyncpg
 import structlog
 import trio
 import trio_asyncio
+from asyncpg.connect_utils import SessionAttribute
 
 log = structlog.get_logger()
 
@@ -125,7 +126,9 @@ class Database(Statements):
         """Open a connection outside the pool, for the caller to close."""
         driver = await _call(
             lambda: asyncpg.connect(
-                self._url, server_settings=_SESSION, target_session_attrs="read-write"
+                self._url,
+                server_settings=_SESSION,
+                target_session_attrs=SessionAttribute.read_write,
             ),
             CONNECT_SECONDS,
         )

@@ -104,4 +104,4 @@ async def messages_sent(database: Statements, account: int) -> dict[UUID, int]:
     rows = await database.fetch(
         "select domain_id, count(*) from messages where account = $1 group by 1", account
     )
-    return {domain: count for domain, count in rows}
+    return {row[0]: row[1] for row in rows}

@@ -43,6 +43,7 @@ class NewMessage(NamedTuple):
     tags: list[str]
     metadata: str
     smtputf8: bool
+    eight_bit: bool
     sealed_header: bytes
     size: int
     priority: int
@@ -88,7 +89,7 @@ class Entry:
     suppressions: Sequence[NewSuppression] = ()
     # What to write instead if a guard refuses the first change. A detail is hashed before the
     # database sees it, so SQL cannot amend one.
-    otherwise: Callable[[], "Entry"] | None = None
+    otherwise: Callable[[], "Entry | None"] | None = None
 
     @property
     def size(self) -> int:

@@ -33,13 +33,24 @@ class Ticket:
         self._done = trio.Event()
         self._answer: Refusals | StorageError = {}
 
+    @property
+    def done(self) -> bool:
+        return self._done.is_set()
+
+    async def wait(self) -> None:
+        await self._done.wait()
+
     async def committed(self) -> Refusals:
         """Wait for the commit, and learn which ids in its batch were refused, and why."""
-        if not self._done.is_set():
-            await self._done.wait()
+        if not self.done:
+            await self.wait()
         if isinstance(self._answer, StorageError):
             raise self._answer
         return self._answer
+
+    def refused(self, id: UUID) -> bool:
+        """Whether the row with this id is already known not to have been written."""
+        return isinstance(self._answer, StorageError) or id in self._answer
 
     def _close(self, answer: Refusals | StorageError) -> None:
         self._answer = answer
@@ -115,10 +126,14 @@ class Ledger:
             log.error("ledger.entry_refused", error=str(error))
             answer = error
         for entry, ticket, size in batch:
-            if entry.otherwise and isinstance(answer, dict) and entry.changes[0].id in answer:
-                self.submit(entry.otherwise())
-            self._waiting_bytes -= size
             ticket._close(answer)
+            self._waiting_bytes -= size
+            if (
+                entry.otherwise
+                and ticket.refused(entry.changes[0].id)
+                and (instead := entry.otherwise())
+            ):
+                self.submit(instead)
 
     async def _write(self, entries: list[Entry]) -> Refusals:
         """Send one batch, unchanged and under one number, until the database answers."""

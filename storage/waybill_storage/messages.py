@@ -149,16 +149,14 @@ async def record(database: Database, account: int, id: UUID) -> Record | None:
         )
 
 
-async def earlier_sends(
-    database: Statements, account: int, keys: list[str]
-) -> dict[str, EarlierSend]:
-    rows = await database.fetch(
+async def earlier_send(database: Statements, account: int, key: str) -> EarlierSend | None:
+    row = await database.row(
         """
-        select key, fingerprint, group_id, messages,
+        select fingerprint, group_id, messages,
                array(select id from statuses where account = $1 and id = any (k.messages))
-        from idempotency_keys k where account = $1 and key = any ($2)
+        from idempotency_keys k where account = $1 and key = $2
         """,
         account,
-        keys,
+        key,
     )
-    return {key: EarlierSend(*rest) for key, *rest in rows}
+    return EarlierSend(*row) if row else None

@@ -42,6 +42,7 @@ class Claimed(NamedTuple):
     address: str
     attempts: int
     smtputf8: bool
+    eight_bit: bool
     suppression: str | None
     sealed_header: bytes | None
     sealed_body: bytes | None
@@ -94,7 +95,7 @@ async def load(
         select c.id, c.account, (select id from accounts where number = c.account),
                m.group_id, m.recipient, m.address,
                (select attempts from statuses where account = c.account and id = c.id),
-               coalesce(h.smtputf8, false),
+               coalesce(h.smtputf8, false), coalesce(h.eight_bit, false),
                (select reason from suppression_of(c.account, m.address, m.stream)),
                case when c.with_content then h.sealed end,
                case when c.with_content then (

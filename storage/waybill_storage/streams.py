@@ -43,3 +43,8 @@ async def every(database: Statements, account: int) -> list[Stream]:
         DEFAULT,
     )
     return [Stream(*row) for row in rows]
+
+
+async def exists(database: Statements, account: int, slug: str) -> bool:
+    sql = "select from streams where account = $1 and slug = $2"
+    return bool(await database.fetch(sql, account, slug))

@@ -51,6 +51,7 @@ create table headers (
     group_id uuid not null,
     id uuid not null,
     smtputf8 boolean not null,
+    eight_bit boolean not null,
     sealed bytea not null,
     primary key (account, group_id, id)
 );

@@ -16,7 +16,8 @@ create type new_message as (
     account integer, id uuid, group_id uuid, domain_id uuid, key_id uuid, replay_of uuid,
     created_at timestamptz, scheduled_at timestamptz, stream text, sender text, recipient text,
     address text, subject text, header_id text, tags text[], metadata text,
-    smtputf8 boolean, sealed_header bytea, size integer, priority smallint, route text
+    smtputf8 boolean, eight_bit boolean, sealed_header bytea, size integer, priority smallint,
+    route text
 );
 
 create type status_change as (
@@ -142,7 +143,8 @@ begin
                    sender, recipient, address, subject, header_id, tags, metadata::jsonb
             from accepted
         ), headed as (
-            insert into headers select account, group_id, id, smtputf8, sealed_header from accepted
+            insert into headers
+            select account, group_id, id, smtputf8, eight_bit, sealed_header from accepted
         ), begun as (
             insert into statuses (account, id, updated_at)
             select account, id, created_at from accepted
