@@ -124,7 +124,7 @@ class Settings(Struct, frozen=True):
     smtp: Smtp = Smtp()
     dns: Dns = Dns()
     delivery: Delivery = Delivery()
-    destinations: dict[Hostname, DestinationSettings] = field(default_factory=dict)
+    destinations: dict[str, DestinationSettings] = field(default_factory=dict)
     log: Log = Log()
 
     @property

@@ -1,0 +1,37 @@
+"""The one way in which we say no to a caller."""
+
+import re
+
+import msgspec
+
+
+class Refusal(Exception):
+    """`type` is the API's error type, and `facts` are further keys of its error object."""
+
+    def __init__(self, type: str, message: str, *, field: str | None = None, **facts: object):
+        super().__init__(f"{field}: {message}" if field else message)
+        self.type = type
+        self.problem = message
+        self.field = field
+        self.facts = facts
+
+
+def invalid(field: str | None, problem: str) -> Refusal:
+    return Refusal("invalid_request", problem, field=field)
+
+
+def quoted(text: str) -> str:
+    """A caller's text, made short and printable enough to stand in a message."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def from_validation(error: msgspec.ValidationError) -> Refusal:
+    """Turn msgspec's account of a bad value into a refusal that names the field."""
+    problem, _, place = str(error).rpartition(" - at `")
+    if not problem:
+        problem, place = place, ""
+    path = re.findall(r"\w+", place.rpartition("$")[2])
+    if match := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", problem):
+        path.append(match[2][:80])
+        problem = "is not a known field" if match[1] == "contains unknown" else "is required"
+    return invalid(".".join(path) or None, problem[0].lower() + problem[1:300].replace("`", ""))
