@@ -1,0 +1,86 @@
+"""DKIM signatures (RFC 6376): RSA-2048 and SHA-256, relaxed on both header and body."""
+
+import re
+from base64 import b64encode
+from hashlib import sha256
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+from waybill_engine.mail.headers import split_fields
+
+# These are named once more than they occur, so that nobody can add another (§8.15).
+_OVERSIGNED = b"""
+    from to cc reply-to subject date message-id mime-version content-type
+    content-transfer-encoding list-unsubscribe list-unsubscribe-post
+""".split()
+_SIGNED = frozenset(
+    [*_OVERSIGNED, *b"sender in-reply-to references list-id feedback-id x-waybill-ref".split()]
+)
+_SPACES = re.compile(rb"  +")
+_PADDING, _HASH = padding.PKCS1v15(), hashes.SHA256()
+
+
+class Signer(NamedTuple):
+    domain: str
+    selector: str
+    key: rsa.RSAPrivateKey
+
+    def signature(self, header: bytes, body_hash: str, timestamp: int) -> bytes:
+        """The DKIM-Signature field to put in front of `header`."""
+        # Repeated fields are signed from the bottom up (§5.4.2).
+        fields = [field for field in reversed(split_fields(header)) if field[0] in _SIGNED]
+        names = [name for name, _ in fields] + _OVERSIGNED
+        listed = b":\r\n\t".join(b":".join(names[n : n + 4]) for n in range(0, len(names), 4))
+        unsigned = (
+            "DKIM-Signature: v=1; a=rsa-sha256; c=relaxed/relaxed;\r\n"
+            f"\td={self.domain}; s={self.selector}; t={timestamp};\r\n"
+            f"\tbh={body_hash};\r\n\th={listed.decode()};\r\n\tb="
+        ).encode()
+        fields.append((b"dkim-signature", unsigned))
+        signed = b"\r\n".join(name + b":" + _relaxed_value(field) for name, field in fields)
+        value = b64encode(self.key.sign(signed, _PADDING, _HASH))
+        folded = b"\r\n\t".join(value[n : n + 72] for n in range(0, len(value), 72))
+        return unsigned + folded + b"\r\n"
+
+
+def _squeezed(data: bytes) -> bytes:
+    data = data.replace(b"\t", b" ")
+    return _SPACES.sub(b" ", data) if b"  " in data else data
+
+
+def _relaxed_value(field: bytes) -> bytes:
+    """§3.4.2"""
+    return _squeezed(field.partition(b":")[2].replace(b"\r\n", b"")).strip(b" ")
+
+
+def body_hash(body: bytes) -> str:
+    """The hash of a body whose lines all end in CRLF, canonicalised as in §3.4.4."""
+    relaxed = _squeezed(body).replace(b" \r\n", b"\r\n").rstrip(b"\r\n")
+    return b64encode(sha256(relaxed + b"\r\n" if relaxed else b"").digest()).decode()
+
+
+def new_key() -> rsa.RSAPrivateKey:
+    return rsa.generate_private_key(65537, 2048)
+
+
+def dump_key(key: rsa.RSAPrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def load_key(der: bytes) -> rsa.RSAPrivateKey:
+    # We made it and AES-GCM vouches for it, so the slow primality check has nothing to find.
+    key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
+    assert isinstance(key, rsa.RSAPrivateKey)
+    return key
+
+
+def public_key_text(key: rsa.RSAPrivateKey) -> str:
+    """The `p=` of the DNS record."""
+    der = key.public_key().public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    return b64encode(der).decode()

@@ -1,0 +1,101 @@
+"""Writing header fields, and splitting a header block without rewriting it."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+from waybill_engine.mail.addresses import Mailbox
+
+WIDTH = 78
+LONGEST_WORD = 900  # leaves room for a field name within the 998 octets of RFC 5322 §2.1.1
+
+_WORD = re.compile(r"[ \t]*[^ \t]+")
+_PLAIN_PHRASE = re.compile(r"[\w!#$%&'*+/^`{|}~-]+(?: [\w!#$%&'*+/^`{|}~-]+)*", re.ASCII)
+_FIELD_END = re.compile(rb"\r\n(?![ \t])")
+
+
+def literal(name: str, value: str) -> str:
+    """A field whose words are written as they are, however long, and folded between them."""
+    if len(name) + len(value) + 2 <= WIDTH:
+        return f"{name}: {value}\r\n"
+    return _fold(name, _WORD.findall(" " + value))
+
+
+def fits_literally(value: str) -> bool:
+    return len(value) <= LONGEST_WORD or max(map(len, _WORD.findall(value))) <= LONGEST_WORD
+
+
+def unstructured(name: str, text: str) -> str:
+    """A field that gives back exactly `text` when it is decoded."""
+    if _is_plain(text) and fits_literally(text):
+        return literal(name, text)
+    return _fold(name, _encoded_words(text))
+
+
+def mailboxes(name: str, boxes: Iterable[Mailbox]) -> str:
+    words: list[str] = []
+    for box in boxes:
+        if words:
+            words[-1] += ","
+        # An address is never encoded (RFC 2047 §5).
+        words += [*_phrase(box.name), f" <{box.address}>"] if box.name else [f" {box.address}"]
+    return _fold(name, words)
+
+
+def parameter(name: str, value: str) -> str:
+    """A MIME parameter on lines of its own, continued as in RFC 2231 when it must be."""
+    if _is_plain(value) and len(value) <= 60 and not {'"', "\\"} & set(value):
+        return f';\r\n {name}="{value}"'
+    pieces = [quote(piece, safe="") for piece in _pieces(value, 18)]
+    pieces[0] = "utf-8''" + pieces[0]
+    if len(pieces) == 1:
+        return f";\r\n {name}*={pieces[0]}"
+    return "".join(f";\r\n {name}*{number}*={piece}" for number, piece in enumerate(pieces))
+
+
+def split_fields(block: bytes) -> list[tuple[bytes, bytes]]:
+    """Each field of a header block, as its lower-case name and its bytes without the last CRLF."""
+    return [
+        (field.partition(b":")[0].rstrip().lower(), field)
+        for field in _FIELD_END.split(block)
+        if field
+    ]
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable() and "=?" not in text and text == text.strip()
+
+
+def _phrase(name: str) -> list[str]:
+    if _PLAIN_PHRASE.fullmatch(name):
+        return _WORD.findall(" " + name)
+    if _is_plain(name) and fits_literally(escaped := re.sub(r'["\\]', r"\\\g<0>", name)):
+        return _WORD.findall(f' "{escaped}"')
+    return _encoded_words(name)
+
+
+def _encoded_words(text: str) -> list[str]:
+    return [f" =?utf-8?b?{b64encode(piece).decode()}?=" for piece in _pieces(text, 39)]
+
+
+def _pieces(text: str, size: int) -> Iterator[bytes]:
+    """The UTF-8 of `text` in pieces of at most `size` bytes, none of which splits a character."""
+    data, start = text.encode(), 0
+    while start < len(data):
+        end = start + size
+        while end < len(data) and data[end] & 0xC0 == 0x80:
+            end -= 1
+        yield data[start:end]
+        start = end
+
+
+def _fold(name: str, words: list[str]) -> str:
+    """Join words, each of which brings the white space before it."""
+    lines = [f"{name}:{words[0]}"]
+    for word in words[1:]:
+        if len(lines[-1]) + len(word) > WIDTH - 2:  # encoded words allow 76 (RFC 2047 §2)
+            lines.append(word)
+        else:
+            lines[-1] += word
+    return "\r\n".join(lines) + "\r\n"
