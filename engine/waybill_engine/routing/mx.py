@@ -1,0 +1,88 @@
+"""From a recipient's domain to the hosts and addresses that take its mail (RFC 5321 §5.1)."""
+
+import random
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+import trio
+
+from waybill_engine.routing.resolver import Answer, Resolver
+from waybill_engine.smtp.client import Result, Stage
+from waybill_engine.smtp.replies import Reply
+
+MOST_HOSTS = 10
+
+
+class Exchanger(NamedTuple):
+    preference: int
+    host: str
+
+
+class Route(NamedTuple):
+    """Where a domain's mail goes; or, if it has no exchangers, the failure that says why."""
+
+    domain: str
+    exchangers: tuple[Exchanger, ...] = ()
+    failure: Result | None = None
+    implicit: bool = False  # there is no MX record, so the domain stands for itself
+    note: str = ""  # how it was found, for the transcript
+
+    @property
+    def hosts(self) -> list[str]:
+        return [exchanger.host for exchanger in self.exchangers]
+
+    def in_trial_order(self) -> list[str]:
+        """By preference, and at random among equals."""
+        shuffled = sorted(self.exchangers, key=lambda mx: (mx.preference, random.random()))
+        return [exchanger.host for exchanger in shuffled]
+
+
+class Addresses(NamedTuple):
+    ips: list[str]
+    failure: str | None
+
+
+def no_such_domain(problem: str) -> Result:
+    return Result(Stage.DNS, Reply(550, (f"5.1.2 {problem}".encode(),)))
+
+
+async def find_route(resolver: Resolver, domain: str) -> Route:
+    answer = await resolver.lookup(domain, "MX")
+    if answer.failure:
+        return Route(domain, failure=Result(Stage.DNS, error=f"No route: {answer.failure}"))
+    if not answer.exists:
+        return Route(domain, failure=no_such_domain(f"The domain {domain} does not exist"))
+    if not answer.records:
+        note = f"{domain} has no MX, so its own address is used"
+        return Route(domain, (Exchanger(0, domain),), implicit=True, note=note)
+    exchangers = sorted(
+        Exchanger(record.preference, record.exchange.to_text(omit_final_dot=True).lower())
+        for record in answer.records
+        if len(record.exchange) > 1
+    )
+    if not exchangers:  # RFC 7505 §4.1
+        text = f"5.1.10 The domain {domain} has a null MX: it takes no mail"
+        return Route(domain, failure=Result(Stage.DNS, Reply(556, (text.encode(),))))
+    del exchangers[MOST_HOSTS:]
+    listed = ", ".join(f"{preference} {host}" for preference, host in exchangers)
+    return Route(domain, tuple(exchangers), note=f"MX of {domain}: {listed}")
+
+
+async def find_addresses(resolver: Resolver, host: str) -> Addresses:
+    """Alternate the two families, so that one which is unroutable costs a single try."""
+    answers: dict[str, Answer] = {}
+
+    async def look_up(type: str) -> None:
+        answers[type] = await resolver.lookup(host, type)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(look_up, "A")
+        nursery.start_soon(look_up, "AAAA")
+    # IPv4 leads: receivers are stricter over IPv6, and few hosts have a PTR record for it.
+    families = [[record.address for record in answers[type].records] for type in ("A", "AAAA")]
+    for family in families:
+        random.shuffle(family)
+    return Addresses(
+        [ip for ip in chain.from_iterable(zip_longest(*families)) if ip],
+        answers["A"].failure or answers["AAAA"].failure,
+    )

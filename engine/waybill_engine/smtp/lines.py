@@ -1,0 +1,54 @@
+"""Cutting what a client sends into commands and messages, without I/O and in bounded memory."""
+
+LONGEST_COMMAND = 4096
+
+_END = b"\r\n.\r\n"
+
+
+class TooLong(Exception):
+    """Raised once the whole of the long thing has gone by, so that the session can go on."""
+
+
+class LineReader:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._searched: int | None = None  # set while a message is being read
+        self._overflowed = False
+
+    def __len__(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, data: bytes | bytearray) -> None:
+        self._buffer += data
+
+    def next_line(self) -> bytes | None:
+        end = self._buffer.find(b"\n")
+        if end < 0:
+            if len(self._buffer) > LONGEST_COMMAND:
+                self._overflowed = True
+                self._buffer.clear()
+            return None
+        return self._cut(end, 1, LONGEST_COMMAND).removesuffix(b"\r")
+
+    def next_message(self, largest: int) -> bytes | None:
+        """Only CRLF.CRLF ends it, or one message could be smuggled inside another."""
+        if self._searched is None:
+            self._buffer[:0] = b"\r\n"  # the end of the DATA line
+            self._searched = 0
+        end = self._buffer.find(_END, self._searched)
+        if end < 0:
+            if len(self._buffer) > largest + len(_END):
+                self._overflowed = True
+                del self._buffer[: -len(_END)]
+            self._searched = max(len(self._buffer) - len(_END), 0)
+            return None
+        self._searched = None
+        return self._cut(end + 2, 3, largest + 2).replace(b"\r\n.", b"\r\n")[2:]
+
+    def _cut(self, length: int, terminator: int, limit: int) -> bytes:
+        piece = bytes(self._buffer[:length])
+        del self._buffer[: length + terminator]
+        overflowed, self._overflowed = self._overflowed, False
+        if overflowed or length > limit:
+            raise TooLong
+        return piece
