@@ -1,0 +1,102 @@
+"""From a draft to a ledger entry: render it once, then sign and seal a copy for each recipient."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+
+from waybill_engine.directory import Caller, SendingDomain
+from waybill_engine.intake.draft import Draft
+from waybill_engine.mail import dkim
+from waybill_engine.mail.tokens import Reference, make_token
+from waybill_engine.routing.router import SIMULATOR
+from waybill_storage import messages, streams
+from waybill_storage.chain import Detail, NewEvent, new_event
+from waybill_storage.entries import Entry, NewGroup, NewMessage
+from waybill_storage.ids import new_id, show_id, show_optional_id, show_optional_time, time_of
+from waybill_storage.keyring import Keyring
+from waybill_storage.messages import Message
+
+
+class Cleared(NamedTuple):
+    """A draft whose domain and stream the caller may use."""
+
+    draft: Draft
+    domain: SendingDomain
+
+
+def pack(keyring: Keyring, caller: Caller, cleared: Cleared) -> Entry:
+    draft, domain = cleared
+    account, group_id = caller.account.number, new_id()
+    accepted_at = time_of(group_id)
+    # The copies share their Message-ID, so that replies to all of them fall into one thread.
+    header_id = f"{group_id.hex}@{draft.sender.domain}"
+    shared_header, body, header_id = draft.render(draft.scheduled_at or accepted_at, header_id)
+    body_hash = dkim.body_hash(body)
+
+    rows, events = [], []
+    for recipient in draft.recipients:
+        id, address = new_id(), recipient.address
+        reference = f"X-Waybill-Ref: {make_token(keyring, Reference(account, id))}\r\n".encode()
+        header = reference + recipient.own_fields + shared_header
+        signature = domain.signer.signature(header, body_hash, int(accepted_at.timestamp()))
+        header = signature + header + b"\r\n"
+        row = NewMessage(
+            account=account,
+            id=id,
+            group_id=group_id,
+            domain_id=domain.id,
+            key_id=caller.key.id,
+            replay_of=draft.replay_of,
+            created_at=time_of(id),
+            scheduled_at=draft.scheduled_at,
+            stream=draft.stream,
+            sender=str(draft.sender),
+            recipient=str(address),
+            address=address.key,
+            subject=draft.subject,
+            header_id=header_id,
+            tags=draft.tags,
+            metadata=msgspec.json.encode(draft.metadata).decode(),
+            smtputf8=not (header.isascii() and address.local.isascii()),
+            eight_bit=not (header.isascii() and body.isascii()),
+            sealed_header=messages.seal_header(keyring, id, header),
+            size=len(header) + len(body),
+            priority=0 if draft.stream == streams.DEFAULT else 1,
+            route=SIMULATOR if caller.account.environment == "test" else address.domain,
+        )
+        rows.append(row)
+        events += _events(caller, row, draft, sha256(header + body).hexdigest())
+
+    key, fingerprint = draft.idempotency or (None, None)
+    sealed_body = messages.seal_body(keyring, group_id, body)
+    group = NewGroup(account, group_id, sealed_body, [row.id for row in rows], key, fingerprint)
+    return Entry(events, groups=[group], messages=rows)
+
+
+def commitments(row: NewMessage | Message, metadata: dict[str, str]) -> Detail:
+    """What the `accepted` event says of a message's row. Reads hold the row to it."""
+    return {
+        "from": row.sender,
+        "to": row.recipient,
+        "subject": row.subject,
+        "headerId": row.header_id,
+        "stream": row.stream,
+        "tags": row.tags,
+        "metadata": metadata,
+        "groupId": show_id("grp", row.group_id),
+        "domainId": show_optional_id("dom", row.domain_id),
+        "keyId": show_optional_id("key", row.key_id),
+        "replayOf": show_optional_id("msg", row.replay_of),
+        "scheduledAt": show_optional_time(row.scheduled_at),
+    }
+
+
+def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) -> list[NewEvent]:
+    details = {"accepted": {**commitments(row, draft.metadata), "contentSha256": content_hash}}
+    if row.scheduled_at:
+        details["scheduled"] = {"scheduledAt": show_optional_time(row.scheduled_at)}
+    return [
+        new_event(caller.tenant, type, detail, message=row.id, at=row.created_at, cause=row.id)
+        for type, detail in details.items()
+    ]

@@ -1,0 +1,50 @@
+"""A send as the caller spells it. These types also are its schema."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+MOST_RECIPIENTS = 50
+MOST_ATTACHMENTS = 10
+ATTACHMENT_BYTES = 10 << 20
+BODY_CHARACTERS = 5 << 20
+
+Mailboxes = Annotated[str, Meta(max_length=20_000)] | list[Annotated[str, Meta(max_length=20_000)]]
+Body = Annotated[str, Meta(max_length=BODY_CHARACTERS)]
+HeaderValue = Annotated[str, Meta(max_length=8000)]
+Tag = Annotated[str, Meta(min_length=1, max_length=128)]
+IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=256)]
+Metadata = dict[str, Annotated[str, Meta(max_length=1000)]]
+
+
+class AttachmentRequest(Struct, rename="camel", forbid_unknown_fields=True):
+    filename: str
+    content: Annotated[str, Meta(description="The file, in base64")]
+    content_type: str | None = None
+    disposition: Literal["attachment", "inline"] | None = None
+    cid: str | None = None
+
+
+class SendRequest(
+    Struct, kw_only=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True
+):
+    sender: str = field(name="from")
+    to: Mailboxes
+    cc: Mailboxes | None = None
+    bcc: Mailboxes | None = None
+    reply_to: Mailboxes | None = None
+    subject: Annotated[str, Meta(max_length=2000)] | None = None
+    text: Body | None = None
+    html: Body | None = None
+    attachments: list[AttachmentRequest] | None = None
+    headers: Annotated[dict[str, HeaderValue], Meta(max_length=50)] | None = None
+    list_unsubscribe: HeaderValue | None = None
+    stream: Annotated[str, Meta(max_length=64)] | None = None
+    tags: Annotated[list[Tag], Meta(max_length=10)] | None = None
+    metadata: Annotated[Metadata, Meta(max_length=50)] | None = None
+    idempotency_key: IdempotencyKey | None = None
+    scheduled_at: Annotated[str, Meta(max_length=64, description="ISO 8601")] | None = None
+    # Known so that they can be refused by name: Waybill has no templates.
+    template: str | None = None
+    template_version: int | None = None
+    variables: dict[str, Any] | None = None

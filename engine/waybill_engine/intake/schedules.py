@@ -1,0 +1,32 @@
+"""Cancelling a scheduled send."""
+
+from uuid import UUID
+
+from waybill_engine.delivery import entries
+from waybill_engine.directory import Caller
+from waybill_engine.refusal import Refusal
+from waybill_storage import events, messages
+from waybill_storage.database import Database
+from waybill_storage.ids import show_id
+from waybill_storage.ledger import Ledger
+
+
+async def cancel_schedule(database: Database, ledger: Ledger, caller: Caller, id: UUID) -> bool:
+    """It works until the first attempt, and again once it has worked. False: no such message."""
+    account = caller.account.number
+    message = await messages.get(database, account, id)
+    if message is None:
+        return False
+    if message.scheduled_at:
+        detail = {"keyId": show_id("key", caller.key.id)}
+        await ledger.write(
+            entries.withdrawn(
+                caller.tenant, id, "rejected", detail, type="schedule_canceled", attempts=0
+            )
+        )
+        history = await events.of_message(database, account, id)
+        if any(event.type == "schedule_canceled" for event in history):
+            return True
+        message = await messages.get(database, account, id) or message
+    problem = f"This message is not waiting for a scheduled time: it is {message.status}."
+    raise Refusal("not_scheduled", problem, status=message.status)
