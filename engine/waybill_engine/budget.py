@@ -1,0 +1,36 @@
+"""A limit on bytes held in memory."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+
+class Budget:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.used = 0
+        self._turn = trio.StrictFIFOLock()
+        self._freed = trio.Event()
+
+    def try_take(self, amount: int) -> bool:
+        """Something larger than the whole budget may still have it alone."""
+        if self.used and self.used + amount > self.size:
+            return False
+        self.used += amount
+        return True
+
+    def give_back(self, amount: int) -> None:
+        self.used -= amount
+        self._freed.set()
+
+    @asynccontextmanager
+    async def holding(self, amount: int) -> AsyncIterator[None]:
+        async with self._turn:
+            while not self.try_take(amount):
+                self._freed = trio.Event()
+                await self._freed.wait()
+        try:
+            yield
+        finally:
+            self.give_back(amount)

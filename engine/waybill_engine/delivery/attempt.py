@@ -1,0 +1,181 @@
+"""One attempt at one message, as the ledger sees it."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import structlog
+import trio
+
+from waybill_engine.budget import Budget
+from waybill_engine.delivery import entries, outcomes
+from waybill_engine.delivery.job import Depot, Job
+from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.mail.tokens import Reference, make_token
+from waybill_engine.smtp.client import Broken, Envelope, Result, Stage
+from waybill_engine.smtp.connection import Peer
+from waybill_engine.smtp.replies import enhanced_code
+from waybill_engine.smtp.transcript import Transcript
+from waybill_storage import messages
+from waybill_storage.chain import Detail
+from waybill_storage.database import StorageError
+from waybill_storage.entries import Entry
+from waybill_storage.ids import show_id
+from waybill_storage.keyring import Unreadable
+from waybill_storage.ledger import Ticket
+
+log = structlog.get_logger()
+
+SMALL_MESSAGE = 64 * 1024  # each session may hold this much without asking
+
+
+class Attempt:
+    def __init__(self, job: Job, depot: Depot, provider: str | None, memory: Budget) -> None:
+        message = job.message
+        self.job = job
+        self.transcript = Transcript()
+        self.peer: Peer | None = None
+        self.tls: str | None = None
+        self.past_the_dot = False
+        self.verdict: Outcome | None = None  # ours, where no server has a say
+        self._id = entries.AttemptId(
+            message.tenant, message.id, job.term.node, message.attempts + 1
+        )
+        self._depot = depot
+        self._provider = provider
+        self._memory = memory
+        self._opening: tuple[Entry, Ticket] | None = None
+
+    @property
+    def opened(self) -> bool:
+        return self._opening is not None
+
+    @property
+    def envelope(self) -> Envelope:
+        message = self.job.message
+        token = make_token(self._depot.keyring, Reference(message.tenant.number, message.id))
+        return_path = f"{token}@{self._depot.settings.bounce_domain}"
+        return Envelope(
+            return_path, message.recipient, self.job.size, message.eight_bit, message.smtputf8
+        )
+
+    def open(self) -> None:
+        """Start writing `attempted`, which commits while the envelope is being exchanged."""
+        if self._opening is None:
+            entry = entries.attempted(self._id, {"host": self.peer.host if self.peer else None})
+            self._opening = entry, self._depot.ledger.submit(entry)
+
+    @asynccontextmanager
+    async def content(self) -> AsyncIterator[bytes]:
+        message = self.job.message
+        sealed = messages.Sealed(
+            message.id, message.group_id, message.sealed_header, message.sealed_body
+        )
+        if self.job.prefetched:
+            yield self._unseal(sealed)
+            return
+        async with AsyncExitStack() as stack:
+            if self.job.size > SMALL_MESSAGE:
+                await stack.enter_async_context(self._memory.holding(self.job.size))
+                await stack.enter_async_context(self._depot.memory.holding(self.job.size))
+            yield self._unseal(await self._fetch())
+
+    async def _fetch(self) -> messages.Sealed:
+        message = self.job.message
+        try:
+            return await messages.sealed(
+                self._depot.database, message.tenant.number, message.id, message.group_id
+            )
+        except StorageError:
+            raise _withheld("the database is away") from None
+
+    def _unseal(self, sealed: messages.Sealed) -> bytes:
+        try:
+            return sealed.open(self._depot.keyring).raw
+        except Unreadable:
+            self.verdict = Outcome("failed")
+            raise _withheld("its stored content is missing or has been altered") from None
+
+    async def clear_for_dot(self) -> None:
+        """The dot waits for `attempted` to be durable, so every possible duplicate is on record."""
+        await self._until_recorded()
+        if not self.job.term.valid:
+            raise _withheld("this node lost its lease")
+        if self._superseded:
+            raise _withheld("it is no longer ours to send")
+        self.past_the_dot = True
+
+    async def _until_recorded(self) -> None:
+        assert self._opening is not None
+        ticket, term = self._opening[1], self.job.term
+        while not ticket.done and term.valid:  # a renewal moves the deadline
+            with trio.move_on_at(term.deadline):
+                await ticket.wait()
+
+    @property
+    def _superseded(self) -> bool:
+        assert self._opening is not None
+        entry, ticket = self._opening
+        return ticket.refused(entry.changes[0].id)
+
+    async def close(self, result: Result) -> None:
+        age = trio.current_time() - self.job.first_due
+        settings = self._depot.settings.delivery
+        self._conclude(
+            result, self.verdict or outcomes.decide(result, self._id.number, age, settings)
+        )
+        await self._until_recorded()  # a session gets no further ahead of the ledger than this
+
+    def abandon(self, why: str) -> None:
+        """Close an attempt that this node is cutting short."""
+        if self.opened:
+            self.transcript.note(why)
+            result = Result(Stage.MESSAGE, error=why, unknown=self.past_the_dot)
+            self._conclude(result, Outcome("deferred", retry_in=0))
+
+    def _conclude(self, result: Result, outcome: Outcome) -> None:
+        self.open()
+        detail = self._detail(result)
+
+        def late() -> Entry | None:
+            return (
+                None
+                if self._superseded
+                else entries.concluded(self._id, outcome, detail, late=True)
+            )
+
+        address = self.job.message.address
+        self._depot.ledger.submit(
+            entries.concluded(self._id, outcome, detail, address=address, otherwise=late)
+        )
+        log.info(
+            f"message.{outcome.type}",
+            message=show_id("msg", self._id.message),
+            attempt=self._id.number,
+            host=detail["host"],
+            code=result.code,
+            category=outcome.category,
+        )
+
+    def _detail(self, result: Result) -> Detail:
+        response = result.reply.text if result.reply else None
+        detail: Detail = {
+            "stage": result.stage.value,
+            "code": result.code,
+            "enhancedCode": enhanced_code(response) if response else None,
+            "response": response,
+            "host": self.peer.host if self.peer else None,
+            "ip": self.peer.endpoint.host if self.peer else None,
+            "tls": self.tls,
+            "provider": self._provider,
+            "latencyMs": self.transcript.elapsed_ms,
+            "transcript": self.transcript.lines,
+        }
+        if result.error:
+            detail["error"] = result.error
+        if result.unknown:
+            detail["outcome"] = "unknown"
+        return detail
+
+
+def _withheld(why: str) -> Broken:
+    return Broken(Result(Stage.MESSAGE, error=f"The message was not sent: {why}"))

@@ -1,0 +1,253 @@
+"""A destination: a nursery of sessions, and the claimed mail that they are about to take."""
+
+import math
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import trio
+
+from waybill_engine.budget import Budget
+from waybill_engine.delivery import entries
+from waybill_engine.delivery.attempt import Attempt
+from waybill_engine.delivery.job import Depot, Job
+from waybill_engine.delivery.limits import Limits, Placement
+from waybill_engine.delivery.session import Session
+from waybill_engine.delivery.shaping import Pace
+from waybill_engine.delivery.slots import Slots
+from waybill_engine.delivery.turns import Turns
+from waybill_storage.queue import Lane
+
+READY_PER_SESSION = 2
+LINGER = 60.0  # how long an unused destination remembers what it has learnt
+
+
+class Dispatch(NamedTuple):
+    """What a destination tells its scheduler."""
+
+    hungry: Callable[["Destination"], None]
+    retired: Callable[["Destination"], None]
+    done: Callable[[Job], None]  # its attempt is with the ledger
+    returned: Callable[[Job], None]  # it was not attempted, so its claim must be given back
+
+
+@dataclass(slots=True, eq=False)
+class _Domain:
+    limits: Limits
+    pace: Pace
+    sessions: int = 0  # whose present or last message is for this domain
+
+
+@dataclass(slots=True, eq=False)
+class _Seat:
+    """A session as its destination sees it."""
+
+    job: Job | None = None
+    domain: _Domain | None = None
+    attempt: Attempt | None = None
+    woken: trio.Event = field(default_factory=trio.Event)
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+
+class Destination:
+    def __init__(self, placement: Placement, depot: Depot, slots: Slots, tell: Dispatch) -> None:
+        self.name = placement.destination
+        self._provider = placement.provider
+        self._limits = placement.limits
+        self._depot = depot
+        self._slots = slots
+        self._tell = tell
+        self._pace = Pace(placement.limits.rate)
+        self._memory = Budget(depot.memory.size // 4)  # so that a slow reader cannot take it all
+        self._domains: dict[str, _Domain] = {}
+        self._lanes: dict[int, Turns] = defaultdict(Turns)
+        self._ready: list[Job] = []
+        self._seats: set[_Seat] = set()
+        self._idle: list[_Seat] = []
+        self._changed = trio.Event()
+        self._dispatched_at = -math.inf
+        self._draining = False
+
+    def add_lane(self, lane: Lane, placement: Placement) -> None:
+        if lane.domain not in self._domains:
+            limits = placement.domain_limits
+            self._domains[lane.domain] = _Domain(limits, Pace(limits.rate))
+        self._limits = max(self._limits, placement.limits, key=lambda limits: limits.connections)
+        self._lanes[lane.priority].add(lane)
+        self._tell.hungry(self)
+
+    def remove_lane(self, lane: Lane) -> None:
+        self._lanes[lane.priority].remove(lane)
+        self._changed.set()
+
+    def wanted(self) -> Counter[Lane]:
+        """What to claim: little more than the sessions can start, and the urgent first."""
+        width = min(self._limits.connections, max(len(self._seats) + self._slots.free, 1))
+        wanted: Counter[Lane] = Counter()
+        for priority in sorted(self._lanes):
+            ahead = Counter(job.lane.domain for job in self._ready if job.lane.priority <= priority)
+            for lane, count in wanted.items():
+                ahead[lane.domain] += count
+            wanted += self._deal(self._lanes[priority], width * READY_PER_SESSION, ahead)
+        return wanted
+
+    def _deal(self, turns: Turns, room: int, ahead: Counter[str]) -> Counter[Lane]:
+        def take(lane: Lane) -> bool:
+            if (
+                ahead[lane.domain]
+                >= self._domains[lane.domain].limits.connections * READY_PER_SESSION
+            ):
+                return False
+            ahead[lane.domain] += 1
+            return True
+
+        return turns.deal(room - ahead.total(), take)
+
+    def accept(self, job: Job) -> None:
+        insort(self._ready, job, key=lambda job: job.lane.priority)
+        self._changed.set()
+
+    def drain(self) -> None:
+        """Start nothing more."""
+        self._draining = True
+        while self._ready:
+            self._tell.returned(self._ready.pop())
+        for seat in self._idle:
+            seat.woken.set()
+        self._changed.set()
+
+    def interrupt(self) -> None:
+        """Stop every session that can stop without risking a duplicate."""
+        for seat in self._seats:
+            if not (seat.attempt and seat.attempt.past_the_dot):
+                seat.scope.cancel()
+
+    async def run(self) -> None:
+        """Serve until drained, or until there has long been nothing to do."""
+        async with trio.open_nursery() as sessions:
+            while not self._draining:
+                self._changed = trio.Event()
+                await self._dispatch(sessions)
+                busy = self._busy
+                with trio.move_on_at(self._next_start() if busy else self._forget_at()) as wait:
+                    await self._changed.wait()
+                if wait.cancelled_caught and not busy and not self._busy:
+                    self._tell.retired(self)
+                    return
+
+    @property
+    def _busy(self) -> bool:
+        return bool(self._seats or self._ready or any(self._lanes.values()))
+
+    def _forget_at(self) -> float:
+        paces = [self._pace, *(domain.pace for domain in self._domains.values())]
+        return max(trio.current_time() + LINGER, *(pace.ready_at for pace in paces))
+
+    def _next_start(self) -> float:
+        """When a rate limit next lets something go."""
+        times = (self._start_time(job) for job in self._ready)
+        return min((time for time in times if time > self._dispatched_at), default=math.inf)
+
+    def _start_time(self, job: Job) -> float:
+        return max(self._pace.ready_at, self._domains[job.lane.domain].pace.ready_at)
+
+    async def _dispatch(self, sessions: trio.Nursery) -> None:
+        self._dispatched_at = trio.current_time()
+        for seat in reversed(self._idle[:]):
+            if self._ready and self._assign(seat):
+                self._idle.remove(seat)
+                seat.woken.set()
+        while len(self._seats) < self._limits.connections and self._next_for(seat := _Seat()):
+            await self._slots.acquire()
+            if self._assign(seat):
+                self._seats.add(seat)
+                sessions.start_soon(self._serve, seat)
+            else:
+                self._slots.release()
+
+    def _next_for(self, seat: _Seat) -> Job | None:
+        now = trio.current_time()
+        for job in self._ready:
+            domain = self._domains[job.lane.domain]
+            has_room = domain is seat.domain or domain.sessions < domain.limits.connections
+            if has_room and self._start_time(job) <= now:
+                return job
+        return None
+
+    def _assign(self, seat: _Seat) -> bool:
+        seat.job = job = self._next_for(seat)
+        if job is None:
+            return False
+        self._ready.remove(job)
+        self._move(seat, domain := self._domains[job.lane.domain])
+        self._pace.spend(now := trio.current_time())
+        domain.pace.spend(now)
+        self._tell.hungry(self)
+        return True
+
+    def _move(self, seat: _Seat, domain: _Domain | None) -> None:
+        if seat.domain is domain:
+            return
+        if seat.domain:
+            seat.domain.sessions -= 1
+            self._changed.set()
+        if domain:
+            domain.sessions += 1
+        seat.domain = domain
+
+    async def _serve(self, seat: _Seat) -> None:
+        """Deliver for as long as the connection lasts and there is mail for it."""
+        session = Session(self._depot)
+        try:
+            with seat.scope:
+                try:
+                    while seat.job:
+                        await self._deliver(seat, session, seat.job)
+                        if self._can_reuse(seat, session) and not self._assign(seat):
+                            await self._rest(seat)
+                finally:
+                    await session.hang_up()
+        finally:
+            if seat.job:
+                self._tell.returned(seat.job)
+            self._move(seat, None)
+            self._seats.remove(seat)
+            self._slots.release()
+
+    async def _deliver(self, seat: _Seat, session: Session, job: Job) -> None:
+        message = job.message
+        if not job.term.valid:
+            self._tell.returned(job)
+        elif message.suppression:
+            detail = {"reason": "suppressed", "suppression": message.suppression}
+            entry = entries.withdrawn(message.tenant, message.id, "rejected", detail)
+            await self._depot.ledger.submit(entry).wait()
+            self._tell.done(job)
+        else:
+            seat.attempt = Attempt(job, self._depot, self._provider, self._memory)
+            await seat.attempt.close(await session.deliver(seat.attempt))
+            self._tell.done(job)
+        seat.job = seat.attempt = None
+
+    def _can_reuse(self, seat: _Seat, session: Session) -> bool:
+        assert seat.domain is not None
+        connection = session.connection
+        return (
+            not self._draining
+            and connection is not None
+            and connection.in_step
+            and connection.transactions < seat.domain.limits.messages_per_connection
+        )
+
+    async def _rest(self, seat: _Seat) -> None:
+        seat.woken = trio.Event()
+        self._idle.append(seat)
+        if self._ready:  # a limit holds it back, and the dispatcher keeps the time
+            self._changed.set()
+        try:
+            await self._slots.idle(seat.woken, self._depot.settings.delivery.keep_idle)
+        finally:
+            if seat.job is None:
+                self._idle.remove(seat)

@@ -1,0 +1,32 @@
+"""A claimed message, and what a node lends to the sessions that deliver it."""
+
+from dataclasses import dataclass
+
+from waybill_engine.budget import Budget
+from waybill_engine.lease import Term
+from waybill_engine.routing.router import Router
+from waybill_engine.settings import Settings
+from waybill_storage.database import Database
+from waybill_storage.keyring import Keyring
+from waybill_storage.ledger import Ledger
+from waybill_storage.queue import Claimed, Lane
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    lane: Lane
+    message: Claimed
+    size: int
+    first_due: float  # on Trio's clock
+    term: Term
+    prefetched: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Depot:
+    settings: Settings
+    database: Database
+    keyring: Keyring
+    ledger: Ledger
+    router: Router
+    memory: Budget  # for large messages, which are read only when a server is ready for them

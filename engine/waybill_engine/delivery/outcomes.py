@@ -1,0 +1,51 @@
+"""All failure policy: what the result of an attempt means for its message."""
+
+from typing import Literal, NamedTuple
+
+from waybill_engine.delivery.categories import Category, classify
+from waybill_engine.delivery.retries import retry_delay
+from waybill_engine.settings import Delivery
+from waybill_engine.smtp.client import Result, Stage
+
+OutcomeType = Literal["delivered", "deferred", "bounced", "failed", "rejected"]
+
+# A 5xx in any other stage is about the host, and another host or another day may differ.
+_ABOUT_THE_MESSAGE = (Stage.DNS, Stage.MAIL, Stage.RCPT, Stage.DATA, Stage.MESSAGE)
+_DEAD_ADDRESS = (Category.MAILBOX_UNKNOWN, Category.DOMAIN_UNKNOWN, Category.OTHER)
+
+
+class Outcome(NamedTuple):
+    type: OutcomeType
+    category: Category | None = None
+    suppress: bool = False
+    retry_in: float | None = None
+
+
+def is_permanent(result: Result) -> bool:
+    if result.reply is None or result.reply.code < 500 or result.stage not in _ABOUT_THE_MESSAGE:
+        return False
+    # RFC 5321 §4.5.3.1.10: this 552 stands for 452.
+    too_many = result.code == 552 and "too many recipients" in result.reply.text.lower()
+    return not (too_many and result.stage is Stage.RCPT)
+
+
+def suppresses(category: Category, settings: Delivery) -> bool:
+    return settings.suppress == "every-5xx" or category in _DEAD_ADDRESS
+
+
+def decide(result: Result, attempt: int, age: float, settings: Delivery) -> Outcome:
+    if result.delivered:
+        return Outcome("delivered")
+    category = classify(result)
+    if is_permanent(result):
+        return Outcome("bounced", category, suppress=suppresses(category, settings))
+    return postpone(category, attempt, age, settings)
+
+
+def postpone(category: Category, attempt: int, age: float, settings: Delivery) -> Outcome:
+    """The last attempt falls on the moment when the message reaches its greatest age."""
+    left = settings.max_age - age
+    if left <= 0:
+        return Outcome("failed", category)
+    delay = retry_delay(settings.retry_schedule, attempt)
+    return Outcome("deferred", category, retry_in=min(delay, left))

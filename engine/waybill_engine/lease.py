@@ -1,0 +1,87 @@
+"""This node's lease, without which its claims are void."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+from uuid import UUID
+
+import structlog
+import trio
+
+from waybill_storage import nodes
+from waybill_storage.changes import Changes
+from waybill_storage.database import Database, Unavailable
+from waybill_storage.ids import new_id
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Term:
+    """One identity of this node. Once another node has declared it dead, it never comes back."""
+
+    node: UUID
+    deadline: float
+
+    @property
+    def valid(self) -> bool:
+        return trio.current_time() < self.deadline
+
+
+class Lease:
+    def __init__(self, database: Database, changes: Changes, name: str, seconds: float) -> None:
+        self.seconds = seconds
+        self.term = Term(new_id(), -math.inf)
+        self.on_regained: list[Callable[[], None]] = []
+        self._database = database.reserve()
+        self._name = name
+        self._in_touch_since = math.inf
+        self._renewing = trio.CancelScope()
+        changes.subscribe("outage", lambda _: self._note_outage())
+
+    @property
+    def settled(self) -> bool:
+        """Whether the database has been there long enough for every living node to renew."""
+        return self.term.valid and trio.current_time() - self._in_touch_since >= self.seconds
+
+    def _note_outage(self) -> None:
+        self._in_touch_since = math.inf
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        await self._renew()
+        task_status.started()
+        with self._renewing:
+            await self._keep_renewing()
+
+    async def resign(self) -> None:
+        self._renewing.cancel()
+        self.term.deadline = -math.inf
+        await nodes.resign(self._database, self.term.node)
+
+    async def _keep_renewing(self) -> NoReturn:
+        pause = self.seconds / 3
+        while True:
+            await trio.sleep(pause)
+            try:
+                await self._renew()
+                pause = self.seconds / 3
+            except Unavailable:
+                self._note_outage()
+                pause = min(self.seconds / 10, 0.5)
+
+    async def _renew(self) -> None:
+        # Counted from before the request, so that it ends here before it does in the database.
+        asked = trio.current_time()
+        if not await nodes.renew(self._database, self.term.node, self.seconds):
+            if self.term.deadline > -math.inf:
+                log.warning("lease.lost", node=str(self.term.node))
+            self.term.deadline = -math.inf
+            self.term = Term(new_id(), -math.inf)
+            await nodes.register(self._database, self.term.node, self._name, self.seconds)
+        lapsed = not self.term.valid
+        self.term.deadline = asked + self.seconds
+        self._in_touch_since = asked if lapsed else min(self._in_touch_since, asked)
+        if lapsed:
+            for callback in self.on_regained:
+                callback()

@@ -1,0 +1,111 @@
+"""A message's waybill: what its events say, and whether all else that is stored agrees."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+
+from waybill_engine.intake.packing import commitments
+from waybill_engine.mail.addresses import parse_address
+from waybill_storage.chain import Detail, Tenant
+from waybill_storage.events import Event
+from waybill_storage.keyring import Keyring, Unreadable
+from waybill_storage.messages import Message, Record
+
+OUTCOMES = ("delivered", "deferred", "bounced", "failed", "rejected")
+
+_STATUS_AFTER = {
+    "attempted": "sending",
+    "deferred": "queued",
+    "schedule_canceled": "rejected",
+    **{status: status for status in ("delivered", "bounced", "failed", "rejected")},
+}
+
+
+@dataclass(slots=True)
+class Standing:
+    """Where a message stands after its events. This mirrors `apply_change` in SQL."""
+
+    status: str = "queued"
+    attempts: int = 0
+    suppressed: bool = False
+    updated_at: datetime | None = None
+    last_word: Detail | None = None  # the outcome of the last attempt
+
+    def apply(self, event: Event, detail: Detail) -> None:
+        if event.type == "accepted":
+            self.updated_at = event.at
+        if event.type not in _STATUS_AFTER or (detail.get("late") and event.type != "delivered"):
+            return
+        self.status, self.updated_at = _STATUS_AFTER[event.type], event.at
+        self.suppressed |= detail.get("suppressed") is True
+        if event.type == "attempted":
+            self.attempts += 1
+        elif "transcript" in detail:
+            self.last_word = detail
+
+
+class Waybill(NamedTuple):
+    record: Record
+    details: list[Detail | None]
+    standing: Standing
+    raw: bytes | None
+    problem: str | None
+
+
+def detail_of(event: Event) -> Detail | None:
+    """None if it was erased, or has been made into something else than a detail."""
+    try:
+        return msgspec.json.decode(event.detail or "", type=Detail)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def examine(record: Record, tenant: Tenant, keyring: Keyring) -> Waybill:
+    details = [detail_of(event) for event in record.events]
+    standing = Standing()
+    for event, detail in zip(record.events, details, strict=True):
+        standing.apply(event, detail or {})
+    try:
+        raw = record.sealed.open(keyring).raw
+    except Unreadable:
+        raw = None
+    problem = next(filter(None, (event.fault(tenant) for event in record.events)), None)
+    if not problem:
+        accepted = details[0] if details and record.events[0].type == "accepted" else None
+        if accepted is None:
+            problem = "the message has no `accepted` event"
+        else:
+            problem = _row_problem(record.message, accepted, standing) or _content_problem(
+                record, raw, accepted
+            )
+    return Waybill(record, details, standing, raw, problem)
+
+
+def _row_problem(message: Message, accepted: Detail, standing: Standing) -> str | None:
+    pairs = {
+        name: (value, accepted.get(name))
+        for name, value in commitments(message, message.metadata).items()
+    } | {
+        "address": (message.address, parse_address(accepted["to"]).key),
+        "status": (message.status, standing.status),
+        "attempts": (message.attempts, standing.attempts),
+        "suppressed": (message.suppressed, standing.suppressed),
+        "smtpCode": (message.smtp_code, (standing.last_word or {}).get("code")),
+        "updatedAt": (message.updated_at, standing.updated_at),
+    }
+    for name, (stored, recorded) in pairs.items():
+        if stored != recorded:
+            return f"the message's `{name}` disagrees with its events"
+    return None
+
+
+def _content_problem(record: Record, raw: bytes | None, accepted: Detail) -> str | None:
+    if raw is not None:
+        matches = sha256(raw).hexdigest() == accepted.get("contentSha256")
+        return None if matches else "the content does not match the hash in `accepted`"
+    if record.sealed.header is None and record.waiting is None:
+        return None  # it has aged out
+    return "the content is missing or has been altered"
