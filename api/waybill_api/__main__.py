@@ -1,0 +1,3 @@
+from waybill_api.cli import main
+
+main(prog_name="waybill")

@@ -1,0 +1,17 @@
+"""The `waybill` command."""
+
+import click
+
+from waybill_api.cli import accounts, keys, send, serve, show
+from waybill_api.cli.local import config_option
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="waybill-mta")
+@config_option
+def main() -> None:
+    """A mail server that can show, and prove, what happened to every message."""
+
+
+for _command in (serve.serve, accounts.accounts, keys.keys, send.send, show.show):
+    main.add_command(_command)

@@ -1,0 +1,54 @@
+"""What the commands that talk to a node over HTTP have in common."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+import httpx
+
+from waybill_api.cli.output import plain
+
+
+class Remote:
+    def __init__(self, url: str, key: str) -> None:
+        self.url = url
+        self.client = httpx.Client(
+            base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=60
+        )
+
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        return checked(self.client.request(method, path, **options)).json()
+
+
+def checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    response.read()
+    try:
+        error = response.json()["error"]
+        problem = f"{error['message']} ({response.status_code} {error['type']})"
+    except (ValueError, LookupError, TypeError):
+        problem = f"the answer was {response.status_code}, and not from Waybill"
+    raise click.ClickException(plain(problem))
+
+
+def with_remote(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command its node as the first argument. The key is never one, as `ps` shows those."""
+
+    @click.option("--url", envvar="WAYBILL_URL", default="http://127.0.0.1:8025", show_envvar=True)
+    @functools.wraps(command)
+    def wrapper(url: str, **options: Any) -> None:
+        key = os.environ.get("WAYBILL_API_KEY", "").strip()
+        if not (key.startswith("wb_") and key.isascii() and key.isprintable()):
+            raise click.ClickException("set WAYBILL_API_KEY to a key, which starts with wb_")
+        url = url.strip() if "://" in url else f"http://{url.strip()}"
+        try:
+            remote = Remote(url, key)
+            with remote.client:
+                command(remote, **options)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise click.ClickException(f"cannot reach Waybill at {url}: {error}") from None
+
+    return wrapper

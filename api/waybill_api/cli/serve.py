@@ -1,0 +1,71 @@
+"""`waybill serve`"""
+
+import json
+import shlex
+import shutil
+import sys
+from functools import partial
+
+import click
+import trio
+
+from waybill_api.cli.accounts import open_account
+from waybill_api.cli.local import config_option, current_settings, explained
+from waybill_api.store import located
+from waybill_engine.units import Endpoint
+from waybill_storage import accounts
+from waybill_storage.database import Database
+
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+_FIRST_START = """
+This is the first start, so there are two new accounts. Their keys are shown only now.
+
+  live  {live}  sends real mail, from domains that you verify
+  test  {test}  sends to a simulator; nothing leaves this machine
+
+Send a test message:
+
+  curl {url}/v1/emails -H 'Authorization: Bearer {test}' -H 'Content-Type: application/json' \
+-d '{message}'
+
+Then see what happened to it:
+
+  export WAYBILL_URL={url} WAYBILL_API_KEY={test}
+  {command} show MESSAGE_ID
+"""
+
+
+@click.command()
+@config_option
+def serve() -> None:
+    """Migrate the database, then run a node until SIGTERM or Ctrl-C."""
+    # Imported here, so that the other commands start without the web stack.
+    from waybill_api.http.server import listen
+    from waybill_api.node import run_node
+
+    with explained():
+        settings = current_settings()
+        with listen(settings.http.listen, "http.listen") as listener, located(settings) as store:
+            host, port, *_ = listener.getsockname()
+            url = f"http://{Endpoint(_LOOPBACK.get(host, host), port)}"
+            trio.run(run_node, settings, store, listener, partial(_welcome, url))
+
+
+async def _welcome(url: str, database: Database) -> None:
+    keys = {}
+    async with database.transaction() as transaction:
+        if await accounts.none_yet(transaction):
+            _, keys["live"] = await open_account(transaction, "live", "live")
+            _, keys["test"] = await open_account(transaction, "test", "test")
+    banner = f"Waybill is listening on {url}\n"
+    if keys:
+        message = {
+            "from": "hello@example.com",
+            "to": "reader@example.org",
+            "subject": "Hello",
+            "text": "It works.",
+        }
+        command = "waybill" if shutil.which("waybill") else shlex.quote(sys.argv[0])
+        banner += _FIRST_START.format(url=url, message=json.dumps(message), command=command, **keys)
+    click.echo(banner)

@@ -1,0 +1,105 @@
+"""Reading request bodies within a limit for each and a budget for all, before Quart sees them."""
+
+from typing import Any
+
+import trio
+from hypercorn.typing import ASGIFramework, ASGIReceiveCallable, ASGISendCallable
+
+from waybill_api.http.errors import unavailable
+from waybill_api.http.routing import bearer_token
+from waybill_engine.budget import Budget
+from waybill_engine.directory import Directory
+from waybill_engine.refusal import Refusal
+from waybill_storage.database import Unavailable
+
+LARGEST_BODY = 25 << 20
+SMALL_BODY = 64 << 10  # so much of any request is read without asking
+MEMORY = 100 << 20
+READ_SECONDS = 60
+DISCARD_SECONDS = 5
+
+_TOO_LARGE = f"The request's body is larger than {LARGEST_BODY >> 20} MiB."
+
+
+class _Upload:
+    def __init__(self, receive: ASGIReceiveCallable) -> None:
+        self._receive = receive
+        self.finished = False
+        self.abandoned = False
+
+    async def next_chunk(self) -> bytes:
+        event: Any = await self._receive()
+        self.abandoned = event["type"] == "http.disconnect"
+        self.finished = not event.get("more_body")
+        return bytes(event.get("body", b""))
+
+    async def discard(self) -> None:
+        """A client that is still sending would see a reset instead of our answer."""
+        with trio.move_on_after(DISCARD_SECONDS):
+            while not self.finished:
+                await self.next_chunk()
+
+    async def watch_for_disconnect(self) -> Any:
+        while not self.abandoned:
+            await self.next_chunk()
+        return {"type": "http.disconnect"}
+
+
+class Admission:
+    """ASGI middleware. It leaves the body, or the refusal of it, in the scope."""
+
+    def __init__(self, app: ASGIFramework, directory: Directory) -> None:
+        self._app = app
+        self._directory = directory
+        self._memory = Budget(MEMORY)
+
+    async def __call__(
+        self, scope: Any, receive: ASGIReceiveCallable, send: ASGISendCallable
+    ) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        upload, taken = _Upload(receive), list[int]()
+        try:
+            try:
+                scope["waybill.body"] = await self._read(upload, dict(scope["headers"]), taken)
+            except Refusal as refusal:
+                scope["waybill.refusal"] = refusal.with_traceback(None)
+                self._give_back(taken)
+                await upload.discard()
+            if not upload.abandoned:
+                await self._app(scope, upload.watch_for_disconnect, send)
+        finally:
+            scope.pop("waybill.body", None)
+            self._give_back(taken)
+
+    def _give_back(self, taken: list[int]) -> None:
+        self._memory.give_back(sum(taken))
+        taken.clear()
+
+    async def _read(self, upload: _Upload, headers: dict[bytes, bytes], taken: list[int]) -> bytes:
+        if int(headers.get(b"content-length", 0)) > LARGEST_BODY:
+            raise Refusal("payload_too_large", _TOO_LARGE)
+        chunks, size = [], 0
+        with trio.move_on_after(READ_SECONDS):
+            while not upload.finished:
+                chunks.append(chunk := await upload.next_chunk())
+                if (size := size + len(chunk)) > LARGEST_BODY:
+                    raise Refusal("payload_too_large", _TOO_LARGE)
+                if size > SMALL_BODY:
+                    if not taken:
+                        await self._require_key(headers)
+                    if not self._memory.try_take(len(chunk)):
+                        raise unavailable("This node is reading too many large requests.")
+                    taken.append(len(chunk))
+            return b"".join(chunks)
+        raise Refusal("request_timeout", f"The body did not arrive within {READ_SECONDS} seconds.")
+
+    async def _require_key(self, headers: dict[bytes, bytes]) -> None:
+        """Strangers must not be able to spend the budget."""
+        token = bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
+        try:
+            if await self._directory.authenticate(token) is None:
+                raise Refusal("payload_too_large", "A body this large needs a key.")
+        except Unavailable:
+            raise unavailable("The database is away or overloaded.") from None

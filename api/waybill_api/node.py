@@ -1,0 +1,122 @@
+"""A node: one process and one tree of tasks, from its start to its drain."""
+
+import os
+import resource
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+import trio
+
+from waybill_api.http.server import serve_http
+from waybill_api.services import Services
+from waybill_api.store import Store
+from waybill_engine.budget import Budget
+from waybill_engine.configuration import load_secret
+from waybill_engine.delivery.job import Depot
+from waybill_engine.delivery.recovery import recover
+from waybill_engine.delivery.scheduler import Scheduler
+from waybill_engine.directory import Directory
+from waybill_engine.housekeeping import every, keep_house
+from waybill_engine.intake.acceptance import Intake
+from waybill_engine.lease import Lease
+from waybill_engine.routing.resolver import Resolver
+from waybill_engine.routing.router import Router
+from waybill_engine.settings import Settings
+from waybill_engine.simulator import Simulator
+from waybill_storage.changes import Changes
+from waybill_storage.database import Database, StorageError
+from waybill_storage.embedded import Cluster
+from waybill_storage.keyring import unlock
+from waybill_storage.ledger import Ledger
+
+log = structlog.get_logger()
+
+LARGE_MESSAGE_MEMORY = 192 << 20
+LAST_WRITES_SECONDS = 15
+
+
+async def run_node(
+    settings: Settings,
+    store: Store,
+    listener: socket.socket,
+    on_ready: Callable[[Database], Awaitable[None]],
+) -> None:
+    _allow_many_sockets()
+    async with store.open() as database, trio.open_nursery() as foundation:
+        services = await _assemble(settings, database)
+        await foundation.start(_watch_signals, services.draining)
+        foundation.start_soon(services.ledger.run)
+        await foundation.start(services.changes.run)
+        await foundation.start(services.lease.run)
+        if store.embedded:
+            foundation.start_soon(every, 1, partial(_revive, store.embedded, services.changes))
+
+        router = Router(settings, services.resolver, await foundation.start(Simulator().serve))
+        memory = Budget(LARGE_MESSAGE_MEMORY)
+        depot = Depot(settings, database, services.keyring, services.ledger, router, memory)
+        scheduler = Scheduler(depot, services.lease, services.changes)
+        foundation.start_soon(keep_house, depot, services.lease)
+
+        async with trio.open_nursery() as work:
+            work.start_soon(scheduler.run)
+            await on_ready(database)
+            await work.start(serve_http, services, listener)
+            log.info("node.started", node=str(services.lease.term.node))
+            await services.draining.wait()
+            log.info("node.draining")
+            scheduler.drain()
+        await _sign_off(services)
+        foundation.cancel_scope.cancel()
+
+
+async def _assemble(settings: Settings, database: Database) -> Services:
+    keyring = await unlock(database, load_secret(settings))
+    ledger, changes = Ledger(database), Changes(database)
+    lease = Lease(database, changes, f"{settings.hostname}/{os.getpid()}", settings.delivery.lease)
+    directory = Directory(database, keyring, changes)
+    return Services(
+        settings=settings,
+        database=database,
+        keyring=keyring,
+        ledger=ledger,
+        changes=changes,
+        lease=lease,
+        resolver=Resolver(settings.dns),
+        directory=directory,
+        intake=Intake(database, keyring, ledger, directory),
+    )
+
+
+async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None]) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        task_status.started()
+        async for _ in signals:
+            draining.set()
+
+
+async def _revive(cluster: Cluster, changes: Changes) -> None:
+    if not changes.connected:
+        await trio.to_thread.run_sync(cluster.start)
+
+
+async def _sign_off(services: Services) -> None:
+    """Write the last outcomes and hand back every claim, so that nothing waits for the lease."""
+    database, node = services.database, services.lease.term.node
+    try:
+        with trio.fail_after(LAST_WRITES_SECONDS):
+            await services.ledger.flush()
+            await services.lease.resign()
+            await recover(database, services.ledger, node)
+    except (StorageError, trio.TooSlowError):
+        log.warning("node.stopped_without_database")
+    else:
+        log.info("node.stopped")
+
+
+def _allow_many_sockets() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = 65_536 if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
