@@ -1,0 +1,171 @@
+"""Scenarios run the installed `waybill` against a stub DNS server and receivers on loopback.
+
+Most share one node and its accounts, and keep apart by each mailing a domain of its own. That node
+never retries or times out within a test. A test that needs other settings, or harms its node, calls
+`start_node`.
+"""
+
+import itertools
+import socket
+import ssl
+from contextlib import ExitStack
+
+import pytest
+import trustme
+
+from rig.dns_stub import DnsStub
+from rig.node import Node, merged, scratch_directory
+from rig.postgres import empty_database
+from rig.receiver import Receiver
+from rig.sender import Sender
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def dns():
+    with DnsStub() as stub:
+        yield stub
+
+
+@pytest.fixture(scope="session")
+def smtp_port():
+    """The port of every receiver. Holding it on 127.0.0.1 keeps other workers off it."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def base_settings(smtp_port):
+    return {
+        "secret": "a secret for the scenarios",
+        "smtp": {"bounce_domain": "bounces.example.com"},
+        "delivery": {
+            "port": smtp_port,
+            "allow_networks": ["127.0.0.0/8", "::1/128"],
+            "retry_schedule": ["1h"],
+            "keep_idle": "1m",
+        },
+    }
+
+
+@pytest.fixture(scope="session")
+def shared_database(cluster_directory):
+    with empty_database(cluster_directory) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def node(dns, base_settings, shared_database):
+    settings = base_settings | {"database_url": shared_database.url}
+    with scratch_directory() as directory, Node(directory, dns, settings) as node:
+        yield node
+
+
+@pytest.fixture(scope="session")
+def new_sender():
+    """Make an account on a node. A live one gets example.com as its verified domain."""
+
+    def make(node, *, test=False):
+        account = node.create_account(f"shop-{next(_numbers)}", test=test)
+        if not test:
+            node.verify_domain(account, "example.com")
+        return Sender(node, account)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def live(node, new_sender):
+    return new_sender(node)
+
+
+@pytest.fixture(scope="session")
+def neighbour(node, new_sender):
+    """A second live account on the shared node."""
+    return new_sender(node)
+
+
+@pytest.fixture(scope="session")
+def sandbox(node, new_sender):
+    return new_sender(node, test=True)
+
+
+@pytest.fixture
+def new_node(dns, base_settings, database):
+    """Make a node on this test's own database, without starting it."""
+    nodes = []
+    with ExitStack() as stack:
+
+        def make(**changes):
+            settings = merged(base_settings | {"database_url": database.url}, changes)
+            node = Node(stack.enter_context(scratch_directory()), dns, settings)
+            stack.callback(node.close)
+            nodes.append(node)
+            return node
+
+        yield make
+        for node in nodes:
+            if node.running:
+                node.kill()  # a drain would wait for whatever the test left hanging
+
+
+@pytest.fixture
+def start_node(new_node):
+    def start(**changes):
+        node = new_node(**changes)
+        node.start()
+        return node
+
+    return start
+
+
+@pytest.fixture
+def domain():
+    """A domain name that no other test uses."""
+    return f"d{next(_numbers)}.example.org"
+
+
+@pytest.fixture
+def new_address():
+    """Give a loopback address that no other test uses, with nothing listening on it."""
+
+    def make():
+        high, low = divmod(next(_numbers), 250)
+        return f"127.0.{high + 1}.{low + 1}"
+
+    return make
+
+
+@pytest.fixture
+def listen(smtp_port, new_address):
+    """Start a receiver that DNS does not know of yet."""
+    with ExitStack() as stack:
+
+        def start(script=None, *, host=None, **options):
+            receiver = Receiver(host or new_address(), smtp_port, script, **options)
+            return stack.enter_context(receiver)
+
+        yield start
+
+
+@pytest.fixture
+def mx(dns, domain, listen):
+    """The only MX of `domain`, which accepts everything until its script is changed."""
+    receiver = listen()
+    dns.route(domain, receiver.host)
+    return receiver
+
+
+@pytest.fixture(scope="session")
+def certificate():
+    """From an authority that no node trusts, for a name that no MX has."""
+    return trustme.CA().issue_cert("elsewhere.example.net")
+
+
+@pytest.fixture(scope="session")
+def tls(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    certificate.configure_cert(context)
+    return context
