@@ -84,8 +84,12 @@ class Node:
             "delivery": {"allow_networks": ["127.0.0.0/8"]},
         }
         self.configure(settings or {})
-        # verify=False only spares loading the system's roots: the node speaks plain HTTP.
-        self._http = httpx.Client(timeout=PATIENCE, trust_env=False, verify=False)
+        self._http = httpx.Client(
+            timeout=PATIENCE,
+            trust_env=False,
+            verify=False,  # spares loading the system's roots; the node speaks plain HTTP
+            limits=httpx.Limits(max_keepalive_connections=0),  # none to go stale over a restart
+        )
         self._process: subprocess.Popen[bytes] | None = None
         self._killed = False
 
@@ -235,4 +239,6 @@ class Node:
             for name, value in os.environ.items()
             if not name.startswith("WAYBILL_") and not name.lower().endswith("_proxy")
         }
+        # Compiling every import afresh would take most of each command's time.
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         return inherited | {"WAYBILL_CONFIG": str(self.config)}

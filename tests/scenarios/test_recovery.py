@@ -89,6 +89,16 @@ def test_sigterm_finishes_open_attempts_and_repeats_nothing(start_node, new_send
     assert sorted(mail.recipient for mail in mx.mail) == recipients
 
 
+def test_an_idle_http_connection_does_not_hold_up_the_exit(start_node):
+    node = start_node()
+    with httpx.Client(trust_env=False) as client:
+        client.get(f"{node.url}/healthz").raise_for_status()
+
+        node.process.terminate()
+
+        assert node.process.wait(15) == 0  # requests in progress are given longer than this
+
+
 def test_a_drain_that_runs_out_leaves_the_outcome_unknown(start_node, new_sender, mx, domain):
     node = start_node(delivery={"drain": "200ms", "lease": "2s", "retry_schedule": ["100ms"]})
     live = new_sender(node)

@@ -14,7 +14,7 @@ STAGES = ("greeting", "command", "tls", "data_start", "data_end")
 def hasty(cluster_directory, dns, base_settings, new_sender):
     changes = {
         "dns": {"timeout": "1s"},
-        "delivery": {"retry_schedule": ["100ms"], "timeouts": dict.fromkeys(STAGES, "1s")},
+        "delivery": {"retry_schedule": ["100ms"], "timeouts": dict.fromkeys(STAGES, "2s")},
     }
     with scratch_directory() as directory, empty_database(cluster_directory) as database:
         settings = merged(base_settings, changes | {"database_url": database.url})
