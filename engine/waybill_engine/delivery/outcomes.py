@@ -1,5 +1,6 @@
 """All failure policy: what the result of an attempt means for its message."""
 
+import re
 from typing import Literal, NamedTuple
 
 from waybill_engine.delivery.categories import Category, classify
@@ -11,6 +12,7 @@ OutcomeType = Literal["delivered", "deferred", "bounced", "failed", "rejected"]
 
 # A 5xx in any other stage is about the host, and another host or another day may differ.
 _ABOUT_THE_MESSAGE = (Stage.DNS, Stage.MAIL, Stage.RCPT, Stage.DATA, Stage.MESSAGE)
+_TOO_MANY_RECIPIENTS = re.compile(r"too many recipients|5\.5\.3\b", re.IGNORECASE)
 _DEAD_ADDRESS = (Category.MAILBOX_UNKNOWN, Category.DOMAIN_UNKNOWN, Category.OTHER)
 
 
@@ -25,7 +27,7 @@ def is_permanent(result: Result) -> bool:
     if result.reply is None or result.reply.code < 500 or result.stage not in _ABOUT_THE_MESSAGE:
         return False
     # RFC 5321 §4.5.3.1.10: this 552 stands for 452.
-    too_many = result.code == 552 and "too many recipients" in result.reply.text.lower()
+    too_many = result.code == 552 and _TOO_MANY_RECIPIENTS.search(result.reply.text)
     return not (too_many and result.stage is Stage.RCPT)
 
 

@@ -1,0 +1,136 @@
+"""Our MIME writer and signer, judged by the standard library's parser and by dkimpy."""
+
+import email
+import email.header
+import email.policy
+import re
+from datetime import UTC, datetime
+
+import dkim as dkimpy
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from waybill_engine.intake.drafting import draft_of
+from waybill_engine.intake.request import SendRequest
+from waybill_engine.mail import dkim, headers, mime, reading
+from waybill_engine.mail.addresses import Address, Mailbox
+
+SIGNER = dkim.Signer("example.com", "s", dkim.new_key())
+RECORD = f"v=DKIM1; k=rsa; p={dkim.public_key_text(SIGNER.key)}".encode()
+
+letters = st.characters(codec="utf-8", exclude_characters="\0")
+awkward = st.sampled_from(["\r", "\n", "\r\n", " ", "\t", ".", "=", "é", "=?", "x" * 74, "y" * 999])
+texts = st.lists(awkward | letters, max_size=30).map("".join)
+lines = texts.map(lambda text: re.sub("[\r\n]", "", text)[:2000]).filter(bool)
+
+
+def signed(header, body):
+    return SIGNER.signature(header, dkim.body_hash(body), 1) + header + b"\r\n" + body
+
+
+def composed(**fields):
+    request = SendRequest(sender="a@example.com", to="b@example.org", **fields)
+    header, body, _ = draft_of(request).render(datetime.now(UTC), "id@example.com")
+    return signed(header, body)
+
+
+def verifies(raw):
+    return dkimpy.verify(raw, dnsfunc=lambda name, timeout: RECORD)
+
+
+def parsed(raw):
+    return email.message_from_bytes(raw, policy=email.policy.default)
+
+
+def assert_safe_for_any_relay(raw):
+    assert raw.isascii() and raw.endswith(b"\r\n")
+    for line in raw.split(b"\r\n"):
+        assert len(line) <= 998 and b"\r" not in line and b"\n" not in line
+
+
+@given(text=st.none() | texts, html=texts)
+@example(text=None, html="")
+@example(text=None, html="x" * 76)
+@example(text=None, html="x" * 73 + "é")
+@example(text="ends in space \t", html="<p>" + "x" * 5000 + "\r</p>\n \n")
+def test_bodies_come_back_whole_with_their_line_breaks_normalised(text, html):
+    raw = composed(text=text, html=html)
+    assert_safe_for_any_relay(raw)
+    assert verifies(raw)
+    read = reading.read(raw)
+    for given_text, subtype, ours in ((text, "plain", read.text), (html, "html", read.html)):
+        expected = given_text and re.sub("\r\n?", "\n", given_text)
+        assert ours == expected
+        if given_text is not None:
+            assert parsed(raw).get_body([subtype]).get_content().replace("\r\n", "\n") == expected
+
+
+@given(lines)
+@example("日本語の件名" * 40)
+@example("  spaced   out  ")
+@example("=?utf-8?q?looks_encoded?=")
+def test_a_subject_decodes_to_exactly_what_was_given(subject):
+    raw = composed(subject=subject, text="")
+    assert_safe_for_any_relay(raw)
+    assert parsed(raw)["Subject"] == subject
+    assert verifies(raw)
+
+
+@given(st.text(letters, min_size=1, max_size=80))
+def test_no_encoded_word_splits_a_character(name):
+    field = headers.mailboxes("From", [Mailbox(name + "é", Address("a", "example.com"))])
+    words = re.findall(r"=\?\S+\?=", field)
+    assert "".join(email.header.decode_header(word)[0][0].decode() for word in words) == name + "é"
+    assert max(map(len, words)) <= 75
+
+
+@given(
+    name=st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=255),
+    content=st.binary(max_size=300),
+)
+@example(name="Übersicht für März " * 10 + ".pdf", content=b"")
+def test_a_file_keeps_its_name_and_bytes(name, content):
+    name = name.strip('"<>') or "file"  # the standard library takes these for quotes
+    part = mime.compose("see file", None, [mime.Attachment(name, "application/pdf", content)])
+    raw = f"{part.fields}\r\n".encode() + part.body
+    assert_safe_for_any_relay(raw)
+    [ours] = reading.read(raw).attachments
+    assert (ours.filename, ours.content) == (name, content)
+    assert next(parsed(raw).iter_attachments()).get_content() == content
+
+
+def test_inline_images_sit_beside_the_html_and_files_outside_it():
+    logo = mime.Attachment("logo.png", "image/png", b"1", inline=True, cid="logo")
+    part = mime.compose("a", "<p>a</p>", [mime.Attachment("a.pdf", "application/pdf", b"2"), logo])
+    message = parsed(f"{part.fields}\r\n".encode() + part.body)
+    assert [part.get_content_subtype() for part in message.walk()] == (
+        "mixed alternative plain related html png pdf".split()
+    )
+
+
+def test_long_tokens_are_written_literally():
+    url, reference = "https://example.com/u/" + "t" * 200, f"<{'r' * 120}@example.com>"
+    raw = composed(text="", list_unsubscribe=url, headers={"References": f"{reference} " * 3})
+    assert f"List-Unsubscribe: <{url}>\r\n".encode() in raw
+    assert raw.count(reference.encode()) == 3
+    assert verifies(raw)
+
+
+@pytest.mark.parametrize(
+    "field", ["From", "To", "Subject", "Reply-To", "List-Unsubscribe", "List-Unsubscribe-Post"]
+)
+def test_adding_a_field_breaks_the_signature(field):
+    raw = composed(subject="s", text="t", list_unsubscribe="https://example.com/u")
+    assert verifies(raw)
+    assert not verifies(f"{field}: x@example.net\r\n".encode() + raw)
+
+
+@given(st.lists(st.sampled_from([b" ", b"\t", b"\r\n", b"a", b"\xff", b"."]), max_size=20))
+def test_any_white_space_is_canonicalised_as_dkimpy_does(pieces):
+    text = b"".join(pieces)
+    subject = text.replace(b"\r\n", b"\r\n x")
+    header = (
+        b"From: a@example.com\r\nSUBJECT:" + subject + b"\r\nReferences: 1\r\nReferences: 2\r\n"
+    )
+    assert verifies(signed(header, text + b"\r\n" if text else b""))

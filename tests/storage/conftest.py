@@ -1,0 +1,80 @@
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+import pytest
+import trio
+
+from waybill_engine.directory import Caller, SendingDomain
+from waybill_engine.intake.drafting import draft_of
+from waybill_engine.intake.packing import Cleared, pack
+from waybill_engine.intake.request import SendRequest
+from waybill_engine.mail import dkim
+from waybill_engine.waybill import examine
+from waybill_storage import accounts, keys, messages, nodes, queue
+from waybill_storage.database import Database, open_database
+from waybill_storage.ids import new_id
+from waybill_storage.keyring import Keyring
+from waybill_storage.ledger import Ledger
+from waybill_storage.migrate import migrate
+
+KEYRING = Keyring({1: b"k" * 32})
+DOMAIN = SendingDomain(None, dkim.Signer("example.com", "s", dkim.new_key()))
+
+
+@dataclass
+class Books:
+    """A migrated database with one account and a running ledger, and no node around them."""
+
+    database: Database
+    ledger: Ledger
+    caller: Caller
+
+    @property
+    def tenant(self):
+        return self.caller.tenant
+
+    def entry(self, to="a@example.org", **fields):
+        request = SendRequest(sender="s@example.com", to=to, text="text", **fields)
+        return pack(KEYRING, self.caller, Cleared(draft_of(request), DOMAIN))
+
+    def spoiled_entry(self):
+        entry = self.entry()
+        return replace(entry, messages=[entry.messages[0]._replace(subject="\0")])
+
+    async def accept(self, **fields):
+        await self.ledger.write(entry := self.entry(**fields))
+        return entry.messages[0].id
+
+    async def claim(self, lease=60):
+        """Claim everything for a new node."""
+        await nodes.register(self.database, node := new_id(), "test", lease)
+        wanted = dict.fromkeys(await queue.lanes(self.database), 100)
+        await queue.claim(self.database, node, 0, wanted)
+        return node
+
+    async def waybill(self, id):
+        record = await messages.record(self.database, self.tenant.number, id)
+        waybill = examine(record, self.tenant, KEYRING)
+        assert waybill.problem is None
+        return waybill
+
+    async def story(self, id):
+        record = (await self.waybill(id)).record
+        return record.message.status, [event.type for event in record.events]
+
+
+@pytest.fixture
+def open_books(database_url):
+    @asynccontextmanager
+    async def open_books():
+        async with open_database(database_url) as database, trio.open_nursery() as nursery:
+            await migrate(database)
+            async with database.transaction() as transaction:
+                account = await accounts.create(transaction, "books", "live")
+                _, token = await keys.create(transaction, account, "key", keys.SCOPES)
+            _, key = await keys.use(database, token)
+            nursery.start_soon((ledger := Ledger(database)).run)
+            yield Books(database, ledger, Caller(account, account.tenant, key))
+            nursery.cancel_scope.cancel()
+
+    return open_books
