@@ -1,5 +1,6 @@
 """Reading request bodies within a limit for each and a budget for all, before Quart sees them."""
 
+from functools import partial
 from typing import Any
 
 import trio
@@ -45,6 +46,13 @@ class _Upload:
         return {"type": "http.disconnect"}
 
 
+async def _send(send: ASGISendCallable, event: Any) -> None:
+    # Hypercorn reports a disconnect as it ends a response, and Quart then cancels the very call
+    # that would have started the connection's idle timer.
+    with trio.CancelScope(shield=not event.get("more_body")):
+        await send(event)
+
+
 class Admission:
     """ASGI middleware. It leaves the body, or the refusal of it, in the scope."""
 
@@ -68,7 +76,7 @@ class Admission:
                 self._give_back(taken)
                 await upload.discard()
             if not upload.abandoned:
-                await self._app(scope, upload.watch_for_disconnect, send)
+                await self._app(scope, upload.watch_for_disconnect, partial(_send, send))
         finally:
             scope.pop("waybill.body", None)
             self._give_back(taken)
