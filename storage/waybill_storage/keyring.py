@@ -1,14 +1,16 @@
 """The versioned root keys, kept in the database under the secret, and what derives from them."""
 
 import hashlib
-import hmac
 import os
 from uuid import UUID
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from waybill_storage.database import Database, StorageError
+from waybill_storage.ids import random_bytes
 
 
 class Unreadable(Exception):
@@ -17,13 +19,15 @@ class Unreadable(Exception):
 
 class Keyring:
     def __init__(self, roots: dict[int, bytes]) -> None:
-        self._roots = roots
+        self._roots = {version: HMAC(root, SHA256()) for version, root in roots.items()}
         self.version = max(roots)
 
     def derive(self, version: int, purpose: bytes, subject: bytes = b"") -> bytes:
         if version not in self._roots:
             raise Unreadable
-        return hmac.digest(self._roots[version], purpose + b"\0" + subject, "sha256")
+        mac = self._roots[version].copy()
+        mac.update(purpose + b"\0" + subject)
+        return mac.finalize()
 
     def seal(self, purpose: bytes, id: UUID, plaintext: bytes) -> bytes:
         """Encrypt under a key that only this row has, so a ciphertext cannot be moved."""
@@ -36,7 +40,7 @@ class Keyring:
 
 
 def _encrypt(key: bytes, plaintext: bytes, prefix: bytes = b"") -> bytes:
-    nonce = os.urandom(12)
+    nonce = random_bytes(12)
     return prefix + nonce + AESGCM(key).encrypt(nonce, plaintext, None)
 
 

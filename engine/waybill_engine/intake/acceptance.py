@@ -1,14 +1,16 @@
 """The one intake. A draft is accepted when its entry is committed, and not before."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 from uuid import UUID
 
 import trio
 
+from waybill_engine.budget import Budget
 from waybill_engine.directory import Caller, Directory
 from waybill_engine.intake.draft import Draft, Recipient
-from waybill_engine.intake.packing import Cleared, pack
+from waybill_engine.intake.packing import Cleared, pack, seal, wrap
 from waybill_engine.refusal import Refusal, quoted
 from waybill_storage import messages, suppressions
 from waybill_storage.database import Database, StorageError, Unavailable
@@ -16,9 +18,15 @@ from waybill_storage.entries import REPEATED, Entry
 from waybill_storage.keyring import Keyring
 from waybill_storage.ledger import Ledger, Refusals, Ticket
 
+T = TypeVar("T")
+
 COMMIT_SECONDS = 15
 LEDGER_BACKLOG = 128 << 20
-SIGNING_THREADS = 4
+MEMORY = 48 << 20
+PORTION_BYTES = 8 << 20
+LARGE_DRAFT = 512 << 10
+SLICE_SECONDS = 0.003
+SIGNING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 8)  # one core is the loop's
 
 
 class Copy(NamedTuple):
@@ -49,6 +57,7 @@ class Intake:
         self._ledger = ledger
         self._directory = directory
         self._threads = trio.CapacityLimiter(SIGNING_THREADS)
+        self._memory = Budget(MEMORY)
 
     async def accept_one(self, caller: Caller, draft: Draft) -> Accepted:
         [answer] = await self.accept(caller, [draft])
@@ -64,13 +73,25 @@ class Intake:
         if backlog.stalled or backlog.waiting_bytes > LEDGER_BACKLOG:
             raise Unavailable("the ledger is not keeping up")
         checked = [await self._clear(caller, draft) for draft in drafts]
-        cleared = [item for item in checked if isinstance(item, Cleared)]
-        # Signing is the largest cost of a message, and it lets go of the interpreter lock.
-        entries = await trio.to_thread.run_sync(
-            lambda: [pack(self._keyring, caller, item) for item in cleared], limiter=self._threads
+        answers: list[Accepted | Refusal] = []
+        for portion in _portions([item for item in checked if isinstance(item, Cleared)]):
+            async with self._memory.holding(sum(item.draft.size for item in portion)):
+                entries = await self._pack(caller, portion)
+                answers += await self._commit(caller, [item.draft for item in portion], entries)
+        remaining = iter(answers)
+        return [item if isinstance(item, Refusal) else next(remaining) for item in checked]
+
+    async def _pack(self, caller: Caller, portion: list[Cleared]) -> list[Entry]:
+        """Only RSA gains by a thread. Python code there fights this loop for the interpreter."""
+        keyring, in_thread = self._keyring, trio.to_thread.run_sync
+        if any(item.draft.size > LARGE_DRAFT for item in portion):  # it would hold the loop up
+            return await in_thread(lambda: [pack(keyring, caller, item) for item in portion])
+        parcels = await _politely(wrap(keyring, caller, item) for item in portion)
+        signatures = await in_thread(
+            lambda: [parcel.sign() for parcel in parcels], limiter=self._threads
         )
-        answers = iter(await self._commit(caller, [item.draft for item in cleared], entries))
-        return [item if isinstance(item, Refusal) else next(answers) for item in checked]
+        signed = zip(parcels, signatures, strict=True)
+        return await _politely(seal(keyring, caller, *each) for each in signed)
 
     async def _clear(self, caller: Caller, draft: Draft | Refusal) -> Cleared | Refusal:
         if isinstance(draft, Refusal):
@@ -123,6 +144,26 @@ class Intake:
                 reason = await suppressions.reason_for(self._database, account, key, draft.stream)
                 copies.append(Copy(recipient, None, reason or "manual"))
         return Accepted(draft, earlier.group_id, copies, duplicate=True)
+
+
+def _portions(cleared: list[Cleared]) -> Iterator[list[Cleared]]:
+    start = size = 0
+    for end, item in enumerate(cleared, 1):
+        size += item.draft.size
+        if size >= PORTION_BYTES or end == len(cleared):
+            yield cleared[start:end]
+            start, size = end, 0
+
+
+async def _politely(work: Iterable[T]) -> list[T]:
+    """Run through `work`, and let other tasks in every few milliseconds."""
+    results, began = [], trio.current_time()
+    for result in work:
+        results.append(result)
+        if trio.current_time() - began > SLICE_SECONDS:
+            await trio.lowlevel.checkpoint()
+            began = trio.current_time()
+    return results
 
 
 async def _refusals(ticket: Ticket) -> Refusals | None:

@@ -9,6 +9,8 @@ from uuid import UUID
 from waybill_engine.mail.addresses import Address
 from waybill_storage import streams
 
+COPY_BYTES = 4096  # a message's rows and events, apart from its own text
+
 
 class Recipient(NamedTuple):
     address: Address
@@ -32,8 +34,8 @@ class Draft:
     sender: Address
     recipients: list[Recipient]
     subject: str | None
-    # Given a date and a Message-ID. It is the costly part, and runs in a worker thread.
-    render: Callable[[datetime, str], Rendered]
+    render: Callable[[datetime, str], Rendered]  # given a date and a Message-ID
+    size: int  # roughly what all its copies will take in memory
     stream: str = streams.DEFAULT
     tags: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)

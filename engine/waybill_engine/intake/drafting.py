@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from waybill_engine.intake.attachments import check_attachments
-from waybill_engine.intake.draft import Draft, Idempotency, Recipient, Rendered
+from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.intake.request import MOST_RECIPIENTS, SendRequest
 from waybill_engine.mail import headers, mime
 from waybill_engine.mail.addresses import Mailbox, parse_mailbox, split_mailboxes
@@ -20,6 +20,7 @@ from waybill_storage import streams
 from waybill_storage.ids import now
 
 FURTHEST_SCHEDULE = timedelta(days=90)
+CUSTOM_HEADER_BYTES = 32 << 10
 
 _FIELD_NAME = re.compile(r"[!-9;-~]{1,76}")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -51,7 +52,13 @@ def draft_of(request: SendRequest, *, private_to: bool = False) -> Draft:
         fields.append(headers.unstructured("Subject", request.subject))
     if request.list_unsubscribe:
         fields.append(_unsubscribe_fields(request.list_unsubscribe))
-    fields += [_custom_field(name, value) for name, value in (request.headers or {}).items()]
+    custom = [_custom_field(name, value) for name, value in (request.headers or {}).items()]
+    if sum(map(len, custom)) > CUSTOM_HEADER_BYTES:
+        raise invalid("headers", f"together they must fit in {CUSTOM_HEADER_BYTES} bytes")
+    fields += custom
+    metadata = _metadata(request.metadata or {})
+    content = [request.text or "", request.html or "", *(file.content for file in attachments)]
+    each_copy = COPY_BYTES + sum(map(len, fields)) + 2 * sum(map(len, metadata.values()))
 
     def render(date: datetime, header_id: str) -> Rendered:
         part = mime.compose(request.text, request.html, attachments)
@@ -70,9 +77,10 @@ def draft_of(request: SendRequest, *, private_to: bool = False) -> Draft:
         ],
         subject=request.subject,
         render=render,
+        size=sum(map(len, content)) + each_copy * sum(map(len, lists.values())),
         stream=(request.stream or "").strip().lower() or streams.DEFAULT,
         tags=check_tags(request.tags or []),
-        metadata=_metadata(request.metadata or {}),
+        metadata=metadata,
         scheduled_at=_schedule(request.scheduled_at),
         idempotency=_idempotency(request),
     )

@@ -2,6 +2,7 @@
 
 from hashlib import sha256
 from typing import NamedTuple
+from uuid import UUID
 
 import msgspec
 
@@ -25,22 +26,49 @@ class Cleared(NamedTuple):
     domain: SendingDomain
 
 
-def pack(keyring: Keyring, caller: Caller, cleared: Cleared) -> Entry:
+class _Copy(NamedTuple):
+    id: UUID
+    header: bytes
+    signature: dkim.Unsigned
+
+
+class Parcel(NamedTuple):
+    """A rendered draft, with a copy for each recipient that waits to be signed."""
+
+    cleared: Cleared
+    group_id: UUID
+    header_id: str
+    body: bytes
+    copies: list[_Copy]
+
+    def sign(self) -> list[bytes]:
+        return [copy.signature.sign() for copy in self.copies]
+
+
+def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
     draft, domain = cleared
-    account, group_id = caller.account.number, new_id()
+    group_id = new_id()
     accepted_at = time_of(group_id)
     # The copies share their Message-ID, so that replies to all of them fall into one thread.
     header_id = f"{group_id.hex}@{draft.sender.domain}"
     shared_header, body, header_id = draft.render(draft.scheduled_at or accepted_at, header_id)
     body_hash = dkim.body_hash(body)
-
-    rows, events = [], []
+    copies = []
     for recipient in draft.recipients:
-        id, address = new_id(), recipient.address
-        reference = f"X-Waybill-Ref: {make_token(keyring, Reference(account, id))}\r\n".encode()
-        header = reference + recipient.own_fields + shared_header
-        signature = domain.signer.signature(header, body_hash, int(accepted_at.timestamp()))
-        header = signature + header + b"\r\n"
+        token = make_token(keyring, Reference(caller.account.number, id := new_id()))
+        header = f"X-Waybill-Ref: {token}\r\n".encode() + recipient.own_fields + shared_header
+        signature = domain.signer.prepare(header, body_hash, int(accepted_at.timestamp()))
+        copies.append(_Copy(id, header, signature))
+    return Parcel(cleared, group_id, header_id, body, copies)
+
+
+def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[bytes]) -> Entry:
+    (draft, domain), group_id, header_id, body, copies = parcel
+    account = caller.account.number
+    rows, events = [], []
+    for recipient, copy, signature in zip(draft.recipients, copies, signatures, strict=True):
+        id, address = copy.id, recipient.address
+        header = copy.signature.completed(signature) + copy.header + b"\r\n"
         row = NewMessage(
             account=account,
             id=id,
@@ -72,6 +100,11 @@ def pack(keyring: Keyring, caller: Caller, cleared: Cleared) -> Entry:
     sealed_body = messages.seal_body(keyring, group_id, body)
     group = NewGroup(account, group_id, sealed_body, [row.id for row in rows], key, fingerprint)
     return Entry(events, groups=[group], messages=rows)
+
+
+def pack(keyring: Keyring, caller: Caller, cleared: Cleared) -> Entry:
+    parcel = wrap(keyring, caller, cleared)
+    return seal(keyring, caller, parcel, parcel.sign())
 
 
 def commitments(row: NewMessage | Message, metadata: dict[str, str]) -> Detail:

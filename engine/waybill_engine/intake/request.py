@@ -9,7 +9,8 @@ MOST_ATTACHMENTS = 10
 ATTACHMENT_BYTES = 10 << 20
 BODY_CHARACTERS = 5 << 20
 
-Mailboxes = Annotated[str, Meta(max_length=20_000)] | list[Annotated[str, Meta(max_length=20_000)]]
+MailboxList = Annotated[str, Meta(max_length=20_000)]
+Mailboxes = MailboxList | Annotated[list[MailboxList], Meta(max_length=1000)]
 Body = Annotated[str, Meta(max_length=BODY_CHARACTERS)]
 HeaderValue = Annotated[str, Meta(max_length=8000)]
 Tag = Annotated[str, Meta(min_length=1, max_length=128)]

@@ -22,13 +22,29 @@ _SPACES = re.compile(rb"  +")
 _PADDING, _HASH = padding.PKCS1v15(), hashes.SHA256()
 
 
+class Unsigned(NamedTuple):
+    """A signature that lacks only its RSA operation, which needs no interpreter lock."""
+
+    key: rsa.RSAPrivateKey
+    field: bytes  # up to and including `b=`
+    covered: bytes
+
+    def sign(self) -> bytes:
+        return self.key.sign(self.covered, _PADDING, _HASH)
+
+    def completed(self, signature: bytes) -> bytes:
+        value = b64encode(signature)
+        folded = b"\r\n\t".join([value[n : n + 72] for n in range(0, len(value), 72)])
+        return self.field + folded + b"\r\n"
+
+
 class Signer(NamedTuple):
     domain: str
     selector: str
     key: rsa.RSAPrivateKey
 
-    def signature(self, header: bytes, body_hash: str, timestamp: int) -> bytes:
-        """The DKIM-Signature field to put in front of `header`."""
+    def prepare(self, header: bytes, body_hash: str, timestamp: int) -> Unsigned:
+        """Begin the DKIM-Signature field to put in front of `header`."""
         # Repeated fields are signed from the bottom up (§5.4.2).
         fields = [field for field in reversed(split_fields(header)) if field[0] in _SIGNED]
         names = [name for name, _ in fields] + _OVERSIGNED
@@ -39,10 +55,8 @@ class Signer(NamedTuple):
             f"\tbh={body_hash};\r\n\th={listed.decode()};\r\n\tb="
         ).encode()
         fields.append((b"dkim-signature", unsigned))
-        signed = b"\r\n".join(name + b":" + _relaxed_value(field) for name, field in fields)
-        value = b64encode(self.key.sign(signed, _PADDING, _HASH))
-        folded = b"\r\n\t".join(value[n : n + 72] for n in range(0, len(value), 72))
-        return unsigned + folded + b"\r\n"
+        covered = b"\r\n".join([name + b":" + _relaxed_value(field) for name, field in fields])
+        return Unsigned(self.key, unsigned, covered)
 
 
 def _squeezed(data: bytes) -> bytes:

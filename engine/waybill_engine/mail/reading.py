@@ -36,7 +36,10 @@ def is_reserved(name: str) -> bool:
 
 
 def decoded_field(value: str) -> str:
-    return str(_AS_TEXT.header_fetch_parse("field", value))
+    try:
+        return str(_AS_TEXT.header_fetch_parse("field", value))
+    except UnicodeError:  # an encoded word that stands for half a surrogate pair
+        return value.encode(errors="replace").decode()
 
 
 def text_of(part: Message) -> str:

@@ -26,7 +26,8 @@ lines = texts.map(lambda text: re.sub("[\r\n]", "", text)[:2000]).filter(bool)
 
 
 def signed(header, body):
-    return SIGNER.signature(header, dkim.body_hash(body), 1) + header + b"\r\n" + body
+    unsigned = SIGNER.prepare(header, dkim.body_hash(body), 1)
+    return unsigned.completed(unsigned.sign()) + header + b"\r\n" + body
 
 
 def composed(**fields):
