@@ -101,7 +101,9 @@ RULES = (
     _rule(
         Category.SENDER,
         r"sender (?:address |domain )?(?:\w+ )?(?:rejected|denied|blocked|unknown|invalid)",
-        r"sender verif|domain of sender|(?:invalid|unknown|bad) sender|helo command rejected",
+        r"sender verif|domain of sender|(?:invalid|unknown|bad) sender",
+        r"\b(?:helo|ehlo)\b|sender(?:'s)? (?:address|domain)|(?:from|ip) address|return.path",
+        r"client host|sending (?:host|domain)",
         codes=r"1\.[78]",
         at=(Stage.MAIL,),
     ),
@@ -134,7 +136,7 @@ RULES = (
     ),
     _rule(Category.SYSTEM, r"\bloop|too many hops|hop count", codes=r"3\.\d+|4\.[3-7]|5\.[1245]"),
     # The server had taken the recipient, so what it refused is the message.
-    _rule(Category.CONTENT, at=(Stage.MESSAGE,)),
+    _rule(Category.CONTENT, at=(Stage.DATA, Stage.MESSAGE)),
 )
 
 # An address can hold any word at all, such as spam@ or quota@.

@@ -31,6 +31,13 @@ def outcome(stage, line, settings=None, attempt=1, age=0):
         ("message", "550 5.7.26 Rejected by the domain's DMARC policy", "authentication", False),
         ("message", "552 5.3.4 Message too big", "size", False),
         ("message", "554 Transaction failed", "content", False),
+        ("data", "554 Transaction failed", "content", False),
+        ("rcpt", "550 5.7.1 Sender domain not found", "sender", False),
+        ("rcpt", "550 5.7.1 Sender address does not exist", "sender", False),
+        ("rcpt", "550 5.7.1 Client host not found", "sender", False),
+        ("rcpt", "550 5.7.1 Bad IP address", "sender", False),
+        ("rcpt", "550 Access denied - Invalid HELO name", "sender", False),
+        ("message", "550 5.6.0 Invalid From address", "sender", False),
     ],
 )
 def test_a_5xx_bounces_and_suppresses_only_a_dead_address(stage, line, category, suppress):
