@@ -1,5 +1,6 @@
 """A node: one process and one tree of tasks, from its start to its drain."""
 
+import gc
 import os
 import resource
 import signal
@@ -13,6 +14,7 @@ import trio
 from waybill_api.http.server import serve_http
 from waybill_api.services import Services
 from waybill_api.store import Store
+from waybill_engine.archive import Archive
 from waybill_engine.budget import Budget
 from waybill_engine.configuration import load_secret
 from waybill_engine.delivery.job import Depot
@@ -60,14 +62,18 @@ async def run_node(
         scheduler = Scheduler(depot, services.lease, services.changes)
         foundation.start_soon(keep_house, depot, services.lease)
 
-        async with trio.open_nursery() as work:
-            work.start_soon(scheduler.run)
-            await on_ready(database)
-            await work.start(serve_http, services, listener)
-            log.info("node.started", node=str(services.lease.term.node))
-            await services.draining.wait()
-            log.info("node.draining")
-            scheduler.drain()
+        delivered = trio.Event()  # until then the API answers, if only to say that it is draining
+        async with trio.open_nursery() as doors:
+            async with trio.open_nursery() as delivery:
+                delivery.start_soon(scheduler.run)
+                await on_ready(database)
+                doors.start_soon(serve_http, services, listener, delivered)
+                _calm_the_collector()
+                log.info("node.started", node=str(services.lease.term.node))
+                await services.draining.wait()
+                log.info("node.draining")
+                scheduler.drain()
+            delivered.set()
         await _sign_off(services)
         foundation.cancel_scope.cancel()
 
@@ -87,6 +93,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         resolver=Resolver(settings.dns),
         directory=directory,
         intake=Intake(database, keyring, ledger, directory),
+        archive=Archive(database, keyring),
     )
 
 
@@ -120,3 +127,9 @@ def _allow_many_sockets() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = 65_536 if hard == resource.RLIM_INFINITY else hard
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+def _calm_the_collector() -> None:
+    """A batch of mail makes thousands of objects that die of their own accord a moment later."""
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 20)

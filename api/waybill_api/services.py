@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import trio
 
+from waybill_engine.archive import Archive
 from waybill_engine.directory import Directory
 from waybill_engine.intake.acceptance import Intake
 from waybill_engine.lease import Lease
@@ -26,4 +27,5 @@ class Services:
     resolver: Resolver
     directory: Directory
     intake: Intake
+    archive: Archive
     draining: trio.Event = field(default_factory=trio.Event)

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import secrets
 import tomllib
 import types
@@ -15,7 +16,8 @@ import msgspec
 from waybill_engine.refusal import from_validation
 from waybill_engine.settings import Hostname, Settings
 
-_NOT_SETTINGS = {"WAYBILL_CONFIG", "WAYBILL_URL", "WAYBILL_API_KEY"}
+# The last two kinds are what Kubernetes and Docker set for a service named waybill.
+_NOT_SETTINGS = re.compile(r"WAYBILL_(?:CONFIG|URL|API_KEY|PORT(?:_\w+)?|SERVICE_\w+)")
 
 
 class BadSetting(Exception):
@@ -25,7 +27,11 @@ class BadSetting(Exception):
 def load_settings(file: Path | None, environment: Mapping[str, str]) -> Settings:
     tree = _read(file) if file else {}
     for variable, text in sorted(environment.items()):
-        if variable.startswith("WAYBILL_") and variable not in _NOT_SETTINGS and text.strip():
+        if (
+            variable.startswith("WAYBILL_")
+            and not _NOT_SETTINGS.fullmatch(variable)
+            and text.strip()
+        ):
             *sections, key = variable.removeprefix("WAYBILL_").lower().split("__")
             table = tree
             for section in sections:

@@ -11,7 +11,7 @@ import trio
 
 from waybill_storage import nodes
 from waybill_storage.changes import Changes
-from waybill_storage.database import Database, Unavailable
+from waybill_storage.database import Database, StorageError
 from waybill_storage.ids import new_id
 
 log = structlog.get_logger()
@@ -66,7 +66,7 @@ class Lease:
             try:
                 await self._renew()
                 pause = self.seconds / 3
-            except Unavailable:
+            except StorageError:
                 self._note_outage()
                 pause = min(self.seconds / 10, 0.5)
 

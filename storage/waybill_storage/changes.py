@@ -7,7 +7,7 @@ from typing import NoReturn
 import structlog
 import trio
 
-from waybill_storage.database import CONNECT_SECONDS, Connection, Database, Unavailable
+from waybill_storage.database import CONNECT_SECONDS, Connection, Database, StorageError
 
 log = structlog.get_logger()
 
@@ -35,7 +35,7 @@ class Changes:
                     await self._follow(connection, task_status)
                 finally:
                     connection.close()
-            except Unavailable:
+            except StorageError:
                 await trio.sleep(RETRY_SECONDS)
             if self.connected:
                 task_status = trio.TASK_STATUS_IGNORED

@@ -156,7 +156,7 @@ def find_binaries(version: int | None = None) -> Path:
     candidates = [
         *([Path(on_path).resolve().parent] if on_path else []),
         *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True),
-        Path(sys.prefix, "postgresql", "bin"),
+        Path(sys.prefix, "postgresql", "bin").resolve(),
         Path(os.environ.get("CONDA_PREFIX", sys.prefix), "bin"),
     ]
     for directory in candidates:

@@ -94,10 +94,15 @@ class Ledger:
     async def write(self, entry: Entry) -> Refusals:
         return await self.submit(entry).committed()
 
+    async def barrier(self) -> None:
+        """Wait until all that was submitted so far is written."""
+        if self._waiting_bytes:
+            await self.write(Entry(events=()))
+
     async def flush(self) -> None:
         """Wait until all that was submitted is written, and what its refusals led to."""
         while self._waiting_bytes:
-            await self.write(Entry(events=()))
+            await self.barrier()
 
     async def run(self) -> NoReturn:
         while True:

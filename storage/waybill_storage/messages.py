@@ -128,6 +128,18 @@ async def sealed(database: Statements, account: int, id: UUID, group_id: UUID) -
     return Sealed(id, group_id, header, body)
 
 
+async def content_size(database: Statements, account: int, id: UUID) -> int:
+    size: int | None = await database.value(
+        """
+        select octet_length(b.sealed) from messages m join bodies b using (account, group_id)
+        where account = $1 and m.id = $2
+        """,
+        account,
+        id,
+    )
+    return size or 0
+
+
 async def record(database: Database, account: int, id: UUID) -> Record | None:
     async with database.transaction("isolation level repeatable read, read only") as snapshot:
         message = await get(snapshot, account, id)

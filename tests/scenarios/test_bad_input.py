@@ -1,6 +1,7 @@
 """Every refusal has the error envelope, names what is wrong, and stores nothing."""
 
 import json
+import socket
 from base64 import b64encode
 
 import pytest
@@ -195,3 +196,39 @@ def test_a_bad_parameter_is_a_400_that_names_it(refusal, query):
     status, error = refusal(b"", f"/v1/domains?{query}", "GET")
 
     assert (status, paths(error)) == (400, [query.partition("=")[0]])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: A",
+        b"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Protocol: \xe9",
+    ],
+)
+def test_a_request_that_trips_the_http_server_ends_only_its_connection(node, fields):
+    with socket.create_connection(("127.0.0.1", int(node.url.rpartition(":")[2])), 10) as client:
+        client.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n" + fields + b"\r\n\r\n")
+        while client.recv(4096):
+            pass
+
+    assert node.request("GET", "/readyz").status_code == 200
+
+
+def test_headers_are_limited_together(live, refusal):
+    headers = {f"X-Note-{number}": "word " * 1500 for number in range(5)}
+    status, error = refusal(live.draft(TO, headers=headers))
+    assert (status, paths(error)) == (400, ["headers"])
+
+
+def test_half_a_surrogate_pair_refuses_only_its_item_of_a_batch(sandbox):
+    items = [sandbox.draft(TO, subject=subject) for subject in ("cut \ud83d", "whole \U0001f600")]
+    answer = sandbox.request("POST", "/v1/emails/batch", content=json.dumps({"messages": items}))
+
+    cut, whole = answer.json()["data"]
+    assert paths(cut["error"]) == ["subject"]
+    assert sandbox.read(whole["id"])["subject"] == "whole \U0001f600"
+
+
+def test_a_header_that_cannot_be_decoded_is_shown_as_it_was_given(sandbox):
+    headers = {"X-Note": "=?utf-7?q?+2AA-?="}
+    assert sandbox.attempt(TO, headers=headers)["content"]["headers"] == headers

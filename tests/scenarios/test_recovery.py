@@ -192,3 +192,31 @@ def test_the_late_refusal_of_a_frozen_node_is_recorded_and_changes_nothing(takeo
     assert detail(message, "bounced")["late"] is True and unknown_outcomes(message) >= 1
     assert (message["status"], message["recordIntact"]) == ("delivered", True)
     assert live.sdk.account.verify()["intact"] is True
+
+
+def test_a_node_that_was_declared_dead_goes_on_delivering(start_node, new_sender, database):
+    node = start_node(delivery={"lease": "1s"})
+    sandbox = new_sender(node, test=True)
+    database.query("alter function claim rename to missing")  # a failed turn starts a new epoch
+    sandbox.send("a@example.org")
+    wait_for(lambda: database.value("select max(epoch) from nodes"), "a new epoch")
+    database.query("alter function missing rename to claim")
+    sandbox.attempt("a@example.org")
+
+    database.query("update nodes set dead = true")
+    wait_for(lambda: database.value("select count(*) from nodes where not dead"), "a new lease")
+
+    assert sandbox.attempt("a@example.org")["status"] == "delivered"
+
+
+def test_a_draining_node_says_that_it_is_not_ready(start_node, new_sender, mx, domain):
+    node = start_node()
+    mx.script["."] = gate = Gate()
+    new_sender(node).send(f"a@{domain}")
+    wait_for(lambda: gate.arrivals, "the final dot")
+
+    node.process.terminate()
+
+    wait_for(lambda: node.request("GET", "/readyz").status_code == 503, "the drain to show")
+    gate.open()
+    assert node.process.wait(PATIENCE) == 0

@@ -1,6 +1,5 @@
 """From a request's bytes and query string to typed values, or to a 400 that names the field."""
 
-import json
 import re
 from typing import Any, TypeVar
 
@@ -12,6 +11,7 @@ from waybill_engine.refusal import from_validation, invalid
 T = TypeVar("T")
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _UNSTORABLE_PROBLEM = "must not hold NUL or half a surrogate pair"
 
 
@@ -19,22 +19,16 @@ def decode_json(data: bytes | msgspec.Raw, kind: type[T], *, allow_nul: bool = F
     data = bytes(data).removeprefix(b"\xef\xbb\xbf")
     try:
         value = msgspec.json.decode(data, type=kind)
+        if not allow_nul and b"\\u0000" in data:
+            _walk(msgspec.json.decode(data), [])
     except msgspec.ValidationError as error:
         raise from_validation(error) from None
     except (ValueError, RecursionError) as error:
-        _refuse_unstorable(data)
+        # Of a lone surrogate msgspec tells only the byte. As a NUL, it is refused by field.
+        if (mended := _ESCAPE.sub(lambda match: match[1] or b"\\u0000", data)) != data:
+            return decode_json(mended, kind, allow_nul=allow_nul)
         raise invalid(None, f"The body is not valid UTF-8 JSON ({error}).") from None
-    if not allow_nul and b"\\u0000" in data:
-        _refuse_unstorable(data)
     return value
-
-
-def _refuse_unstorable(data: bytes) -> None:
-    """msgspec lets NUL by, and says of a lone surrogate only at which byte it stands."""
-    try:
-        _walk(json.loads(data.decode()), [])
-    except (ValueError, RecursionError):
-        return
 
 
 def _walk(value: object, path: list[str]) -> None:

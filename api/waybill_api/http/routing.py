@@ -58,7 +58,7 @@ class Route(NamedTuple):
 
     async def serve(self, **path: str) -> Response:
         services: Services = current_app.extensions["waybill"]
-        current: Request = request._get_current_object()  # type: ignore[attr-defined]
+        current: Request = request._get_current_object()  # type: ignore[attr-defined, unused-ignore]
         arguments: dict[str, object] = {}
         if self.scope is None:
             arguments["services"] = services

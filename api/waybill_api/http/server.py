@@ -4,9 +4,16 @@ import logging
 import os
 import socket
 import sys
+from functools import partial
+from typing import Any
 
-import hypercorn.trio
+import hypercorn
+import structlog
 import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
 from quart_trio import QuartTrio
 
 from waybill_api.http import account, domains, emails, health, messages
@@ -15,6 +22,8 @@ from waybill_api.http.errors import respond_to
 from waybill_api.services import Services
 from waybill_engine.configuration import BadSetting
 from waybill_engine.units import Endpoint
+
+log = structlog.get_logger()
 
 RESOURCES = [module.resource for module in (emails, messages, domains, account, health)]
 
@@ -50,22 +59,29 @@ def create_app(services: Services) -> QuartTrio:
     return app
 
 
-async def serve_http(
-    services: Services, listener: socket.socket, task_status: trio.TaskStatus[list[str]]
-) -> None:
+async def serve_http(services: Services, listener: socket.socket, closing: trio.Event) -> None:
+    """Accept connections here, as Hypercorn's own loop lets one's error end all the others."""
     config = hypercorn.Config()
-    config.bind = [f"fd://{os.dup(listener.fileno())}"]
-    listener.close()
-    config.backlog = BACKLOG
     config.keep_alive_max_requests = sys.maxsize
     config.keep_alive_timeout = 75  # longer than proxies keep an idle connection
-    config.graceful_timeout = LAST_REQUESTS_SECONDS
     config.include_server_header = False
     config.errorlog = logging.getLogger("hypercorn")
-    await hypercorn.trio.serve(
-        Admission(create_app(services), services.directory),
-        config,
-        shutdown_trigger=services.draining.wait,
-        task_status=task_status,
-        mode="asgi",
-    )
+    app = ASGIWrapper(Admission(create_app(services), services.directory))
+    context = WorkerContext(max_requests=None)
+
+    async def converse(stream: Any) -> None:
+        try:
+            await TCPServer(app, config, context, ConnectionState({}), stream).run()
+        except Exception as error:
+            log.warning("http.connection_failed", error=type(error).__name__)
+
+    listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
+    async with trio.open_nursery() as connections:
+        async with trio.open_nursery() as door:
+            door.start_soon(
+                partial(trio.serve_listeners, converse, listeners, handler_nursery=connections)
+            )
+            await closing.wait()
+            door.cancel_scope.cancel()
+        await context.terminated.set()
+        connections.cancel_scope.relative_deadline = LAST_REQUESTS_SECONDS

@@ -48,7 +48,7 @@ class Scheduler:
         self._draining = False
         self._woken = trio.Event()
         changes.subscribe("lane", self._heard)
-        lease.on_regained.append(lambda: self._heard(None))
+        lease.on_regained.append(self._start_over)
 
     def drain(self) -> None:
         """Make `run` finish what is in progress and return."""
@@ -75,6 +75,10 @@ class Scheduler:
                 with trio.move_on_at(self._timetable.next_time):
                     await self._woken.wait()
 
+    def _start_over(self) -> None:
+        self._must_release = True  # which also tells a new identity's row our epoch
+        self._heard(None)
+
     def _heard(self, notice: str | None) -> None:
         if notice is None:
             self._must_survey = True
@@ -93,6 +97,7 @@ class Scheduler:
             self._must_release = False
             self._epoch += 1
             held = [job.message.id for job in self._held]
+            await self._depot.ledger.barrier()  # attempts that are no longer held must be on record
             await queue.release(self._database, self._lease.term.node, self._epoch, held)
         for lane in self._timetable.pop_due(trio.current_time()):
             if lane not in self._due:

@@ -48,15 +48,19 @@ begin
         return found;
 
     when 'outcome' then  -- the claimant, or recovery in its name, closes that attempt
+        perform from queue where account = c.account and id = c.message and node = c.node
+        for update;
+        if not found then return false; end if;
+        perform from statuses
+        where account = c.account and id = c.message and status = 'sending' and attempts = c.attempt;
+        if not found then return false; end if;
         if c.status = 'queued' then
             update queue set node = null, due_at = now() + make_interval(secs => c.retry_in)
-            where account = c.account and id = c.message and node = c.node
+            where account = c.account and id = c.message
             returning * into requeued;
-            if not found then return false; end if;
             perform announce_lane(requeued.lane, requeued.due_at);
         else
-            delete from queue where account = c.account and id = c.message and node = c.node;
-            if not found then return false; end if;
+            delete from queue where account = c.account and id = c.message;
         end if;
 
     when 'late' then  -- a superseded attempt is always recorded, but only its 2xx counts
