@@ -21,6 +21,9 @@ def page(name):
     return (DOCS / name).read_text("utf-8")
 
 
+MANUAL = "\n".join(page(file.name) for file in DOCS.glob("*.md"))
+
+
 def settings(section=Settings, prefix=""):
     for field in msgspec.structs.fields(section):
         name, kind = prefix + field.name, field.type
@@ -46,7 +49,7 @@ def test_the_manual_lists_exactly_the_routes_with_their_scopes():
         for resource in RESOURCES
         for route in resource.routes
     }
-    rows = re.findall(r"^\| `([A-Z]+) (/\S*)` \| (?:`(\S+)`)?", page("api.md"), re.MULTILINE)
+    rows = re.findall(r"^\| `([A-Z]+) (/\S*)` \| (?:`(\S+)`)?", MANUAL, re.MULTILINE)
     assert {(method, re.sub(r"/:\w+", "/:", path), scope) for method, path, scope in rows} == served
 
 
@@ -55,12 +58,12 @@ def test_the_manual_lists_exactly_the_settings():
 
 
 def test_the_manual_lists_exactly_the_commands():
-    listed = re.findall(r"^\| `(waybill(?: [a-z][a-z-]*)+)", page("commands.md"), re.MULTILINE)
+    listed = re.findall(r"^\| `(waybill(?: [a-z][a-z-]*)+)", MANUAL, re.MULTILINE)
     assert set(listed) == {name for name, _ in commands()}
 
 
 def test_the_manual_names_every_option():
-    named = set(re.findall(r"--[a-z-]+", page("commands.md")))
+    named = set(re.findall(r"--[a-z-]+", MANUAL))
     missing = [
         f"{name} {option}"
         for name, command in commands()

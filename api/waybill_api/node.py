@@ -28,6 +28,7 @@ from waybill_engine.routing.resolver import Resolver
 from waybill_engine.routing.router import Router
 from waybill_engine.settings import Settings
 from waybill_engine.simulator import Simulator
+from waybill_engine.tails import Tails
 from waybill_storage.changes import Changes
 from waybill_storage.database import Database, StorageError
 from waybill_storage.embedded import Cluster
@@ -60,7 +61,8 @@ async def run_node(
         memory = Budget(LARGE_MESSAGE_MEMORY)
         depot = Depot(settings, database, services.keyring, services.ledger, router, memory)
         scheduler = Scheduler(depot, services.lease, services.changes)
-        foundation.start_soon(keep_house, depot, services.lease)
+        foundation.start_soon(keep_house, depot, services.lease, services.changes)
+        foundation.start_soon(every, 1, services.tails.free_slots)
 
         delivered = trio.Event()  # until then the API answers, if only to say that it is draining
         async with trio.open_nursery() as doors:
@@ -72,6 +74,7 @@ async def run_node(
                 log.info("node.started", node=str(services.lease.term.node))
                 await services.draining.wait()
                 log.info("node.draining")
+                services.tails.close()
                 scheduler.drain()
             delivered.set()
         await _sign_off(services)
@@ -93,6 +96,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         resolver=Resolver(settings.dns),
         directory=directory,
         intake=Intake(database, keyring, ledger, directory),
+        tails=Tails(settings.tail, database, changes, lease, directory),
         archive=Archive(database, keyring),
     )
 

@@ -10,6 +10,7 @@ from waybill_engine.intake.acceptance import Intake
 from waybill_engine.lease import Lease
 from waybill_engine.routing.resolver import Resolver
 from waybill_engine.settings import Settings
+from waybill_engine.tails import Tails
 from waybill_storage.changes import Changes
 from waybill_storage.database import Database
 from waybill_storage.keyring import Keyring
@@ -28,4 +29,5 @@ class Services:
     directory: Directory
     intake: Intake
     archive: Archive
+    tails: Tails
     draining: trio.Event = field(default_factory=trio.Event)

@@ -1,6 +1,7 @@
 """Chores that any node may do, and that are harmless when two do them at once."""
 
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from typing import NoReturn
 
 import structlog
@@ -9,9 +10,17 @@ import trio
 from waybill_engine.delivery import recovery
 from waybill_engine.delivery.job import Depot
 from waybill_engine.lease import Lease
+from waybill_storage import rollups
+from waybill_storage.changes import Changes
 from waybill_storage.database import StorageError, Unavailable
+from waybill_storage.ids import now
+from waybill_storage.retention import remove_content
 
 log = structlog.get_logger()
+
+
+FOLD_SECONDS = 2
+SWEEP_SECONDS = 60
 
 
 async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoReturn:
@@ -25,8 +34,22 @@ async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoRet
             log.error("housekeeping.failed", error=str(error))
 
 
-async def keep_house(depot: Depot, lease: Lease) -> None:
+class Activity:
+    """Tells a chore whether any chain has grown, so that an idle node asks nothing."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._seen = trio.Event()
+        changes.subscribe("events", lambda _: self._seen.set())
+
+    async def wait(self, at_most: float) -> None:
+        with trio.move_on_after(at_most):
+            await self._seen.wait()
+        self._seen = trio.Event()
+
+
+async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
     database, ledger, delivery = depot.database, depot.ledger, depot.settings.delivery
+    retention, activity = depot.settings.retention, Activity(changes)
 
     async def recover() -> None:
         # After an outage every lease has run out, through no fault of its node.
@@ -38,6 +61,15 @@ async def keep_house(depot: Depot, lease: Lease) -> None:
         if lease.settled:
             await recovery.expire(database, ledger, delivery.max_age + 2 * lease.seconds)
 
+    async def fold() -> None:
+        await rollups.fold(database)
+        await activity.wait(SWEEP_SECONDS)
+
+    async def sweep() -> None:
+        await remove_content(database, now() - timedelta(seconds=retention.bodies))
+
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, lease.seconds / 3, recover)
         nursery.start_soon(every, 2 * lease.seconds, expire)
+        nursery.start_soon(every, FOLD_SECONDS, fold)
+        nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)

@@ -110,6 +110,16 @@ class DestinationSettings(Struct, frozen=True):
     mx_suffix: tuple[Hostname, ...] = ()
 
 
+class Tail(Struct, frozen=True):
+    max_per_account: Count = 5
+    heartbeat: Duration = Duration(15)
+    idle_timeout: Duration = Duration.parse("15m")
+
+
+class Retention(Struct, frozen=True):
+    bodies: Duration = Duration.parse("30d")
+
+
 class Log(Struct, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
@@ -125,6 +135,8 @@ class Settings(Struct, frozen=True):
     dns: Dns = Dns()
     delivery: Delivery = Delivery()
     destinations: dict[str, DestinationSettings] = field(default_factory=dict)
+    tail: Tail = Tail()
+    retention: Retention = Retention()
     log: Log = Log()
 
     @property

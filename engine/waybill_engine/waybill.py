@@ -5,11 +5,9 @@ from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
-import msgspec
-
 from waybill_engine.intake.packing import commitments
 from waybill_engine.mail.addresses import parse_address
-from waybill_storage.chain import Detail, Tenant
+from waybill_storage.chain import Detail, Tenant, read_detail
 from waybill_storage.events import Event
 from waybill_storage.keyring import Keyring, Unreadable
 from waybill_storage.messages import Message, Record
@@ -55,16 +53,8 @@ class Waybill(NamedTuple):
     problem: str | None
 
 
-def detail_of(event: Event) -> Detail | None:
-    """None if it was erased, or has been made into something else than a detail."""
-    try:
-        return msgspec.json.decode(event.detail or "", type=Detail)
-    except (msgspec.DecodeError, RecursionError):
-        return None
-
-
 def examine(record: Record, tenant: Tenant, keyring: Keyring) -> Waybill:
-    details = [detail_of(event) for event in record.events]
+    details = [read_detail(event.detail) for event in record.events]
     standing = Standing()
     for event, detail in zip(record.events, details, strict=True):
         standing.apply(event, detail or {})
@@ -106,6 +96,6 @@ def _content_problem(record: Record, raw: bytes | None, accepted: Detail) -> str
     if raw is not None:
         matches = sha256(raw).hexdigest() == accepted.get("contentSha256")
         return None if matches else "the content does not match the hash in `accepted`"
-    if record.sealed.header is None and record.waiting is None:
-        return None  # it has aged out
+    if record.sealed.header is None and record.waiting is None and record.may_have_aged_out:
+        return None
     return "the content is missing or has been altered"

@@ -64,6 +64,14 @@ def new_event(
     )
 
 
+def read_detail(text: str | None) -> Detail | None:
+    """None if it was erased, or has been made into something else than a detail."""
+    try:
+        return msgspec.json.decode(text or "", type=Detail)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
 def digest(
     *, account: str, at: str, detail_hash: str, id: str, message: str | None, type: str
 ) -> bytes:

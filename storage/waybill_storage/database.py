@@ -65,6 +65,14 @@ async def _call(function: Callable[[], Awaitable[T]], seconds: float) -> T:
         raise Unavailable(str(error) or type(error).__name__) from None
 
 
+class Arguments(list[object]):
+    """The values of a statement that is put together from parts."""
+
+    def __call__(self, value: object) -> str:
+        self.append(value)
+        return f"${len(self)}"
+
+
 class Statements:
     """What a pool and a single connection both offer."""
 
@@ -110,16 +118,17 @@ class Connection(Statements):
 class Database(Statements):
     """A pool of connections. One that fails or is cancelled in use is never used again."""
 
-    def __init__(self, url: str, size: int = POOL_SIZE) -> None:
+    def __init__(self, url: str, size: int = POOL_SIZE, plans: str = "force_custom_plan") -> None:
         self._url = url
-        self._size = size
+        # The best plan for a read depends on how common the values are that it asks for.
+        self._session = _SESSION | {"plan_cache_mode": plans}
         self._slots = trio.Semaphore(size)
         self._idle: list[Connection] = []
         self._reserved: list[Database] = []
 
     def reserve(self, size: int = 1) -> "Database":
         """A pool apart, for work that must never wait behind other people's reads."""
-        self._reserved.append(Database(self._url, size))
+        self._reserved.append(Database(self._url, size, plans="auto"))
         return self._reserved[-1]
 
     async def connect(self) -> Connection:
@@ -127,7 +136,7 @@ class Database(Statements):
         driver = await _call(
             lambda: asyncpg.connect(
                 self._url,
-                server_settings=_SESSION,
+                server_settings=self._session,
                 target_session_attrs=SessionAttribute.read_write,
             ),
             CONNECT_SECONDS,

@@ -98,10 +98,3 @@ async def delete(database: Statements, tenant: Tenant, domain: Domain) -> bool:
         tenant.number,
         domain.id,
     )
-
-
-async def messages_sent(database: Statements, account: int) -> dict[UUID, int]:
-    rows = await database.fetch(
-        "select domain_id, count(*) from messages where account = $1 group by 1", account
-    )
-    return {row[0]: row[1] for row in rows}

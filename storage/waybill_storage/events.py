@@ -68,3 +68,17 @@ async def of_message(database: Statements, account: int, message: UUID) -> list[
         f"select {COLUMNS} from events e where account = $1 and message = $2", account, message
     )
     return sorted(Event(*row) for row in rows)
+
+
+async def page(
+    database: Statements, account: int, after: int, limit: int, types: Sequence[str] = ()
+) -> list[Event]:
+    rows = await database.fetch(
+        f"""
+        select {COLUMNS} from events e
+        where account = $1 and seq > $2 and (cardinality($4::text[]) = 0 or type = any ($4))
+        order by seq limit $3
+        """,
+        *(account, after, limit, types),
+    )
+    return [Event(*row) for row in rows]

@@ -96,6 +96,7 @@ class Record(NamedTuple):
     events: list[Event]
     sealed: Sealed
     waiting: Waiting | None
+    may_have_aged_out: bool
 
 
 class EarlierSend(NamedTuple):
@@ -158,6 +159,7 @@ async def record(database: Database, account: int, id: UUID) -> Record | None:
             await events.of_message(snapshot, account, id),
             await sealed(snapshot, account, id, message.group_id),
             Waiting(*waiting) if waiting else None,
+            time_of(message.group_id) < await snapshot.value("select at from content_horizon"),
         )
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from waybill_api.cli import accounts, keys, send, serve, show
+from waybill_api.cli import accounts, find, keys, send, serve, show, suppressions, tail
 from waybill_api.cli.local import config_option
 
 
@@ -13,5 +13,8 @@ def main() -> None:
     """A mail server that can show, and prove, what happened to every message."""
 
 
-for _command in (serve.serve, accounts.accounts, keys.keys, send.send, show.show):
+for _command in (
+    *(serve.serve, accounts.accounts, keys.keys, suppressions.suppressions, find.find),
+    *(send.send, show.show, tail.tail),
+):
     main.add_command(_command)

@@ -1,5 +1,6 @@
 """Reading request bodies within a limit for each and a budget for all, before Quart sees them."""
 
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
@@ -76,7 +77,8 @@ class Admission:
                 self._give_back(taken)
                 await upload.discard()
             if not upload.abandoned:
-                await self._app(scope, upload.watch_for_disconnect, partial(_send, send))
+                async with AsyncExitStack() as scope["waybill.held"]:
+                    await self._app(scope, upload.watch_for_disconnect, partial(_send, send))
         finally:
             scope.pop("waybill.body", None)
             self._give_back(taken)

@@ -11,7 +11,7 @@ from waybill_api.http.routing import Call, Input, Resource, View
 from waybill_engine import domains as sending
 from waybill_engine.mail.addresses import normal_domain
 from waybill_engine.refusal import Refusal, invalid
-from waybill_storage import domains
+from waybill_storage import domains, rollups
 from waybill_storage.domains import Domain
 from waybill_storage.ids import show_id, show_optional_time, show_time
 
@@ -90,7 +90,7 @@ async def list_domains(call: Call, query: PageQuery) -> Page[DomainView]:
     """List domains, newest first."""
     database, before = call.services.database, id_parameter("before", "dom", query.before)
     rows = await domains.page(database, call.account, query.limit + 1, before)
-    sent = await domains.messages_sent(database, call.account)
+    sent = await rollups.sent_by_domain(database, call.account)
     return Page.of(rows, query.limit, lambda domain: _view(call, domain, sent))
 
 
@@ -98,7 +98,7 @@ async def list_domains(call: Call, query: PageQuery) -> Page[DomainView]:
 async def read_domain(call: Call, domain: UUID) -> DomainView:
     """Read one domain."""
     found = await _find(call, domain)
-    return _view(call, found, await domains.messages_sent(call.services.database, call.account))
+    return _view(call, found, await rollups.sent_by_domain(call.services.database, call.account))
 
 
 @resource.route("POST /v1/domains/<domain>/verify", "domains:write")

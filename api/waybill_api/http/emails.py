@@ -12,7 +12,7 @@ from waybill_engine.intake import schedules
 from waybill_engine.intake.acceptance import Accepted, Copy
 from waybill_engine.intake.draft import Draft
 from waybill_engine.intake.drafting import draft_of
-from waybill_engine.intake.request import IdempotencyKey, SendRequest
+from waybill_engine.intake.request import SendRequest
 from waybill_engine.refusal import Refusal, invalid
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time
 
@@ -78,7 +78,7 @@ class Canceled(View):
 @resource.route("POST /v1/emails", "emails:send", 202, 200)
 async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
     """Send a message. The answer follows its commit."""
-    if key := call.request.headers.get("Idempotency-Key"):
+    if key := call.idempotency_key:
         _adopt_key(body, key)
     accepted = await call.services.intake.accept_one(call.caller, _draft(call, body))
     return WithStatus(_sent(accepted), 200 if accepted.duplicate else 202)
@@ -117,10 +117,7 @@ async def cancel_schedule(call: Call, message: UUID) -> Canceled:
 def _adopt_key(request: SendRequest, key: str) -> None:
     if request.idempotency_key not in (None, key):
         raise invalid("idempotencyKey", "differs from the Idempotency-Key header")
-    try:
-        request.idempotency_key = msgspec.convert(key, IdempotencyKey)
-    except msgspec.ValidationError:
-        raise invalid("Idempotency-Key", "must be at most 256 characters") from None
+    request.idempotency_key = key
 
 
 def _draft(call: Call, request: SendRequest) -> Draft:
@@ -133,7 +130,7 @@ def _draft(call: Call, request: SendRequest) -> Draft:
 def _batch_draft(call: Call, index: int, item: msgspec.Raw) -> Draft | Refusal:
     try:
         request = decode_json(item, SendRequest)
-        key = call.request.headers.get("Idempotency-Key")
+        key = call.idempotency_key
         if key and request.idempotency_key is None:
             _adopt_key(request, f"{key}/{index}")
         return _draft(call, request)

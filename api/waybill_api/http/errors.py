@@ -26,6 +26,7 @@ _STATUSES = {
     "domain_in_use": 409,
     "slug_taken": 409,
     "payload_too_large": 413,
+    "too_many_streams": 429,
     "internal": 500,
     "unavailable": 503,
 }

@@ -106,8 +106,12 @@ def _summary_fields(message: Message) -> dict[str, Any]:
     }
 
 
+def summary(message: Message) -> MessageSummary:
+    return MessageSummary(**_summary_fields(message))
+
+
 def message_view(waybill: Waybill, tenant: Tenant) -> MessageView:
-    message, events, _, waiting = waybill.record
+    message, events, _, waiting, _ = waybill.record
     last = waybill.standing.last_word
     return MessageView(
         **_summary_fields(message),

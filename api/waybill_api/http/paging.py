@@ -1,6 +1,7 @@
 """Keyset pages, newest first."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Annotated, Generic, Protocol, Self, TypeVar
 from uuid import UUID
 
@@ -8,6 +9,7 @@ from msgspec import Meta
 
 from waybill_api.http.routing import Input, View
 from waybill_engine.refusal import invalid
+from waybill_engine.units import parse_time
 from waybill_storage.ids import parse_id
 
 
@@ -43,3 +45,10 @@ def id_parameter(name: str, prefix: str, text: str | None) -> UUID | None:
     if (id := parse_id(prefix, text)) is None:
         raise invalid(name, f"must be an id that starts with {prefix}_")
     return id
+
+
+def time_parameter(name: str, text: str | None) -> datetime | None:
+    try:
+        return None if text is None else parse_time(text)
+    except ValueError as error:
+        raise invalid(name, str(error)) from None

@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import UUID
@@ -13,13 +14,13 @@ from waybill_api.http.decoding import decode_json, decode_query
 from waybill_api.http.errors import json_response, not_found
 from waybill_api.services import Services
 from waybill_engine.directory import Caller
-from waybill_engine.refusal import Refusal
+from waybill_engine.refusal import Refusal, invalid
 from waybill_storage.ids import parse_id
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
 
-_PREFIXES = {"message": "msg", "domain": "dom"}
+_PREFIXES = {"message": "msg", "domain": "dom", "webhook": "whk", "event": "evt"}
 
 
 class View(Struct, rename="camel"):
@@ -47,6 +48,22 @@ class Call(NamedTuple):
     def account(self) -> int:
         return self.caller.account.number
 
+    @property
+    def token(self) -> str:
+        return bearer_token(self.request.headers.get("Authorization", ""))
+
+    @property
+    def idempotency_key(self) -> str | None:
+        key = self.request.headers.get("Idempotency-Key", "")
+        if len(key) > 256 or not key.isprintable():
+            raise invalid("Idempotency-Key", "must be at most 256 printable characters")
+        return key or None
+
+    async def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
+        """Enter `resource` until the response has ended, or its client has left."""
+        held = typing.cast(AsyncExitStack, self.request.scope.get("waybill.held"))
+        return await held.enter_async_context(resource)
+
 
 class Route(NamedTuple):
     method: str
@@ -55,6 +72,7 @@ class Route(NamedTuple):
     statuses: tuple[int, ...]
     handler: Callable[..., Awaitable[object]]
     types: dict[str, Any]
+    media: str
 
     async def serve(self, **path: str) -> Response:
         services: Services = current_app.extensions["waybill"]
@@ -93,13 +111,15 @@ class Resource:
         self.blueprint = Blueprint(name, __name__)
         self.routes: list[Route] = []
 
-    def route(self, line: str, scope: str | None, *statuses: int) -> Callable[[Handler], Handler]:
+    def route(
+        self, line: str, scope: str | None, *statuses: int, media: str = "application/json"
+    ) -> Callable[[Handler], Handler]:
         """A handler takes `call`, then its path's values, then `query` and `body` if it has any."""
         method, path = line.split()
 
         def register(handler: Handler) -> Handler:
             types = typing.get_type_hints(handler)
-            route = Route(method, path, scope, statuses or (200,), handler, types)
+            route = Route(method, path, scope, statuses or (200,), handler, types, media)
             self.routes.append(route)
             self.blueprint.add_url_rule(path, handler.__name__, route.serve, methods=[method])
             return handler

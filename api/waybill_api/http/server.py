@@ -16,7 +16,20 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from quart_trio import QuartTrio
 
-from waybill_api.http import account, domains, emails, health, messages
+from waybill_api.http import (
+    account,
+    audit,
+    domains,
+    emails,
+    health,
+    keys,
+    messages,
+    openapi,
+    statistics,
+    streams,
+    suppressions,
+    tail,
+)
 from waybill_api.http.admission import Admission
 from waybill_api.http.errors import respond_to
 from waybill_api.services import Services
@@ -25,7 +38,13 @@ from waybill_engine.units import Endpoint
 
 log = structlog.get_logger()
 
-RESOURCES = [module.resource for module in (emails, messages, domains, account, health)]
+RESOURCES = [
+    module.resource
+    for module in (
+        *(emails, messages, tail, statistics, audit),
+        *(domains, suppressions, streams, keys, account, health, openapi),
+    )
+]
 
 BACKLOG = 2048
 STALLED_CLIENT_SECONDS = 30

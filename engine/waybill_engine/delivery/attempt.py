@@ -10,6 +10,7 @@ from waybill_engine.budget import Budget
 from waybill_engine.delivery import entries, outcomes
 from waybill_engine.delivery.job import Depot, Job
 from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.delivery.providers import OTHER
 from waybill_engine.mail.tokens import Reference, make_token
 from waybill_engine.smtp.client import Broken, Envelope, Result, Stage
 from waybill_engine.smtp.connection import Peer
@@ -166,7 +167,7 @@ class Attempt:
             "host": self.peer.host if self.peer else None,
             "ip": self.peer.endpoint.host if self.peer else None,
             "tls": self.tls,
-            "provider": self._provider,
+            "provider": self._provider or OTHER,
             "latencyMs": self.transcript.elapsed_ms,
             "transcript": self.transcript.lines,
         }

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from waybill_engine.delivery.providers import Providers
 from waybill_engine.routing.mx import Route
 from waybill_engine.settings import DestinationSettings, Settings
 from waybill_engine.units import Rate
@@ -37,4 +38,6 @@ def place(route: Route, settings: Settings) -> Placement:
     own = default.amended(configured.get(route.domain))
     # A domain that is allowed more than the default must be able to use it.
     shared = default._replace(connections=max(default.connections, own.connections), rate=None)
-    return Placement(",".join(sorted(route.hosts)) or route.domain, None, shared, own)
+    return Placement(
+        ",".join(sorted(route.hosts)) or route.domain, Providers(configured).of(route), shared, own
+    )

@@ -2,7 +2,6 @@
 
 import re
 from datetime import datetime, timedelta
-from email.utils import format_datetime
 from hashlib import sha256
 from typing import Literal
 
@@ -62,7 +61,7 @@ def draft_of(request: SendRequest, *, private_to: bool = False) -> Draft:
 
     def render(date: datetime, header_id: str) -> Rendered:
         part = mime.compose(request.text, request.html, attachments)
-        stamp = f"Date: {format_datetime(date)}\r\nMessage-ID: <{header_id}>\r\n"
+        stamp = headers.stamp(date, header_id)
         header = "".join([stamp, *fields, "MIME-Version: 1.0\r\n", part.fields])
         return Rendered(header.encode(), part.body, header_id)
 

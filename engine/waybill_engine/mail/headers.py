@@ -3,6 +3,8 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
+from datetime import datetime
+from email.utils import format_datetime
 from urllib.parse import quote
 
 from waybill_engine.mail.addresses import Mailbox
@@ -20,6 +22,10 @@ def literal(name: str, value: str) -> str:
     if len(name) + len(value) + 2 <= WIDTH:
         return f"{name}: {value}\r\n"
     return _fold(name, _WORD.findall(" " + value))
+
+
+def stamp(date: datetime, header_id: str) -> str:
+    return f"Date: {format_datetime(date)}\r\nMessage-ID: <{header_id}>\r\n"
 
 
 def fits_literally(value: str) -> bool:

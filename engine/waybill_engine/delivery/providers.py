@@ -1,0 +1,36 @@
+"""The large mailbox providers, known by the names of their MX hosts."""
+
+from collections.abc import Mapping
+
+from waybill_engine.routing.mx import Route
+from waybill_engine.settings import DestinationSettings
+
+OTHER = "Other"
+
+_SUFFIXES = {
+    "Google": "google.com googlemail.com",
+    "Microsoft": "outlook.com hotmail.com mx.microsoft",
+    "Yahoo": "yahoodns.net",
+    "Apple": "icloud.com",
+    "Fastmail": "messagingengine.com",
+    "GMX": "gmx.net web.de",
+    "Mimecast": "mimecast.com",
+    "Proofpoint": "pphosted.com ppe-hosted.com",
+    "Proton": "protonmail.ch",
+    "Yandex": "yandex.net yandex.ru",
+    "Zoho": "zoho.com zoho.eu",
+}
+
+
+class Providers:
+    def __init__(self, destinations: Mapping[str, DestinationSettings]) -> None:
+        spelled = {name.lower(): name for name in _SUFFIXES}
+        self._names = {suffix: name for name, text in _SUFFIXES.items() for suffix in text.split()}
+        for name, settings in destinations.items():
+            self._names |= dict.fromkeys(settings.mx_suffix, spelled.get(name, name))
+
+    def of(self, route: Route) -> str | None:
+        """By the longest suffix of the most preferred host."""
+        labels = route.hosts[0].split(".") if route.exchangers else []
+        suffixes = (".".join(labels[start:]) for start in range(len(labels)))
+        return next((self._names[suffix] for suffix in suffixes if suffix in self._names), None)

@@ -1,0 +1,109 @@
+"""The message log: filtered pages, newest first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+from waybill_storage.database import Arguments, Statements
+from waybill_storage.entries import Status
+from waybill_storage.messages import Message, from_row
+
+RECENT = 4000  # a search reads so many rows in order before it turns to its index
+
+_COLUMNS = ", ".join("m.id" if name == "id" else name for name in Message._fields)
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    statuses: Sequence[Status] = ()
+    tags: Sequence[str] = ()
+    stream: str | None = None
+    metadata: Sequence[tuple[str, str]] = ()
+    address: str | None = None
+    domain: UUID | None = None
+    search: str | None = None
+    since: UUID | None = None  # inclusive
+    before: UUID | None = None  # exclusive
+
+    def conditions(self, bind: Arguments) -> list[str]:
+        """What must hold of `messages m` and `statuses s`, apart from the range of ids."""
+        equal = {"m.stream": self.stream, "m.address": self.address, "m.domain_id": self.domain}
+        conditions = [f"{column} = {bind(v)}" for column, v in equal.items() if v is not None]
+        conditions += [f"m.metadata ->> {bind(key)}::text = {bind(v)}" for key, v in self.metadata]
+        if self.statuses:
+            conditions.append(f"s.status in ({', '.join(map(bind, self.statuses))})")
+        if self.tags:
+            conditions.append(f"m.tags @> {bind(self.tags)}")
+        if self.search:
+            phrase = f"lower({bind(self.search)})"
+            conditions.append(
+                f"(strpos(lower(recipient), {phrase}) > 0 or strpos(lower(subject), {phrase}) > 0)"
+            )
+        return conditions
+
+
+async def page(database: Statements, account: int, filter: Filter, limit: int) -> list[Message]:
+    if len(statuses := set(filter.statuses)) > 1:  # an index gives the order of only one
+        pages = [
+            await page(database, account, replace(filter, statuses=[status]), limit)
+            for status in sorted(statuses)
+        ]
+        merged = {message.id: message for messages in pages for message in messages}
+        return sorted(merged.values(), reverse=True)[:limit]
+    if len(filter.search or "") < 3 or filter.address:
+        return await _select(database, account, filter, limit)
+    # A common word fills a page from the latest rows, and has too many rows in the index.
+    floor = await _recent_floor(database, account, filter)
+    found = await _select(database, account, replace(filter, since=floor or filter.since), limit)
+    if floor and len(found) < limit:
+        older = replace(filter, before=floor)
+        found += await _select(database, account, older, limit - len(found), by_trigram=True)
+    return found
+
+
+async def _recent_floor(database: Statements, account: int, filter: Filter) -> UUID | None:
+    bind = Arguments()
+    where = " and ".join(_within("m", account, filter, bind))
+    floor: UUID | None = await database.value(
+        f"select id from messages m where {where} order by id desc offset {RECENT} limit 1", *bind
+    )
+    return floor
+
+
+def _within(table: str, account: int, filter: Filter, bind: Arguments) -> list[str]:
+    bounds = {"id >=": filter.since, "id <": filter.before, "account =": account}
+    return [f"{table}.{test} {bind(value)}" for test, value in bounds.items() if value is not None]
+
+
+async def _select(
+    database: Statements, account: int, filter: Filter, limit: int, *, by_trigram: bool = False
+) -> list[Message]:
+    bind = Arguments()
+    tables, conditions, source = {"m": "messages", "s": "statuses"}, filter.conditions(bind), ""
+    for number, (name, value) in enumerate([*((t, None) for t in filter.tags), *filter.metadata]):
+        if number < 3:  # more would take longer to plan than to check
+            tables[f"l{number}"] = "labels"
+            conditions.append(f"l{number}.label = label({bind(name)}, {bind(value)})")
+    conditions += [test for alias in tables for test in _within(alias, account, filter, bind)]
+    conditions += [f"{alias}.id = m.id" for alias in tables if alias != "m"]
+    if by_trigram:  # kept apart, or the planner would go on reading in order
+        tables["m"], source = (
+            "matches",
+            f"""
+            with matches as materialized (
+                select * from messages where account = {bind(account)}
+                and searchable(recipient || ' ' || coalesce(subject, ''))
+                    like '%' || searchable({bind(filter.search)}) || '%'
+            )
+        """,
+        )
+    rows = await database.fetch(
+        f"""
+        {source} select {_COLUMNS}
+        from {", ".join(f"{table} {alias}" for alias, table in tables.items())}
+        where {" and ".join(conditions)}
+        order by m.id desc limit {bind(limit)}
+        """,
+        *bind,
+    )
+    return [from_row(row) for row in rows]
