@@ -1,0 +1,1 @@
+"""Suppression lists as files: other providers' dumps, and our own."""
