@@ -18,19 +18,29 @@ _HTTP_CONNECTIONS = 4
 _EVENTS_PER_MESSAGE = 3  # accepted, attempted, delivered
 
 
+def draft(recipient: str) -> dict[str, str]:
+    return {
+        "from": workload.FROM,
+        "to": recipient,
+        "subject": workload.SUBJECT,
+        "text": workload.TEXT,
+        "html": workload.HTML,
+    }
+
+
+def single_sends(messages: int) -> list[bytes]:
+    """Bodies for POST /v1/emails."""
+    recipients = workload.recipients(workload.spread(messages))
+    return [json.dumps(draft(recipient)).encode() for recipient in recipients]
+
+
 @dataclass(frozen=True)
 class Waybill:
     node: Node
     key: str
 
     def prepare(self, shares: workload.Shares) -> Callable[[], None]:
-        content = {
-            "from": workload.FROM,
-            "subject": workload.SUBJECT,
-            "text": workload.TEXT,
-            "html": workload.HTML,
-        }
-        messages = [{"to": recipient, **content} for recipient in workload.recipients(shares)]
+        messages = [draft(recipient) for recipient in workload.recipients(shares)]
         bodies = [
             json.dumps({"messages": messages[start : start + _BATCH_SIZE]}).encode()
             for start in range(0, len(messages), _BATCH_SIZE)
