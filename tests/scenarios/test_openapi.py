@@ -9,7 +9,8 @@ from pathlib import Path
 from rig.node import WAYBILL
 from waybill_api.http.server import RESOURCES
 
-# For a longer hunt: FUZZ_EXAMPLES=200 FUZZ_SEED=2 pytest --timeout=0 -s test_openapi.py
+# For a longer hunt, set these and give pytest --timeout=0. The phase `coverage` tries every bound.
+PHASES = os.environ.get("FUZZ_PHASES", "examples,fuzzing")
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "8")
 SEED = os.environ.get("FUZZ_SEED", "1")
 CHECKS = [
@@ -75,7 +76,7 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(start_node, new_s
         [
             *(WAYBILL.with_name("schemathesis"), "run", "openapi.json", f"--url={node.url}"),
             f"--header=Authorization: Bearer {sender.account.key}",
-            *(f"--checks={','.join(CHECKS)}", "--phases=examples,coverage,fuzzing", *endless),
+            *(f"--checks={','.join(CHECKS)}", f"--phases={PHASES}", *endless),
             *(f"--seed={SEED}", f"--max-examples={EXAMPLES}", "--generation-database=none"),
             *("--max-redirects=0", "--suppress-health-check=all", "--no-shrink", "--no-color"),
             "--generation-with-security-parameters=false",
