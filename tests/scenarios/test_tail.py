@@ -335,14 +335,15 @@ def test_a_lost_database_and_a_drain_say_unavailable(start_node, new_sender, fol
         node = start_node(database_url=proxy.url, tail={"max_per_account": 1})
         sender = new_sender(node, test=True)
         tail = follow(sender)
-        tail.next("ready")
+        tail.through(last_seq(sender.attempt("a@example.org")))
 
         with proxy.outage():
             assert tail.next("bye") == {"reason": "unavailable"}
             assert tail.frame() is None
 
         tail = admitted(follow, sender)  # the slot could not be given back during the outage
-        assert sender.send("a@example.org")["id"] == tail.next("message")["message"]["id"]
+        later = sender.attempt("b@example.org")
+        assert tail.through(last_seq(later))[-1]["message"]["id"] == later["id"]
 
         assert node.stop() == 0
         assert tail.next("bye") == {"reason": "unavailable"}
