@@ -7,7 +7,7 @@ from functools import cache
 from itertools import accumulate
 from zoneinfo import ZoneInfo, available_timezones
 
-from waybill_storage.rollups import BUCKET_RATIO, Histogram, Tally
+from waybill_storage.rollups import BUCKET_RATIO, EXACT_BELOW, Histogram, Tally
 
 # The percentages at which the large mailbox providers begin to act against a sender.
 BOUNCE_LINE = 5
@@ -49,5 +49,5 @@ def percentile(histogram: Histogram, share: float) -> int | None:
     reached = list(accumulate(histogram[bucket] for bucket in buckets))
     for bucket, count in zip(buckets, reached, strict=True):
         if count >= math.ceil(round(share * reached[-1], 6)):
-            return round(math.pow(BUCKET_RATIO, bucket + 0.5))
+            return bucket if bucket < EXACT_BELOW else round(math.pow(BUCKET_RATIO, bucket + 0.5))
     return None

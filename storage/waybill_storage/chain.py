@@ -14,7 +14,7 @@ GENESIS = bytes(32)
 Detail = dict[str, Any]
 
 # This equals RFC 8785 for what a detail may hold: ASCII keys, no floats, integers within 2⁵³.
-canonical = msgspec.json.Encoder(order="sorted").encode
+canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
 
 class Tenant(NamedTuple):

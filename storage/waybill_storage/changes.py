@@ -36,11 +36,12 @@ class Changes:
                 finally:
                     connection.close()
             except StorageError:
-                await trio.sleep(RETRY_SECONDS)
+                pass
             if self.connected:
                 task_status = trio.TASK_STATUS_IGNORED
                 log.warning("database.lost")
                 self._announce(connected=False)
+            await trio.sleep(RETRY_SECONDS)
 
     async def _follow(self, connection: Connection, task_status: trio.TaskStatus[None]) -> None:
         lost = trio.Event()

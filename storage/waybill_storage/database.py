@@ -19,6 +19,7 @@ Row = asyncpg.Record
 POOL_SIZE = 10
 CONNECT_SECONDS = 5
 STATEMENT_SECONDS = 30
+SNAPSHOT = "isolation level repeatable read, read only"
 
 _SESSION = {
     "application_name": "waybill",

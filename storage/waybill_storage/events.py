@@ -11,6 +11,8 @@ from waybill_storage.chain import NewEvent, Tenant
 from waybill_storage.database import Statements
 from waybill_storage.ids import show_id, show_optional_id, show_time
 
+PAGE_BYTES = 8 << 20
+
 
 class Event(NamedTuple):
     seq: int
@@ -70,15 +72,29 @@ async def of_message(database: Statements, account: int, message: UUID) -> list[
     return sorted(Event(*row) for row in rows)
 
 
+async def head(database: Statements, account: int) -> int:
+    seq: int = await database.value("select seq from chain_heads where account = $1", account)
+    return seq
+
+
 async def page(
     database: Statements, account: int, after: int, limit: int, types: Sequence[str] = ()
-) -> list[Event]:
+) -> tuple[list[Event], bool]:
+    """The events after a `seq`, as many as fit in PAGE_BYTES, and whether there are more."""
     rows = await database.fetch(
         f"""
-        select {COLUMNS} from events e
-        where account = $1 and seq > $2 and (cardinality($4::text[]) = 0 or type = any ($4))
-        order by seq limit $3
+        select {COLUMNS}, available from (
+            select *, count(*) over () as available, row_number() over (order by seq) as place,
+                   sum(octet_length(detail)) over (order by seq) as size
+            from (
+                select * from events
+                where account = $1 and seq > $2 and (cardinality($4::text[]) = 0 or type = any ($4))
+                order by seq limit $3 + 1
+            ) candidates
+        ) e
+        where place <= $3 and (place = 1 or size <= {PAGE_BYTES} or size is null)
+        order by seq
         """,
         *(account, after, limit, types),
     )
-    return [Event(*row) for row in rows]
+    return [Event(*fields) for *fields, _ in rows], bool(rows) and rows[0]["available"] > len(rows)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from waybill_storage.database import Arguments, Statements
+from waybill_storage.database import SNAPSHOT, Arguments, Database, Statements
 from waybill_storage.entries import Status
 from waybill_storage.messages import Message, from_row
 
@@ -42,14 +42,18 @@ class Filter:
         return conditions
 
 
-async def page(database: Statements, account: int, filter: Filter, limit: int) -> list[Message]:
-    if len(statuses := set(filter.statuses)) > 1:  # an index gives the order of only one
-        pages = [
-            await page(database, account, replace(filter, statuses=[status]), limit)
-            for status in sorted(statuses)
-        ]
-        merged = {message.id: message for messages in pages for message in messages}
-        return sorted(merged.values(), reverse=True)[:limit]
+async def page(database: Database, account: int, filter: Filter, limit: int) -> list[Message]:
+    if len(statuses := set(filter.statuses)) <= 1:
+        return await _page(database, account, filter, limit)
+    # An index gives the order of only one status, and a message may be moving between two.
+    found: list[Message] = []
+    async with database.transaction(SNAPSHOT) as snapshot:
+        for status in statuses:
+            found += await _page(snapshot, account, replace(filter, statuses=[status]), limit)
+    return sorted(found, reverse=True)[:limit]
+
+
+async def _page(database: Statements, account: int, filter: Filter, limit: int) -> list[Message]:
     if len(filter.search or "") < 3 or filter.address:
         return await _select(database, account, filter, limit)
     # A common word fills a page from the latest rows, and has too many rows in the index.

@@ -7,7 +7,7 @@ from uuid import UUID
 import msgspec
 
 from waybill_storage import events
-from waybill_storage.database import Database, Row, Statements
+from waybill_storage.database import SNAPSHOT, Database, Row, Statements
 from waybill_storage.entries import Status
 from waybill_storage.events import Event
 from waybill_storage.ids import time_of
@@ -142,7 +142,7 @@ async def content_size(database: Statements, account: int, id: UUID) -> int:
 
 
 async def record(database: Database, account: int, id: UUID) -> Record | None:
-    async with database.transaction("isolation level repeatable read, read only") as snapshot:
+    async with database.transaction(SNAPSHOT) as snapshot:
         message = await get(snapshot, account, id)
         if message is None:
             return None

@@ -10,7 +10,7 @@ from waybill_storage.database import Database, Statements
 
 FOLD_ROWS = 20_000
 PENDING, UNDELIVERED = -1, -2  # the buckets that are not times
-BUCKET_RATIO = 1.08
+EXACT_BELOW, BUCKET_RATIO = 32, 1.08  # as `bucket_of` in the schema
 
 Histogram = dict[int, int]
 
@@ -40,7 +40,7 @@ async def tallies(
                {", ".join(f"sum({status})::bigint" for status in Tally._fields)}
         from (
             select quarter, {", ".join(Tally._fields)} from tallies
-            where account = $1 and domain_id = coalesce($2, every_domain())
+            where account = $1 and domain_id = rollup_of($2)
             union all
             select f.quarter,
                    {", ".join(f"amount * (f.status = '{s}')::integer" for s in Tally._fields)}
@@ -66,7 +66,7 @@ async def histograms(
         select kind, name, bucket::integer, sum(amount)::bigint from (
             select kind, name, key as bucket, value::bigint as amount
             from histograms, jsonb_each(buckets)
-            where account = $1 and domain_id = coalesce($2, every_domain())
+            where account = $1 and domain_id = rollup_of($2)
               and stream = coalesce($3, '')
               and (span = 1 and day >= $4 and day < $5 or span = 32 and day >= $5)
             union all

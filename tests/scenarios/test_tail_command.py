@@ -59,6 +59,7 @@ def scripted():
             status, body = answers.pop(0) if answers else (401, "")
             self.send_response(status)
             self.send_header("Content-Type", "text/event-stream")
+            self.send_header("Waybill-Cursor", "7")
             self.end_headers()
             self.wfile.write(body.encode())
 
@@ -144,7 +145,7 @@ def test_missing_heartbeats_are_noticed(start_node, new_sender, follow):
 
 def test_it_resumes_after_the_last_whole_event_at_the_pace_it_was_given(scripted, follow):
     url, answers, queries = scripted
-    ready = 'retry: 20\n\nevent: ready\ndata: {"cursor":7,"heartbeatSeconds":15}\n\n'
+    ready = 'retry: 20\n\nevent: ready\ndata: {"heartbeatSeconds":15}\n\n'
     cut = 'event: message\ndata: {"seq":8}\n\nevent: message\ndata: {"seq":9}\n'
     answers += [(200, ready), (503, ""), (429, ""), (200, ready + cut)]
 

@@ -96,6 +96,8 @@ class Follower:
                     return self._refused(response)
                 if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
                     raise click.ClickException("the answer was not Waybill's live tail")
+                # Without this, a drop before the first message would resume from a later present.
+                self.query["after"] = response.headers.get("Waybill-Cursor")
                 frames, why = Frames(), "the stream ended"
                 async for chunk in response.aiter_bytes():
                     silence.deadline = math.inf  # a pager may hold up printing for any time
@@ -119,9 +121,7 @@ class Follower:
                 ready = json.loads(frame.data)
                 self.opened = True
                 self.patience = ready["heartbeatSeconds"] * SILENT_HEARTBEATS
-                # Without this, a drop before the first message would resume from a later present.
-                self.query["after"] = ready["cursor"]
-                _note(f"Following from #{ready['cursor']}.")
+                _note(f"Following from #{self.query['after']}.")
             case "message":
                 event = json.loads(frame.data)
                 if self.as_json:

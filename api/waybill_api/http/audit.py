@@ -41,10 +41,9 @@ class AuditPage(View):
 @resource.route("GET /v1/audit/events", "messages:read")
 async def list_events(call: Call, query: AuditQuery) -> AuditPage:
     """List every event of the account, oldest first."""
-    found = await events.page(
-        call.services.database, call.account, query.after, query.limit + 1, query.type
-    )
-    return AuditPage([_view(event) for event in found[: query.limit]], len(found) > query.limit)
+    database = call.services.database
+    found, more = await events.page(database, call.account, query.after, query.limit, query.type)
+    return AuditPage([_view(event) for event in found], more)
 
 
 def _view(event: Event) -> AuditEvent:

@@ -12,6 +12,7 @@ from waybill_engine.intake.request import Tag
 from waybill_engine.refusal import invalid
 from waybill_engine.sightings import told
 from waybill_engine.tails import Bye, Heartbeat, Tail
+from waybill_storage import events
 from waybill_storage.entries import Status
 from waybill_storage.ids import now, show_time
 from waybill_storage.message_log import Filter
@@ -40,12 +41,13 @@ async def follow(call: Call, query: TailQuery) -> Response:
             after = msgspec.convert(header, Seq, strict=False)
         except msgspec.ValidationError:
             raise invalid("Last-Event-ID", "must be the seq of an event") from None
+    if after and after > await events.head(call.services.database, call.account):
+        raise invalid("Last-Event-ID" if header else "after", "is past this account's last event")
     filter = Filter(query.status, query.tag, query.stream and query.stream.lower())
     tails = call.services.tails
     tail = await call.hold(tails.open(call.token, call.account, filter, after, query.replay))
     ready = {
         "resumedFrom": after,
-        "cursor": tail.cursor,
         "filters": {
             "status": ",".join(filter.statuses) or None,
             "stream": filter.stream,
@@ -54,7 +56,11 @@ async def follow(call: Call, query: TailQuery) -> Response:
         "heartbeatSeconds": _number(tails.settings.heartbeat),
         "idleTimeoutSeconds": _number(tails.settings.idle_timeout),
     }
-    headers = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
+    headers = {
+        "Cache-Control": "no-cache, no-transform",
+        "X-Accel-Buffering": "no",
+        "Waybill-Cursor": str(tail.cursor),
+    }
     return Response(_frames(tail, ready), headers=headers, content_type="text/event-stream")
 
 

@@ -7,6 +7,7 @@ create index messages_by_header_id on messages (account, header_id);
 create index messages_by_domain on messages (account, domain_id, id);
 create index messages_by_stream on messages (account, stream, id);
 create index statuses_by_status on statuses (account, status, id) where status <> 'delivered';
+create index suppressions_by_reason on suppressions (account, reason, id);
 create index events_by_type on events (account, type, seq)
     where type not in ('accepted', 'attempted', 'delivered');
 

@@ -40,8 +40,16 @@ return ('x0000' || encode(substr(uuid_send(id), 1, 6), 'hex'))::bit(64)::bigint;
 create function every_domain() returns uuid language sql immutable parallel safe
 return '00000000-0000-0000-0000-000000000000'::uuid;
 
+create function rollup_of(domain_id uuid) returns uuid language sql immutable parallel safe
+return case when domain_id is null then every_domain() else nullif(domain_id, every_domain()) end;
+
+-- Below 32 a time is its own bucket. Above, it is its logarithm to base 1.08, which starts at 45.
+create function bucket_of(milliseconds float8) returns integer language sql immutable parallel safe
+return case when milliseconds < 31.5 then round(greatest(milliseconds, 0))
+            else floor(ln(round(milliseconds)) / ln(1.08::float8)) end;
+
 -- Every zone's midnight falls on a quarter of an hour. `bucket` is -1 for pending mail, -2 for
--- mail that settled undelivered, and otherwise log base 1.08 of its milliseconds to delivery.
+-- mail that settled undelivered, and otherwise stands for its time to delivery.
 create function shift_facts(s shifts) returns table (
     quarter integer, domain_id uuid, stream text, tags text[], status text, provider text,
     bucket integer
@@ -51,9 +59,9 @@ create function shift_facts(s shifts) returns table (
            coalesce(s.provider, 'Unknown'),
            case when s.status in ('queued', 'sending') then -1
                 when s.status <> 'delivered' then -2
-                else floor(ln(greatest(1, date_part('epoch', s.delivered_at) * 1000 - coalesce(
+                else bucket_of(date_part('epoch', s.delivered_at) * 1000 - coalesce(
                     date_part('epoch', m.scheduled_at) * 1000, milliseconds_of(s.id)
-                ))) / ln(1.08::float8))::integer
+                ))
            end
     from messages m where m.account = s.account and m.id = s.id limit 1
 $$;
