@@ -203,6 +203,9 @@ def _queries(stored: History, size: int, cursor: str) -> dict[str, dict[str, Any
         "word, absent": {"search": "marmalade"},
         "common words, absent": {"search": "your order is confirmed"},
         "common word and status": {"search": "order", "status": "bounced"},
+        "common word, rare status": {"search": "order", "status": "complained"},
+        "common word, rare tag, absent": {"search": "order", "tag": "recall"},
+        "common word, in an old week": {"search": "order", **week},
     }
 
 
