@@ -1,12 +1,14 @@
 """Waiting for a condition rather than for a length of time."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
 
-PATIENCE = 45.0  # only ever spent by a failure, so it can suit a loaded machine
+# Only ever spent by a failure, so it can suit a loaded machine.
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 45))
 
 
 def wait_for(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:

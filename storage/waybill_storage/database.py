@@ -29,6 +29,7 @@ _SESSION = {
     # A plan made while a table is tiny is still in use when the table is huge.
     "enable_seqscan": "off",
     "jit": "off",
+    "max_parallel_workers_per_gather": "0",
     "work_mem": "64MB",
     # A frozen or vanished node must not keep its locks.
     "idle_in_transaction_session_timeout": "30s",

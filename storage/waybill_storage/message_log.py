@@ -9,6 +9,7 @@ from waybill_storage.entries import Status
 from waybill_storage.messages import Message, from_row
 
 RECENT = 4000  # a search reads so many rows in order before it turns to its index
+MOST_MATCHES = 10_000
 
 _COLUMNS = ", ".join("m.id" if name == "id" else name for name in Message._fields)
 
@@ -57,57 +58,61 @@ async def _page(database: Statements, account: int, filter: Filter, limit: int) 
     if len(filter.search or "") < 3 or filter.address:
         return await _select(database, account, filter, limit)
     # A common word fills a page from the latest rows, and has too many rows in the index.
-    floor = await _recent_floor(database, account, filter)
+    bind = Arguments()
+    candidates = _query("m.id", account, replace(filter, search=None), bind)
+    floor = await database.value(f"{candidates} offset {RECENT} limit 1", *bind)
     found = await _select(database, account, replace(filter, since=floor or filter.since), limit)
     if floor and len(found) < limit:
         older = replace(filter, before=floor)
-        found += await _select(database, account, older, limit - len(found), by_trigram=True)
+        among = await _holding_trigrams(database, account, older)
+        found += await _select(database, account, older, limit - len(found), among)
     return found
 
 
-async def _recent_floor(database: Statements, account: int, filter: Filter) -> UUID | None:
+async def _holding_trigrams(
+    database: Statements, account: int, filter: Filter
+) -> list[UUID] | None:
+    """None if there are so many that reading in order is quicker."""
     bind = Arguments()
-    where = " and ".join(_within("m", account, filter, bind))
-    floor: UUID | None = await database.value(
-        f"select id from messages m where {where} order by id desc offset {RECENT} limit 1", *bind
-    )
-    return floor
-
-
-def _within(table: str, account: int, filter: Filter, bind: Arguments) -> list[str]:
-    bounds = {"id >=": filter.since, "id <": filter.before, "account =": account}
-    return [f"{table}.{test} {bind(value)}" for test, value in bounds.items() if value is not None]
-
-
-async def _select(
-    database: Statements, account: int, filter: Filter, limit: int, *, by_trigram: bool = False
-) -> list[Message]:
-    bind = Arguments()
-    tables, conditions, source = {"m": "messages", "s": "statuses"}, filter.conditions(bind), ""
-    for number, (name, value) in enumerate([*((t, None) for t in filter.tags), *filter.metadata]):
-        if number < 3:  # more would take longer to plan than to check
-            tables[f"l{number}"] = "labels"
-            conditions.append(f"l{number}.label = label({bind(name)}, {bind(value)})")
-    conditions += [test for alias in tables for test in _within(alias, account, filter, bind)]
-    conditions += [f"{alias}.id = m.id" for alias in tables if alias != "m"]
-    if by_trigram:  # kept apart, or the planner would go on reading in order
-        tables["m"], source = (
-            "matches",
-            f"""
-            with matches as materialized (
-                select * from messages where account = {bind(account)}
-                and searchable(recipient || ' ' || coalesce(subject, ''))
-                    like '%' || searchable({bind(filter.search)}) || '%'
-            )
-        """,
-        )
     rows = await database.fetch(
         f"""
-        {source} select {_COLUMNS}
-        from {", ".join(f"{table} {alias}" for alias, table in tables.items())}
-        where {" and ".join(conditions)}
-        order by m.id desc limit {bind(limit)}
+        with matches as materialized (
+            select id from messages where account = {bind(account)}
+            and searchable(recipient || ' ' || coalesce(subject, ''))
+                like '%' || searchable({bind(filter.search)}) || '%'
+        )
+        select id from matches limit {MOST_MATCHES + 1}
         """,
         *bind,
     )
-    return [from_row(row) for row in rows]
+    return [row[0] for row in rows] if len(rows) <= MOST_MATCHES else None
+
+
+async def _select(
+    database: Statements, account: int, filter: Filter, limit: int, among: list[UUID] | None = None
+) -> list[Message]:
+    bind = Arguments()
+    query = _query(_COLUMNS, account, filter, bind, among)
+    return [from_row(row) for row in await database.fetch(f"{query} limit {bind(limit)}", *bind)]
+
+
+def _query(
+    columns: str, account: int, filter: Filter, bind: Arguments, among: list[UUID] | None = None
+) -> str:
+    tables, conditions = {"m": "messages"}, filter.conditions(bind)
+    if filter.statuses or columns == _COLUMNS:
+        tables["s"] = "statuses"
+    labels = [*((tag, None) for tag in filter.tags), *filter.metadata]
+    for number, (name, value) in enumerate(labels[:3]):  # more take longer to plan than to check
+        tables[f"l{number}"] = "labels"
+        conditions.append(f"l{number}.label = label({bind(name)}, {bind(value)})")
+    bounds = {"id >=": filter.since, "id <": filter.before, "account =": account}
+    tests = [f"{test} {bind(value)}" for test, value in bounds.items() if value is not None]
+    conditions += [f"{alias}.{test}" for alias in tables for test in tests]
+    conditions += [f"{alias}.id = m.id" for alias in tables if alias != "m"]
+    if among is not None:
+        conditions.append(f"m.id = any ({bind(among)})")
+    return f"""
+        select {columns} from {", ".join(f"{table} {alias}" for alias, table in tables.items())}
+        where {" and ".join(conditions)} order by m.id desc
+    """

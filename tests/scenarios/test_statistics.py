@@ -11,7 +11,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from waybill_storage.ids import first_id_at, parse_id
+from waybill_storage.ids import first_id_at, parse_id, time_of
 
 SETTLED = ["delivered", "bounced", "complained", "failed", "rejected"]
 ZONES = [
@@ -38,6 +38,7 @@ class History:
 
     def add(self, mail, *, tags=(), stream="transactional", provider=None, delay=None):
         """Store (created, status, milliseconds from due to delivered); return the ids."""
+        mail = [(time_of(first_id_at(at)), *rest) for at, *rest in mail]  # whole milliseconds
         ids = [UUID(int=first_id_at(each[0]).int | uuid4().int >> 48) for each in mail]
         domain = parse_id("dom", self.domain)
         self.database.query(

@@ -45,8 +45,8 @@ return case when domain_id is null then every_domain() else nullif(domain_id, ev
 
 -- Below 32 a time is its own bucket. Above, it is its logarithm to base 1.08, which starts at 45.
 create function bucket_of(milliseconds float8) returns integer language sql immutable parallel safe
-return case when milliseconds < 31.5 then round(greatest(milliseconds, 0))
-            else floor(ln(round(milliseconds)) / ln(1.08::float8)) end;
+return case when milliseconds >= 31.5 then floor(ln(round(milliseconds)) / ln(1.08::float8))
+            else round(greatest(milliseconds, 0)) end;
 
 -- Every zone's midnight falls on a quarter of an hour. `bucket` is -1 for pending mail, -2 for
 -- mail that settled undelivered, and otherwise stands for its time to delivery.
