@@ -14,6 +14,7 @@ import trio
 from waybill_api.http.server import serve_http
 from waybill_api.services import Services
 from waybill_api.store import Store
+from waybill_engine import metrics
 from waybill_engine.archive import Archive
 from waybill_engine.budget import Budget
 from waybill_engine.configuration import load_secret
@@ -26,6 +27,8 @@ from waybill_engine.intake.acceptance import Intake
 from waybill_engine.lease import Lease
 from waybill_engine.routing.resolver import Resolver
 from waybill_engine.routing.router import Router
+from waybill_engine.routing.security import Security
+from waybill_engine.routing.sources import Sources
 from waybill_engine.settings import Settings
 from waybill_engine.simulator import Simulator
 from waybill_engine.tails import Tails
@@ -59,7 +62,17 @@ async def run_node(
 
         router = Router(settings, services.resolver, await foundation.start(Simulator().serve))
         memory = Budget(LARGE_MESSAGE_MEMORY)
-        depot = Depot(settings, database, services.keyring, services.ledger, router, memory)
+        security = Security(settings, services.resolver, database)
+        depot = Depot(
+            settings,
+            database,
+            services.keyring,
+            services.ledger,
+            router,
+            security,
+            Sources(settings),
+            memory,
+        )
         scheduler = Scheduler(depot, services.lease, services.changes)
         foundation.start_soon(keep_house, depot, services.lease, services.changes)
         foundation.start_soon(every, 1, services.tails.free_slots)
@@ -83,7 +96,7 @@ async def run_node(
 
 async def _assemble(settings: Settings, database: Database) -> Services:
     keyring = await unlock(database, load_secret(settings))
-    ledger, changes = Ledger(database), Changes(database)
+    ledger, changes = Ledger(database, metrics.COMMITS.observe), Changes(database)
     lease = Lease(database, changes, f"{settings.hostname}/{os.getpid()}", settings.delivery.lease)
     directory = Directory(database, keyring, changes)
     return Services(
@@ -95,7 +108,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         lease=lease,
         resolver=Resolver(settings.dns),
         directory=directory,
-        intake=Intake(database, keyring, ledger, directory),
+        intake=Intake(database, keyring, ledger, directory, Sources(settings)),
         tails=Tails(settings.tail, database, changes, lease, directory),
         archive=Archive(database, keyring),
     )

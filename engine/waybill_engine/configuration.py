@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from waybill_engine.consistency import contradictions
 from waybill_engine.refusal import from_validation
 from waybill_engine.settings import Hostname, Settings
 
@@ -40,6 +41,8 @@ def load_settings(file: Path | None, environment: Mapping[str, str]) -> Settings
                     raise BadSetting(f"{variable}: {section} is not a section")
             table[key] = text
     settings: Settings = _convert(tree, Settings, [])
+    if problem := next(contradictions(settings), None):
+        raise BadSetting(problem)
     return settings
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from functools import partial
 from typing import NoReturn
 
 import structlog
@@ -10,7 +11,7 @@ import trio
 from waybill_engine.delivery import recovery
 from waybill_engine.delivery.job import Depot
 from waybill_engine.lease import Lease
-from waybill_storage import rollups
+from waybill_storage import destinations, rollups
 from waybill_storage.changes import Changes
 from waybill_storage.database import StorageError, Unavailable
 from waybill_storage.ids import now
@@ -71,5 +72,6 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, lease.seconds / 3, recover)
         nursery.start_soon(every, 2 * lease.seconds, expire)
+        nursery.start_soon(every, 3600, partial(destinations.forget_unused, database))
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)

@@ -12,6 +12,7 @@ from waybill_engine.mail.addresses import normal_host
 from waybill_engine.units import Duration, Endpoint, Rate
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Port = Annotated[int, Meta(ge=1, le=65_535)]
 
 
 class Hostname(str):
@@ -26,6 +27,15 @@ class Nameserver(Endpoint):
         nameserver = super().parse(text, default_port)
         ip_address(nameserver.host)
         return nameserver
+
+
+class Ip(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        address = ip_address(text.strip())
+        if address.is_unspecified or address.is_multicast:
+            raise ValueError(f"{address} cannot be a source address")
+        return cls(address)
 
 
 class Network:
@@ -83,13 +93,18 @@ class Timeouts(Struct, frozen=True):
 
 
 class Delivery(Struct, frozen=True):
-    port: Annotated[int, Meta(ge=1, le=65_535)] = 25
+    port: Port = 25
     allow_networks: tuple[Network, ...] = ()
     retry_schedule: tuple[Duration, ...] = _durations("1m 5m 15m 30m 1h 2h 4h")
     max_age: Duration = Duration.parse("4d")
     max_sessions: Count = 2000
     lease: Duration = Duration(30)
     suppress: Literal["dead-addresses", "every-5xx"] = "dead-addresses"
+    ca_file: ExistingFile | None = None
+    dane: bool = True
+    mta_sts: bool = True
+    mta_sts_port: Port = 443
+    max_suspension: Duration = Duration.parse("10m")
     keep_idle: Duration = Duration(5)
     drain: Duration = Duration(30)
     timeouts: Timeouts = Timeouts()
@@ -108,6 +123,48 @@ class DestinationSettings(Struct, frozen=True):
     max_messages_per_connection: Count | None = None
     max_rate: Rate | None = None
     mx_suffix: tuple[Hostname, ...] = ()
+    require_tls: bool | None = None
+    verify_tls: bool | None = None
+    smarthost: Hostname | None = None
+
+
+class SourceSettings(Struct, frozen=True):
+    address: tuple[Ip, ...] = ()
+    hostname: Hostname | None = None
+    daily_cap: Annotated[int, Meta(ge=1, le=1_000_000_000)] | None = None
+
+    def __post_init__(self) -> None:
+        families = [":" in ip for ip in self.address]
+        if not families or len(set(families)) < len(families):
+            raise ValueError("address must be one IPv4 address, one IPv6 address, or one of each")
+
+
+class PoolSettings(Struct, frozen=True):
+    sources: tuple[Hostname, ...] = ()
+    accounts: tuple[str, ...] = ()
+    streams: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.sources:
+            raise ValueError("sources needs at least one name")
+
+
+class Smarthost(Struct, frozen=True):
+    address: Endpoint | None = None
+    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    username: str | None = None
+    password: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.address is None:
+            raise ValueError('address is required, like "smtp.example.com:587"')
+        if (self.username is None) != (self.password is None):
+            raise ValueError("username and password go together")
+        if self.username is not None and self.tls == "none":
+            raise ValueError('a password is never sent with tls = "none"')
+
+    def __repr__(self) -> str:
+        return f"Smarthost({self.address})"
 
 
 class Tail(Struct, frozen=True):
@@ -135,6 +192,9 @@ class Settings(Struct, frozen=True):
     dns: Dns = Dns()
     delivery: Delivery = Delivery()
     destinations: dict[str, DestinationSettings] = field(default_factory=dict)
+    sources: dict[str, SourceSettings] = field(default_factory=dict)
+    pools: dict[str, PoolSettings] = field(default_factory=dict)
+    smarthosts: dict[str, Smarthost] = field(default_factory=dict)
     tail: Tail = Tail()
     retention: Retention = Retention()
     log: Log = Log()

@@ -48,6 +48,8 @@ class NewMessage(NamedTuple):
     size: int
     priority: int
     route: str
+    pool: str
+    source: str
 
 
 class StatusChange(NamedTuple):

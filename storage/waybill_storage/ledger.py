@@ -1,6 +1,7 @@
 """Group commit: the one task that writes mail and its outcomes, while callers only wait."""
 
 from collections import deque
+from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple, NoReturn
 from uuid import UUID
@@ -72,7 +73,8 @@ class LedgerStatistics(NamedTuple):
 class Ledger:
     """Entries are committed in the order they were submitted."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, timed: Callable[[float], None] = lambda _: None) -> None:
+        self._timed = timed
         self._database = database.reserve()
         self._writer = new_id()
         self._applied = 0
@@ -154,7 +156,7 @@ class Ledger:
             sorted(suppressions, key=attrgetter("account", "address", "stream")),
             [event for entry in entries for event in entry.events],
         )
-        pause = 0.0
+        pause, began = 0.0, trio.current_time()
         try:
             while True:
                 try:
@@ -169,6 +171,7 @@ class Ledger:
                     pause = min(pause * 2 + 0.05, LONGEST_PAUSE)
                 else:
                     self._applied += 1
+                    self._timed(trio.current_time() - began)
                     return _decode_refusals(answer)
         finally:
             self._stalled = False

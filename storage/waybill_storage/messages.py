@@ -87,6 +87,14 @@ class Waiting(NamedTuple):
     due: bool
     claimed: bool
     domain: str
+    source: str
+    hold: str | None
+    source_disabled: bool
+    source_spent: bool
+    destination: str | None
+    limits: str | None
+    cause: str | None
+    suspended_until: datetime | None
 
 
 class Record(NamedTuple):
@@ -148,11 +156,17 @@ async def record(database: Database, account: int, id: UUID) -> Record | None:
             return None
         waiting = await snapshot.row(
             """
-            select due_at, due_at <= now(), node is not null, domain
-            from queue where account = $1 and id = $2
+            select due_at, due_at <= now(), q.node is not null, domain, q.source,
+                   (select reason from hold_on($1, $3, $4, domain)),
+                   s.disabled is true, (s.spent and s.day = current_date) is true,
+                   destination, limits, cause, suspended_until
+            from queue q
+            left join placements using (domain)
+            left join destinations d on d.name = destination and d.source = q.source
+            left join sources s on s.name = q.source
+            where account = $1 and id = $2
             """,
-            account,
-            id,
+            *(account, id, message.key_id, message.tags),
         )
         return Record(
             message,

@@ -8,6 +8,8 @@ from waybill_storage.chain import Tenant
 from waybill_storage.database import Database
 from waybill_storage.ids import show_id
 
+ROWS_AT_ONCE = 2000
+
 
 class Lane(NamedTuple):
     """Mail that is interchangeable to the scheduler, and leaves in order of due time."""
@@ -15,6 +17,8 @@ class Lane(NamedTuple):
     account: int
     priority: int
     domain: str
+    pool: str = "default"
+    source: str = "default"
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -44,6 +48,7 @@ class Claimed(NamedTuple):
     smtputf8: bool
     eight_bit: bool
     suppression: str | None
+    held: bool
     sealed_header: bytes | None
     sealed_body: bytes | None
 
@@ -59,11 +64,12 @@ async def lanes(database: Database) -> dict[Lane, float]:
     rows = await database.fetch(
         """
         with recursive heads as (
-            (select lane, due_at from queue where node is null order by lane, due_at limit 1)
+            (select lane, due_at from queue where node is null and hold is null
+             order by lane, due_at limit 1)
             union all
             select next.* from heads, lateral (
                 select lane, due_at from queue
-                where node is null and lane > heads.lane
+                where node is null and hold is null and lane > heads.lane
                 order by lane, due_at limit 1
             ) next
         )
@@ -75,13 +81,19 @@ async def lanes(database: Database) -> dict[Lane, float]:
 
 
 async def claim(
-    database: Database, node: UUID, epoch: int, wanted: Mapping[Lane, int]
+    database: Database, node: UUID, epoch: int, wanted: Mapping[Lane, int], cap: int | None = None
 ) -> tuple[list[Claim], dict[Lane, float | None]]:
-    """Claim due mail. Also tell how long each lane must now wait, or None if it is empty."""
+    """Claim due mail. Also tell how long each lane must now wait, or None if it is empty.
+
+    With a daily `cap`, the lanes must all be of the one source that has it.
+    """
     named = {str(lane): lane for lane in wanted}
-    rows = await database.fetch(
-        "select * from claim($1, $2, $3, $4)", node, epoch, list(named), list(wanted.values())
-    )
+    arguments = node, epoch, list(named), list(wanted.values())
+    if cap is None:
+        rows = await database.fetch("select * from claim($1, $2, $3, $4)", *arguments)
+    else:
+        sql = "select * from claim_under_cap($1, $2, $3, $4, $5, $6)"
+        rows = await database.fetch(sql, *arguments, next(iter(wanted)).source, cap)
     claims = [Claim(named[lane], id, size, age) for lane, id, size, age in rows if id]
     return claims, {named[lane]: seconds for lane, id, _, seconds in rows if not id}
 
@@ -97,11 +109,13 @@ async def load(
                (select attempts from statuses where account = c.account and id = c.id),
                coalesce(h.smtputf8, false), coalesce(h.eight_bit, false),
                (select reason from suppression_of(c.account, m.address, m.stream)),
+               exists (select from hold_on(c.account, m.key_id, m.tags, c.domain)),
                case when c.with_content then h.sealed end,
                case when c.with_content then (
                    select sealed from bodies where account = c.account and group_id = m.group_id
                ) end
-        from unnest($1::integer[], $2::uuid[], $3::boolean[]) as c (account, id, with_content)
+        from unnest($1::integer[], $2::uuid[], $3::boolean[], $4::text[])
+            as c (account, id, with_content, domain)
         cross join lateral (
             select * from messages where account = c.account and id = c.id limit 1
         ) m
@@ -113,6 +127,7 @@ async def load(
         [claim.lane.account for claim in claims],
         [claim.id for claim in claims],
         with_content,
+        [claim.lane.domain for claim in claims],
     )
     return {
         id: Claimed(id, Tenant(number, show_id("acc", account)), *rest)
@@ -123,6 +138,17 @@ async def load(
 async def release(database: Database, node: UUID, epoch: int, keep: Collection[UUID]) -> None:
     """Give back every claim that is neither in `keep` nor being attempted."""
     await database.fetch("select release_claims($1, $2, $3)", node, epoch, list(keep))
+
+
+async def set_aside(database: Database, lane: Lane) -> None:
+    await database.fetch("select set_aside($1, $2)", str(lane), ROWS_AT_ONCE)
+
+
+async def move(database: Database, lane: Lane, sources: Sequence[str]) -> float | None:
+    """Give some of a lane's due mail to other sources. Tell how long the lane must now wait."""
+    sql = "select move_lane($1, $2, $3)"
+    seconds: float | None = await database.value(sql, str(lane), sources, ROWS_AT_ONCE)
+    return seconds
 
 
 async def open_attempts(database: Database, node: UUID, limit: int) -> list[Unsettled]:

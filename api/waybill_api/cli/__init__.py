@@ -2,7 +2,19 @@
 
 import click
 
-from waybill_api.cli import accounts, find, keys, send, serve, show, suppressions, tail
+from waybill_api.cli import (
+    accounts,
+    doctor,
+    find,
+    keys,
+    queue,
+    send,
+    serve,
+    show,
+    sources,
+    suppressions,
+    tail,
+)
 from waybill_api.cli.local import config_option
 
 
@@ -15,6 +27,7 @@ def main() -> None:
 
 for _command in (
     *(serve.serve, accounts.accounts, keys.keys, suppressions.suppressions, find.find),
+    *(queue.queue, sources.sources, doctor.doctor),
     *(send.send, show.show, tail.tail),
 ):
     main.add_command(_command)

@@ -24,6 +24,7 @@ from waybill_api.http import (
     health,
     keys,
     messages,
+    metrics,
     openapi,
     statistics,
     streams,
@@ -42,7 +43,7 @@ RESOURCES = [
     module.resource
     for module in (
         *(emails, messages, tail, statistics, audit),
-        *(domains, suppressions, streams, keys, account, health, openapi),
+        *(domains, suppressions, streams, keys, account, health, metrics, openapi),
     )
 ]
 

@@ -6,12 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import structlog
 import trio
 
+from waybill_engine import metrics
 from waybill_engine.budget import Budget
 from waybill_engine.delivery import entries, outcomes
 from waybill_engine.delivery.job import Depot, Job
 from waybill_engine.delivery.outcomes import Outcome
-from waybill_engine.delivery.providers import OTHER
 from waybill_engine.mail.tokens import Reference, make_token
+from waybill_engine.routing.providers import OTHER
 from waybill_engine.smtp.client import Broken, Envelope, Result, Stage
 from waybill_engine.smtp.connection import Peer
 from waybill_engine.smtp.replies import enhanced_code
@@ -30,19 +31,19 @@ SMALL_MESSAGE = 64 * 1024  # each session may hold this much without asking
 
 
 class Attempt:
-    def __init__(self, job: Job, depot: Depot, provider: str | None, memory: Budget) -> None:
+    def __init__(self, job: Job, depot: Depot, memory: Budget) -> None:
         message = job.message
         self.job = job
         self.transcript = Transcript()
         self.peer: Peer | None = None
         self.tls: str | None = None
+        self.provider: str | None = None
         self.past_the_dot = False
         self.verdict: Outcome | None = None  # ours, where no server has a say
         self._id = entries.AttemptId(
             message.tenant, message.id, job.term.node, message.attempts + 1
         )
         self._depot = depot
-        self._provider = provider
         self._memory = memory
         self._opening: tuple[Entry, Ticket] | None = None
 
@@ -118,12 +119,11 @@ class Attempt:
         entry, ticket = self._opening
         return ticket.refused(entry.changes[0].id)
 
-    async def close(self, result: Result) -> None:
+    async def close(self, result: Result, *, held_back: bool = False) -> None:
         age = trio.current_time() - self.job.first_due
         settings = self._depot.settings.delivery
-        self._conclude(
-            result, self.verdict or outcomes.decide(result, self._id.number, age, settings)
-        )
+        outcome = outcomes.decide(result, self._id.number, age, settings, held_back=held_back)
+        self._conclude(result, self.verdict or outcome)
         await self._until_recorded()  # a session gets no further ahead of the ledger than this
 
     def abandon(self, why: str) -> None:
@@ -148,6 +148,8 @@ class Attempt:
         self._depot.ledger.submit(
             entries.concluded(self._id, outcome, detail, address=address, otherwise=late)
         )
+        labels = outcome.type, detail["provider"], detail["source"], outcome.category or ""
+        metrics.OUTCOMES.labels(*labels).inc()
         log.info(
             f"message.{outcome.type}",
             message=show_id("msg", self._id.message),
@@ -167,7 +169,8 @@ class Attempt:
             "host": self.peer.host if self.peer else None,
             "ip": self.peer.endpoint.host if self.peer else None,
             "tls": self.tls,
-            "provider": self._provider or OTHER,
+            "provider": self.provider or OTHER,
+            "source": self.job.lane.source,
             "latencyMs": self.transcript.elapsed_ms,
             "transcript": self.transcript.lines,
         }

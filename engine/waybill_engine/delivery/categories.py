@@ -142,7 +142,11 @@ RULES = (
 # An address can hold any word at all, such as spam@ or quota@.
 _ADDRESS = re.compile(r"(?<![^\s<(\"'])[^\s<>()@]+@[^\s<>()]+")
 
-_WITHOUT_A_REPLY = {Stage.DNS: Category.DNS, Stage.TLS: Category.TLS}
+_WITHOUT_A_REPLY = {
+    Stage.DNS: Category.DNS,
+    Stage.TLS: Category.TLS,
+    Stage.AUTH: Category.AUTHENTICATION,
+}
 
 # What a reply code means when nothing else in the reply does (RFC 5321 §4.2.3).
 _BARE_CODES = {

@@ -7,18 +7,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import structlog
 import trio
 
+from waybill_engine import metrics
 from waybill_engine.budget import Budget
 from waybill_engine.delivery import entries
 from waybill_engine.delivery.attempt import Attempt
+from waybill_engine.delivery.health import Health, Trouble, trouble_in
 from waybill_engine.delivery.job import Depot, Job
 from waybill_engine.delivery.limits import Limits, Placement
 from waybill_engine.delivery.session import Session
 from waybill_engine.delivery.shaping import Pace
 from waybill_engine.delivery.slots import Slots
 from waybill_engine.delivery.turns import Turns
+from waybill_engine.routing.router import SIMULATOR
+from waybill_engine.routing.sources import Source
+from waybill_engine.smtp.client import Result, Stage
+from waybill_storage.destinations import Post
 from waybill_storage.queue import Lane
+
+log = structlog.get_logger()
 
 READY_PER_SESSION = 2
 LINGER = 60.0  # how long an unused destination remembers what it has learnt
@@ -28,6 +37,7 @@ class Dispatch(NamedTuple):
     """What a destination tells its scheduler."""
 
     hungry: Callable[["Destination"], None]
+    suspended: Callable[["Destination"], None]
     retired: Callable[["Destination"], None]
     done: Callable[[Job], None]  # its attempt is with the ledger
     returned: Callable[[Job], None]  # it was not attempted, so its claim must be given back
@@ -44,18 +54,22 @@ class _Domain:
 class _Seat:
     """A session as its destination sees it."""
 
+    session: Session
     job: Job | None = None
     domain: _Domain | None = None
     attempt: Attempt | None = None
+    leaving: bool = False
     woken: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
 
 
 class Destination:
-    def __init__(self, placement: Placement, depot: Depot, slots: Slots, tell: Dispatch) -> None:
-        self.name = placement.destination
-        self._provider = placement.provider
-        self._limits = placement.limits
+    def __init__(
+        self, placement: Placement, source: Source, depot: Depot, slots: Slots, tell: Dispatch
+    ) -> None:
+        self.post = Post(placement.destination, source.name)
+        self.health = Health(placement.limits.connections, depot.settings.delivery)
+        self.source = source
         self._depot = depot
         self._slots = slots
         self._tell = tell
@@ -70,11 +84,19 @@ class Destination:
         self._dispatched_at = -math.inf
         self._draining = False
 
+    @property
+    def suspended(self) -> bool:
+        return trio.current_time() < self.health.breaker.until
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return [lane for turns in self._lanes.values() for lane in turns]
+
     def add_lane(self, lane: Lane, placement: Placement) -> None:
         if lane.domain not in self._domains:
             limits = placement.domain_limits
             self._domains[lane.domain] = _Domain(limits, Pace(limits.rate))
-        self._limits = max(self._limits, placement.limits, key=lambda limits: limits.connections)
+        self.health.window.raise_ceiling(placement.limits.connections)
         self._lanes[lane.priority].add(lane)
         self._tell.hungry(self)
 
@@ -84,7 +106,9 @@ class Destination:
 
     def wanted(self) -> Counter[Lane]:
         """What to claim: little more than the sessions can start, and the urgent first."""
-        width = min(self._limits.connections, max(len(self._seats) + self._slots.free, 1))
+        if self.suspended:
+            return Counter()
+        width = min(self.health.width, max(len(self._seats) + self._slots.free, 1))
         wanted: Counter[Lane] = Counter()
         for priority in sorted(self._lanes):
             ahead = Counter(job.lane.domain for job in self._ready if job.lane.priority <= priority)
@@ -106,17 +130,24 @@ class Destination:
         return turns.deal(room - ahead.total(), take)
 
     def accept(self, job: Job) -> None:
-        insort(self._ready, job, key=lambda job: job.lane.priority)
+        if self.suspended:
+            self._tell.returned(job)
+        else:
+            insort(self._ready, job, key=lambda job: job.lane.priority)
+            self._changed.set()
+
+    def recall(self) -> None:
+        """Give back the mail that no session has started."""
+        while self._ready:
+            self._tell.returned(self._ready.pop())
         self._changed.set()
 
     def drain(self) -> None:
         """Start nothing more."""
         self._draining = True
-        while self._ready:
-            self._tell.returned(self._ready.pop())
+        self.recall()
         for seat in self._idle:
             seat.woken.set()
-        self._changed.set()
 
     def interrupt(self) -> None:
         """Stop every session that can stop without risking a duplicate."""
@@ -143,7 +174,8 @@ class Destination:
 
     def _forget_at(self) -> float:
         paces = [self._pace, *(domain.pace for domain in self._domains.values())]
-        return max(trio.current_time() + LINGER, *(pace.ready_at for pace in paces))
+        calm_at = max(trio.current_time(), self.health.breaker.until)
+        return max(calm_at + LINGER, *(pace.ready_at for pace in paces))
 
     def _next_start(self) -> float:
         """When a rate limit next lets something go."""
@@ -159,25 +191,25 @@ class Destination:
             if self._ready and self._assign(seat):
                 self._idle.remove(seat)
                 seat.woken.set()
-        while len(self._seats) < self._limits.connections and self._next_for(seat := _Seat()):
+        while len(self._seats) < self.health.width and self._next_for(None):
             await self._slots.acquire()
-            if self._assign(seat):
+            if self._assign(seat := _Seat(Session(self._depot, self.source))):
                 self._seats.add(seat)
                 sessions.start_soon(self._serve, seat)
             else:
                 self._slots.release()
 
-    def _next_for(self, seat: _Seat) -> Job | None:
+    def _next_for(self, present: _Domain | None) -> Job | None:
         now = trio.current_time()
         for job in self._ready:
             domain = self._domains[job.lane.domain]
-            has_room = domain is seat.domain or domain.sessions < domain.limits.connections
+            has_room = domain is present or domain.sessions < domain.limits.connections
             if has_room and self._start_time(job) <= now:
                 return job
         return None
 
     def _assign(self, seat: _Seat) -> bool:
-        seat.job = job = self._next_for(seat)
+        seat.job = job = self._next_for(seat.domain)
         if job is None:
             return False
         self._ready.remove(job)
@@ -199,16 +231,17 @@ class Destination:
 
     async def _serve(self, seat: _Seat) -> None:
         """Deliver for as long as the connection lasts and there is mail for it."""
-        session = Session(self._depot)
         try:
-            with seat.scope:
+            with seat.scope, metrics.SESSIONS.track_inprogress():
                 try:
                     while seat.job:
-                        await self._deliver(seat, session, seat.job)
-                        if self._can_reuse(seat, session) and not self._assign(seat):
+                        await self._deliver(seat, seat.job)
+                        seat.job = seat.attempt = None
+                        if self._can_reuse(seat) and not self._assign(seat):
                             await self._rest(seat)
                 finally:
-                    await session.hang_up()
+                    seat.leaving = True
+                    await seat.session.hang_up()
         finally:
             if seat.job:
                 self._tell.returned(seat.job)
@@ -216,26 +249,61 @@ class Destination:
             self._seats.remove(seat)
             self._slots.release()
 
-    async def _deliver(self, seat: _Seat, session: Session, job: Job) -> None:
+    async def _deliver(self, seat: _Seat, job: Job) -> None:
         message = job.message
         if not job.term.valid:
             self._tell.returned(job)
-        elif message.suppression:
+            return
+        if message.suppression:
             detail = {"reason": "suppressed", "suppression": message.suppression}
             entry = entries.withdrawn(message.tenant, message.id, "rejected", detail)
             await self._depot.ledger.submit(entry).wait()
-            self._tell.done(job)
         else:
-            seat.attempt = Attempt(job, self._depot, self._provider, self._memory)
-            await seat.attempt.close(await session.deliver(seat.attempt))
-            self._tell.done(job)
-        seat.job = seat.attempt = None
+            seat.attempt = attempt = Attempt(job, self._depot, self._memory)
+            result = await seat.session.deliver(attempt)
+            if self._only_crowded(attempt, result):
+                self.health.crowded(result, self._staying)
+                self.accept(job)
+                return
+            await attempt.close(result, held_back=self._learn(attempt, result))
+        self._tell.done(job)
 
-    def _can_reuse(self, seat: _Seat, session: Session) -> bool:
+    def _only_crowded(self, attempt: Attempt, result: Result) -> bool:
+        """A connection too many costs its message nothing: it goes over one that works."""
+        if attempt.opened or attempt.peer is None or result.stage is Stage.TLS or self._draining:
+            return False
+        working = (seat.session.connection for seat in self._seats if not seat.leaving)
+        return any(c and c.greeted and c.peer.endpoint == attempt.peer.endpoint for c in working)
+
+    def _learn(self, attempt: Attempt, result: Result) -> bool:
+        """True if a refusal is part of a blocklisting, which holds mail instead of bouncing it."""
+        if attempt.job.lane.domain == SIMULATOR:
+            return False
+        health, width, now = self.health, self.health.width, trio.current_time()
+        trouble = trouble_in(result, at_provider=attempt.provider is not None)
+        if not result.delivered:
+            health.last_error = str(result)
+        if trouble is None:
+            health.observe(result, now)
+        elif health.suffer(trouble, attempt.job.message.id, self._staying, now):
+            log.warning("destination.suspended", **self.post._asdict(), cause=trouble.value)
+            self.recall()
+            self._tell.suspended(self)
+        if health.width > width:
+            self._changed.set()
+        self._tell.hungry(self)
+        return trouble is Trouble.BLOCKED and health.breaker.tripped
+
+    @property
+    def _staying(self) -> int:
+        return sum(not seat.leaving for seat in self._seats)
+
+    def _can_reuse(self, seat: _Seat) -> bool:
         assert seat.domain is not None
-        connection = session.connection
+        connection = seat.session.connection
         return (
-            not self._draining
+            not (self._draining or self.suspended)
+            and (len(self._seats) <= self.health.width or self._staying <= self.health.width)
             and connection is not None
             and connection.in_step
             and connection.transactions < seat.domain.limits.messages_per_connection

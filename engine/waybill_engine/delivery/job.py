@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from waybill_engine.budget import Budget
 from waybill_engine.lease import Term
 from waybill_engine.routing.router import Router
+from waybill_engine.routing.security import Security
+from waybill_engine.routing.sources import Sources
 from waybill_engine.settings import Settings
 from waybill_storage.database import Database
 from waybill_storage.keyring import Keyring
@@ -29,4 +31,6 @@ class Depot:
     keyring: Keyring
     ledger: Ledger
     router: Router
+    security: Security
+    sources: Sources
     memory: Budget  # for large messages, which are read only when a server is ready for them

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from waybill_engine.delivery.providers import Providers
 from waybill_engine.routing.mx import Route
 from waybill_engine.settings import DestinationSettings, Settings
 from waybill_engine.units import Rate
@@ -23,21 +22,44 @@ class Limits(NamedTuple):
         )
 
 
+# Connections, and messages on each. These providers throttle a sender that takes more.
+_CAUTIOUS = {"Google": (5, 50), "Microsoft": (5, 50), "Yahoo": (10, 20)}
+
+LONGEST_NAME = 500
+
+
 class Placement(NamedTuple):
     """A domain's destination, that destination's limits, and the domain's own within them."""
 
     destination: str
-    provider: str | None
     limits: Limits
     domain_limits: Limits
+
+    @property
+    def in_words(self) -> str:
+        connections = min(self.limits.connections, self.domain_limits.connections)
+        rates = (f"max_rate {rate}" for rate in (self.domain_limits.rate, self.limits.rate) if rate)
+        return " and ".join([f"max_connections {connections}", *rates])
 
 
 def place(route: Route, settings: Settings) -> Placement:
     configured = settings.destinations
     default = Limits().amended(configured.get("default"))
+    if route.provider and not route.smarthost:
+        if cautious := _CAUTIOUS.get(route.provider):
+            default = Limits(
+                min(default[0], cautious[0]), min(default[1], cautious[1]), default.rate
+            )
+        shared = default.amended(configured.get(route.provider.lower()))
+        own = shared._replace(rate=None).amended(configured.get(route.domain))
+        return Placement(route.provider, shared, own)
+    name = ",".join(sorted(route.hosts))[:LONGEST_NAME] or route.domain
+    if route.smarthost:
+        shared = default.amended(configured.get(name))
+        return Placement(
+            name, shared, shared._replace(rate=None).amended(configured.get(route.domain))
+        )
     own = default.amended(configured.get(route.domain))
     # A domain that is allowed more than the default must be able to use it.
     shared = default._replace(connections=max(default.connections, own.connections), rate=None)
-    return Placement(
-        ",".join(sorted(route.hosts)) or route.domain, Providers(configured).of(route), shared, own
-    )
+    return Placement(name, shared, own)

@@ -35,11 +35,13 @@ def suppresses(category: Category, settings: Delivery) -> bool:
     return settings.suppress == "every-5xx" or category in _DEAD_ADDRESS
 
 
-def decide(result: Result, attempt: int, age: float, settings: Delivery) -> Outcome:
+def decide(
+    result: Result, attempt: int, age: float, settings: Delivery, *, held_back: bool = False
+) -> Outcome:
     if result.delivered:
         return Outcome("delivered")
     category = classify(result)
-    if is_permanent(result):
+    if is_permanent(result) and not held_back:
         return Outcome("bounced", category, suppress=suppresses(category, settings))
     return postpone(category, attempt, age, settings)
 

@@ -1,20 +1,26 @@
 """The scheduler, which sleeps until a lane is due and then claims for its destination."""
 
+import math
 from collections import defaultdict
 
 import structlog
 import trio
 
 from waybill_engine.budget import Budget
+from waybill_engine.delivery.availability import Availability
 from waybill_engine.delivery.destination import Destination, Dispatch
 from waybill_engine.delivery.job import Depot, Job
-from waybill_engine.delivery.limits import place
+from waybill_engine.delivery.limits import Placement, place
 from waybill_engine.delivery.slots import Slots
+from waybill_engine.delivery.tenancy import Tenancy
 from waybill_engine.delivery.turns import Timetable
 from waybill_engine.lease import Lease, Term
+from waybill_engine.routing.router import SIMULATOR
+from waybill_engine.routing.sources import Source
 from waybill_storage import queue
 from waybill_storage.changes import Changes
-from waybill_storage.database import StorageError
+from waybill_storage.database import StorageError, Unavailable
+from waybill_storage.destinations import Post
 from waybill_storage.queue import Claim, Lane
 
 log = structlog.get_logger()
@@ -39,7 +45,12 @@ class Scheduler:
         self._timetable = Timetable()
         self._routing: dict[str, set[Lane]] = defaultdict(set)
         self._due: dict[Lane, Destination] = {}
-        self._destinations: dict[str, Destination] = {}
+        self._routed: dict[str, Placement] = {}
+        self._destinations: dict[Post, Destination] = {}
+        self._tenancy = Tenancy(self._database, lease)
+        self._availability = Availability(self._database, depot.sources)
+        self._suspended: set[Destination] = set()
+        self._to_set_aside: set[Lane] = set()
         self._hungry: dict[Destination, None] = {}
         self._held: set[Job] = set()
         self._epoch = 0
@@ -48,6 +59,7 @@ class Scheduler:
         self._draining = False
         self._woken = trio.Event()
         changes.subscribe("lane", self._heard)
+        changes.subscribe("review", self._review)
         lease.on_regained.append(self._start_over)
 
     def drain(self) -> None:
@@ -68,88 +80,164 @@ class Scheduler:
             try:
                 await self._take_turn()
             except StorageError as error:
-                log.debug("scheduler.turn_failed", error=str(error))
+                if not isinstance(error, Unavailable):  # the ledger and the listener report those
+                    log.error("scheduler.turn_failed", error=str(error))
                 self._must_release = self._must_survey = True
                 await trio.sleep(FAILURE_WAIT)
             else:
-                with trio.move_on_at(self._timetable.next_time):
+                with trio.move_on_at(min(self._timetable.next_time, self._tenancy.report_at)):
                     await self._woken.wait()
 
     def _start_over(self) -> None:
         self._must_release = True  # which also tells a new identity's row our epoch
-        self._heard(None)
+        self._review(None)
+
+    def _review(self, notice: str | None) -> None:
+        """`review flush NAME` also ends the suspension of a destination, or of all."""
+        verb, _, name = (notice or "").partition(" ")
+        for post, destination in self._destinations.items():
+            if verb == "flush" and name in ("", post.destination):
+                destination.health.breaker.until = -math.inf
+        self._must_survey = True
+        self._woken.set()
 
     def _heard(self, notice: str | None) -> None:
-        if notice is None:
-            self._must_survey = True
-        else:
+        if notice is not None:
             seconds, _, lane = notice.partition(" ")
-            self._timetable.add(Lane.parse(lane), trio.current_time() + float(seconds))
-        self._woken.set()
+            self._wake_in(Lane.parse(lane), float(seconds))
+            self._woken.set()
+
+    def _wake_in(self, lane: Lane, seconds: float | None) -> None:
+        if seconds is not None:
+            self._timetable.add(lane, trio.current_time() + seconds)
 
     async def _take_turn(self) -> None:
         if self._must_survey:
-            self._must_survey = False
-            for lane, seconds in (await queue.lanes(self._database)).items():
-                self._timetable.add(lane, trio.current_time() + seconds)
-            self._hungry = dict.fromkeys(self._destinations.values())
+            await self._survey()
         if self._must_release:
-            self._must_release = False
-            self._epoch += 1
-            held = [job.message.id for job in self._held]
-            await self._depot.ledger.barrier()  # attempts that are no longer held must be on record
-            await queue.release(self._database, self._lease.term.node, self._epoch, held)
+            await self._release()
+        while self._suspended:
+            destination = self._suspended.pop()
+            for lane in destination.lanes:
+                self._detach(lane)
+                self._timetable.add(lane, destination.health.breaker.until)
         for lane in self._timetable.pop_due(trio.current_time()):
             if lane not in self._due:
                 if lane.domain not in self._routing:
                     self._errands.start_soon(self._route, lane.domain)
                 self._routing[lane.domain].add(lane)
-        if self._lease.term.valid and (wanted := self._wanted()):
-            await self._claim(wanted)
+        if self._lease.term.valid:
+            if self._routed:
+                await self._place()
+            for cap, wanted in self._wanted():
+                await self._claim(wanted, cap)
+        await self._tenancy.report()
+
+    async def _survey(self) -> None:
+        """Forget where every lane stands, and find out again."""
+        self._must_survey = False
+        self._tenancy.doubt()
+        for lane in list(self._due):
+            self._detach(lane)
+        for destination in self._destinations.values():
+            destination.recall()
+        await self._availability.refresh()
+        for lane, seconds in (await queue.lanes(self._database)).items():
+            self._wake_in(lane, seconds)
+
+    async def _release(self) -> None:
+        self._must_release = False
+        self._epoch += 1
+        held = [job.message.id for job in self._held]
+        await self._depot.ledger.barrier()  # attempts that are no longer held must be on record
+        await queue.release(self._database, self._lease.term.node, self._epoch, held)
+        while self._to_set_aside:
+            await queue.set_aside(self._database, self._to_set_aside.pop())
 
     async def _route(self, domain: str) -> None:
-        placement = place(await self._depot.router.route(domain), self._depot.settings)
-        if self._draining:
-            return
-        destination = self._destinations.get(placement.destination)
-        if destination is None:
-            tell = Dispatch(self._feed, self._retire, self._forget, self._give_back)
-            destination = Destination(placement, self._depot, self._slots, tell)
-            self._destinations[destination.name] = destination
-            self._nursery.start_soon(destination.run)
-        for lane in self._routing.pop(domain):
-            self._due[lane] = destination
-            destination.add_lane(lane, placement)
+        self._routed[domain] = place(await self._depot.router.route(domain), self._depot.settings)
+        self._woken.set()
+
+    async def _place(self) -> None:
+        """Give routed lanes to their destinations, if this node is the one to serve them."""
+        routed, self._routed = self._routed, {}
+        lanes = {lane: p for domain, p in routed.items() for lane in self._routing.pop(domain)}
+        sources = {lane: source for lane in lanes if (source := await self._source_of(lane))}
+        await self._tenancy.take({x: lanes[x] for x in sources if x.domain != SIMULATOR})
+        for lane, source in sources.items():
+            post = Post(lanes[lane].destination, source.name)
+            if lane.domain != SIMULATOR and not self._tenancy.holds(post):
+                self._wake_in(lane, self._lease.seconds)
+                continue
+            destination = self._destinations.get(post) or self._open(lanes[lane], source)
+            if destination.suspended:
+                self._timetable.add(lane, destination.health.breaker.until)
+            else:
+                self._due[lane] = destination
+                destination.add_lane(lane, lanes[lane])
+
+    async def _source_of(self, lane: Lane) -> Source | None:
+        """None if the lane must wait, move to another source, or be left to another node."""
+        if lane.domain == SIMULATOR:
+            return self._depot.sources.unbound
+        waits = self._availability.waits_in_pool(lane)
+        if not waits[lane.source]:
+            if (source := self._depot.sources.by_name[lane.source]).is_here():
+                return source
+            self._wake_in(lane, self._lease.seconds)
+        elif others := [name for name, wait in waits.items() if not wait]:
+            self._wake_in(lane, await queue.move(self._database, lane, others))
+        else:
+            self._wake_in(lane, min(waits.values()))
+        return None
+
+    def _open(self, placement: Placement, source: Source) -> Destination:
+        tell = Dispatch(self._feed, self._suspend, self._retire, self._forget, self._give_back)
+        destination = Destination(placement, source, self._depot, self._slots, tell)
+        self._destinations[destination.post] = destination
+        self._nursery.start_soon(destination.run)
+        return destination
+
+    def _detach(self, lane: Lane) -> Destination:
+        (destination := self._due.pop(lane)).remove_lane(lane)
+        return destination
+
+    def _suspend(self, destination: Destination) -> None:
+        self._suspended.add(destination)
+        self._woken.set()
 
     def _retire(self, destination: Destination) -> None:
-        del self._destinations[destination.name]
+        del self._destinations[destination.post]
+        self._tenancy.leave(destination.post)
+        self._woken.set()
 
-    def _wanted(self) -> dict[Lane, int]:
-        wanted: dict[Lane, int] = {}
+    def _wanted(self) -> list[tuple[int | None, dict[Lane, int]]]:
+        """One claim for all, and one for each source that has a daily cap."""
+        claims: dict[Source | None, dict[Lane, int]] = defaultdict(dict)
         rows = 0
         while self._hungry and rows < CLAIM_ROWS:
             del self._hungry[destination := next(iter(self._hungry))]
-            wanted.update(portion := destination.wanted())
-            rows += portion.total()
+            if portion := destination.wanted():
+                source = destination.source
+                claims[source if source.daily_cap else None].update(portion)
+                rows += portion.total()
         if self._hungry:
             self._woken.set()
-        return wanted
+        return [(source.daily_cap if source else None, lanes) for source, lanes in claims.items()]
 
-    async def _claim(self, wanted: dict[Lane, int]) -> None:
+    async def _claim(self, wanted: dict[Lane, int], cap: int | None) -> None:
         term = self._lease.term
-        claims, waits = await queue.claim(self._database, term.node, self._epoch, wanted)
+        claims, waits = await queue.claim(self._database, term.node, self._epoch, wanted, cap)
         if claims:
             await self._load(claims, term)
+        if cap and len(claims) < sum(wanted.values()):
+            await self._availability.refresh()
         for claim in claims:
             wanted[claim.lane] -= 1
         for lane, seconds in waits.items():
-            if seconds is not None and seconds <= 0 and not wanted[lane]:
-                continue
-            destination = self._due.pop(lane)
-            destination.remove_lane(lane)
-            self._feed(destination)  # its other lanes may have the places that this one left
-            if seconds is not None:
-                self._timetable.add(lane, trio.current_time() + max(seconds, CONTENDED_WAIT))
+            if seconds is None or seconds > 0 or wanted[lane]:
+                self._feed(self._detach(lane))  # its other lanes may have the places left over
+                self._wake_in(lane, None if seconds is None else max(seconds, CONTENDED_WAIT))
 
     async def _load(self, claims: list[Claim], term: Term) -> None:
         now = trio.current_time()
@@ -165,12 +253,18 @@ class Scheduler:
             if message := loaded.get(claim.id):
                 job = Job(claim.lane, message, claim.size, now - claim.age, term, prefetched)
                 self._held.add(job)
-                self._due[claim.lane].accept(job)
+                if message.held:
+                    self._to_set_aside.add(claim.lane)
+                    self._give_back(job)
+                    self._feed(self._due[claim.lane])
+                else:
+                    self._due[claim.lane].accept(job)
             elif prefetched:
                 self._prefetch.give_back(claim.size)
 
     def _feed(self, destination: Destination) -> None:
         self._hungry[destination] = None
+        self._tenancy.note(destination.post, destination.health)
         self._woken.set()
 
     def _forget(self, job: Job) -> None:

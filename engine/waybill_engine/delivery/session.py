@@ -7,9 +7,11 @@ from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import Depot
 from waybill_engine.delivery.outcomes import Outcome
 from waybill_engine.routing.mx import Route
-from waybill_engine.routing.tls import opportunistic_context
+from waybill_engine.routing.sources import Source
+from waybill_engine.settings import Smarthost
 from waybill_engine.smtp.client import Broken, Result, Stage
 from waybill_engine.smtp.connection import Connection, Peer
+from waybill_engine.smtp.tls import TlsPolicy
 
 log = structlog.get_logger()
 
@@ -20,8 +22,10 @@ _BEFORE_THE_CONTENT = (Stage.MAIL, Stage.RCPT, Stage.DATA)
 
 
 class Session:
-    def __init__(self, depot: Depot) -> None:
+    def __init__(self, depot: Depot, source: Source) -> None:
+        self._source = source
         self._depot = depot
+        self._smarthost: Smarthost | None = None
         self.connection: Connection | None = None
 
     async def deliver(self, attempt: Attempt) -> Result:
@@ -44,10 +48,11 @@ class Session:
 
     async def _deliver(self, attempt: Attempt) -> Result:
         route = await self._depot.router.route(attempt.job.lane.domain)
+        attempt.provider = route.provider
         if route.failure:
             attempt.transcript.note(str(route.failure))
             return route.failure
-        if (connection := self.connection) and connection.peer.host in route.hosts:
+        if (connection := self.connection) and await self._may_reuse(connection, route, attempt):
             attempt.transcript.note("Reusing a connection, which opened like this")
             attempt.transcript.repeat(connection.opening)
             result = await self._transact(attempt, connection)
@@ -56,19 +61,47 @@ class Session:
             attempt.transcript.note("The connection had gone stale")
         return await self._try_hosts(attempt, route)
 
+    async def _may_reuse(self, connection: Connection, route: Route, attempt: Attempt) -> bool:
+        """It must lead to one of this domain's hosts, and meet this domain's policy."""
+        host = connection.peer.host
+        if route.smarthost is not self._smarthost:
+            return False
+        if host not in route.hosts:  # a provider may give each customer a name for one server
+            peers = await self._peers(route, host := route.hosts[0])
+            if isinstance(peers, Result) or all(
+                p.endpoint != connection.peer.endpoint for p in peers
+            ):
+                return False
+        notes: list[str] = []
+        policy = await self._depot.security.policy(route, host, notes.append)
+        if isinstance(policy, Result) or not connection.meets(policy):
+            return False
+        for note in notes:
+            attempt.transcript.note(note)
+        return True
+
+    async def _peers(self, route: Route, host: str) -> list[Peer] | Result:
+        peers = await self._depot.router.peers(route, host)
+        if isinstance(peers, Result):
+            return peers
+        problem = f"No route: {host} has no address of the family of the source {self._source.name}"
+        reachable = [peer for peer in peers if self._source.reaches(peer.endpoint.host)]
+        return reachable[:PEERS_PER_HOST] or Result(Stage.DNS, error=problem)
+
     async def _try_hosts(self, attempt: Attempt, route: Route) -> Result:
-        hosts = route.in_trial_order()
         attempt.transcript.note(route.note)
         failures: list[tuple[Result, Peer | None]] = []
-        for host in hosts:
-            peers = await self._depot.router.peers(route, host)
-            if isinstance(peers, Result):
-                attempt.transcript.note(str(peers))
-                failures.append((peers, None))
+        for host in route.in_trial_order():
+            try:
+                peers, policy = await self._approach(attempt, route, host)
+            except Broken as broken:
+                attempt.transcript.note(str(broken.result))
+                failures.append((broken.result, None))
                 continue
-            for peer in peers[: min(PEERS_PER_HOST, max(MOST_PEERS - len(failures), 0))]:
+            for peer in peers[: max(MOST_PEERS - len(failures), 0)]:
                 try:
-                    result = await self._transact(attempt, await self._connect(attempt, peer))
+                    connection = await self._connect(attempt, route, peer, policy)
+                    result = await self._transact(attempt, connection)
                 except Broken as broken:
                     result = broken.result
                 else:
@@ -80,23 +113,39 @@ class Session:
         result, attempt.peer = max(failures, key=lambda f: (f[0].reply is not None, bool(f[1])))
         return result
 
-    async def _connect(self, attempt: Attempt, peer: Peer) -> Connection:
+    async def _approach(
+        self, attempt: Attempt, route: Route, host: str
+    ) -> tuple[list[Peer], TlsPolicy | None]:
+        if isinstance(peers := await self._peers(route, host), Result):
+            raise Broken(peers)
+        policy = await self._depot.security.policy(route, host, attempt.transcript.note)
+        if isinstance(policy, Result):
+            raise Broken(policy)
+        return peers, policy
+
+    async def _connect(
+        self, attempt: Attempt, route: Route, peer: Peer, policy: TlsPolicy | None
+    ) -> Connection:
         attempt.peer, attempt.tls = peer, None
         try:
-            return await self._open(attempt, peer, tls=True)
+            return await self._open(attempt, route, peer, policy)
         except Broken as broken:
-            if broken.result.stage is not Stage.TLS:
+            if broken.result.stage is not Stage.TLS or policy is None or policy.required:
                 raise
         attempt.transcript.note("STARTTLS failed, so reconnecting in plaintext")
-        return await self._open(attempt, peer, tls=False)
+        return await self._open(attempt, route, peer, None)
 
-    async def _open(self, attempt: Attempt, peer: Peer, *, tls: bool) -> Connection:
-        settings = self._depot.settings
+    async def _open(
+        self, attempt: Attempt, route: Route, peer: Peer, policy: TlsPolicy | None
+    ) -> Connection:
         await self.hang_up()
-        self.connection = await Connection.dial(
-            peer, settings.delivery.timeouts, attempt.transcript
-        )
-        await self.connection.greet(settings.hostname, opportunistic_context() if tls else None)
+        if address := self._source.address_for(peer.endpoint.host):
+            attempt.transcript.note(f"Sending from {address}, the source {self._source.name}")
+        timeouts = self._depot.settings.delivery.timeouts
+        self.connection = await Connection.dial(peer, timeouts, attempt.transcript, address)
+        self._smarthost = relay = route.smarthost
+        login = (relay.username, relay.password or "") if relay and relay.username else None
+        await self.connection.greet(self._source.hostname, policy, login)
         return self.connection
 
     async def _transact(self, attempt: Attempt, connection: Connection) -> Result:

@@ -7,11 +7,13 @@ from uuid import UUID
 
 import trio
 
+from waybill_engine import metrics
 from waybill_engine.budget import Budget
 from waybill_engine.directory import Caller, Directory
 from waybill_engine.intake.draft import Draft, Recipient
 from waybill_engine.intake.packing import Cleared, pack, seal, wrap
 from waybill_engine.refusal import Refusal, quoted
+from waybill_engine.routing.sources import Sources
 from waybill_storage import messages, suppressions
 from waybill_storage.database import Database, StorageError, Unavailable
 from waybill_storage.entries import REPEATED, Entry
@@ -50,12 +52,18 @@ class Accepted(NamedTuple):
 
 class Intake:
     def __init__(
-        self, database: Database, keyring: Keyring, ledger: Ledger, directory: Directory
+        self,
+        database: Database,
+        keyring: Keyring,
+        ledger: Ledger,
+        directory: Directory,
+        sources: Sources,
     ) -> None:
         self._database = database
         self._keyring = keyring
         self._ledger = ledger
         self._directory = directory
+        self._sources = sources
         self._threads = trio.CapacityLimiter(SIGNING_THREADS)
         self._memory = Budget(MEMORY)
 
@@ -104,7 +112,9 @@ class Intake:
         if not await self._directory.has_stream(caller.account, draft.stream):
             problem = f"this account has no stream {quoted(draft.stream)}"
             return Refusal("unknown_stream", problem, field="stream")
-        return Cleared(draft, domain)
+        if caller.account.environment == "test":
+            return Cleared(draft, domain)
+        return Cleared(draft, domain, self._sources.pool_for(caller.account, draft.stream))
 
     async def _commit(
         self, caller: Caller, drafts: list[Draft], entries: list[Entry]
@@ -178,7 +188,8 @@ def _first_time(draft: Draft, entry: Entry, refused: Refusals) -> Accepted | Ref
         Copy(recipient, None, refused[row.id]) if row.id in refused else Copy(recipient, row.id)
         for recipient, row in zip(draft.recipients, entry.messages, strict=True)
     ]
-    if any(copy.id for copy in copies):
+    if stored := sum(copy.id is not None for copy in copies):
+        metrics.ACCEPTED.inc(stored)
         return Accepted(draft, entry.groups[0].id, copies)
     address, reason = str(copies[0].recipient.address), copies[0].suppression
     return Refusal(

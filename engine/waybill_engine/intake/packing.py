@@ -11,6 +11,7 @@ from waybill_engine.intake.draft import Draft
 from waybill_engine.mail import dkim
 from waybill_engine.mail.tokens import Reference, make_token
 from waybill_engine.routing.router import SIMULATOR
+from waybill_engine.routing.sources import Pool
 from waybill_storage import messages, streams
 from waybill_storage.chain import Detail, NewEvent, new_event
 from waybill_storage.entries import Entry, NewGroup, NewMessage
@@ -24,6 +25,7 @@ class Cleared(NamedTuple):
 
     draft: Draft
     domain: SendingDomain
+    pool: Pool = Pool()
 
 
 class _Copy(NamedTuple):
@@ -46,7 +48,7 @@ class Parcel(NamedTuple):
 
 
 def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
-    draft, domain = cleared
+    draft, domain, _ = cleared
     group_id = new_id()
     accepted_at = time_of(group_id)
     # The copies share their Message-ID, so that replies to all of them fall into one thread.
@@ -63,7 +65,7 @@ def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
 
 
 def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[bytes]) -> Entry:
-    (draft, domain), group_id, header_id, body, copies = parcel
+    (draft, domain, pool), group_id, header_id, body, copies = parcel
     account = caller.account.number
     rows, events = [], []
     for recipient, copy, signature in zip(draft.recipients, copies, signatures, strict=True):
@@ -92,6 +94,8 @@ def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[byte
             size=len(header) + len(body),
             priority=0 if draft.stream == streams.DEFAULT else 1,
             route=SIMULATOR if caller.account.environment == "test" else address.domain,
+            pool=pool.name,
+            source=pool.source_for(id),
         )
         rows.append(row)
         events += _events(caller, row, draft, sha256(header + body).hexdigest())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import trio
 
 from waybill_engine.routing.resolver import Answer, Resolver
+from waybill_engine.settings import Smarthost
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import Reply
 
@@ -26,6 +27,11 @@ class Route(NamedTuple):
     failure: Result | None = None
     implicit: bool = False  # there is no MX record, so the domain stands for itself
     note: str = ""  # how it was found, for the transcript
+    secure: bool = False  # DNSSEC vouches for the MX answer
+    provider: str | None = None
+    smarthost: Smarthost | None = None
+    require_tls: bool = False
+    verify_tls: bool = False
 
     @property
     def hosts(self) -> list[str]:
@@ -46,15 +52,16 @@ def no_such_domain(problem: str) -> Result:
     return Result(Stage.DNS, Reply(550, (f"5.1.2 {problem}".encode(),)))
 
 
-async def find_route(resolver: Resolver, domain: str) -> Route:
-    answer = await resolver.lookup(domain, "MX")
+def route_from(domain: str, answer: Answer) -> Route:
     if answer.failure:
         return Route(domain, failure=Result(Stage.DNS, error=f"No route: {answer.failure}"))
     if not answer.exists:
         return Route(domain, failure=no_such_domain(f"The domain {domain} does not exist"))
     if not answer.records:
         note = f"{domain} has no MX, so its own address is used"
-        return Route(domain, (Exchanger(0, domain),), implicit=True, note=note)
+        return Route(
+            domain, (Exchanger(0, domain),), implicit=True, note=note, secure=answer.secure
+        )
     exchangers = sorted(
         Exchanger(record.preference, record.exchange.to_text(omit_final_dot=True).lower())
         for record in answer.records
@@ -65,7 +72,7 @@ async def find_route(resolver: Resolver, domain: str) -> Route:
         return Route(domain, failure=Result(Stage.DNS, Reply(556, (text.encode(),))))
     del exchangers[MOST_HOSTS:]
     listed = ", ".join(f"{preference} {host}" for preference, host in exchangers)
-    return Route(domain, tuple(exchangers), note=f"MX of {domain}: {listed}")
+    return Route(domain, tuple(exchangers), note=f"MX of {domain}: {listed}", secure=answer.secure)
 
 
 async def find_addresses(resolver: Resolver, host: str) -> Addresses:

@@ -1,9 +1,16 @@
 """Where mail for a domain goes, and which peers may be dialled for it."""
 
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import Any
+
+import trio
+
 from waybill_engine.routing import mx
 from waybill_engine.routing.guard import may_dial
 from waybill_engine.routing.mx import Exchanger, Route
-from waybill_engine.routing.resolver import Resolver
+from waybill_engine.routing.providers import KNOWN, Providers
+from waybill_engine.routing.resolver import Answer, Resolver
 from waybill_engine.settings import Settings
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.connection import Peer
@@ -12,31 +19,92 @@ from waybill_engine.units import Endpoint
 # Where test accounts' mail is queued. No address can have this for its domain.
 SIMULATOR = "(simulator)"
 SIMULATOR_HOST = "simulator.invalid"
+DIRECT = "direct"  # as a destination's smarthost: none, whatever the default is
+
+KEPT_ROUTES = 10_000
 
 
 class Router:
     def __init__(self, settings: Settings, resolver: Resolver, simulator: Endpoint) -> None:
-        self._delivery = settings.delivery
+        self._settings = settings
         self._resolver = resolver
         self._simulator = simulator
+        self._providers = Providers(settings.destinations)
+        self._routes: dict[str, tuple[Answer, Route]] = {}
+        self._some_provider_is_routed = any(
+            table.smarthost and (table.mx_suffix or name in KNOWN)
+            for name, table in settings.destinations.items()
+        )
 
     async def route(self, domain: str) -> Route:
         if domain == SIMULATOR:
             note = "A test account's mail goes to the simulator"
             return Route(domain, (Exchanger(0, SIMULATOR_HOST),), note=note)
-        return await mx.find_route(self._resolver, domain)
+        if (
+            not self._some_provider_is_routed
+            and (relayed := self._directed(Route(domain))).smarthost
+        ):
+            return relayed  # a host that must relay may have no view of public DNS
+        answer = await self._resolver.lookup(domain, "MX")
+        known, route = self._routes.get(domain, (None, None))
+        if route is None or known is not answer:
+            if len(self._routes) >= KEPT_ROUTES:
+                self._routes.clear()
+            route = mx.route_from(domain, answer)
+            provider = self._providers.of(route.hosts[0]) if route.exchangers else None
+            self._routes[domain] = (
+                answer,
+                (route := self._directed(route._replace(provider=provider))),
+            )
+        return route
+
+    def _directed(self, route: Route) -> Route:
+        """Apply the settings of the domain, or else of its provider, or else the default's."""
+        names = (route.domain, (route.provider or "").lower(), "default")
+        tables = [table for name in names if (table := self._settings.destinations.get(name))]
+
+        def setting(name: str) -> Any:
+            return next((v for table in tables if (v := getattr(table, name)) is not None), None)
+
+        smarthost = self._settings.smarthosts.get(setting("smarthost"))
+        if smarthost and smarthost.address:
+            exchanger = Exchanger(0, smarthost.address.host.lower().removesuffix("."))
+            note = f"Mail for {route.domain} goes through the smarthost {smarthost.address}"
+            return Route(
+                route.domain, (exchanger,), note=note, provider=route.provider, smarthost=smarthost
+            )
+        verify = bool(setting("verify_tls"))
+        return route._replace(require_tls=verify or bool(setting("require_tls")), verify_tls=verify)
 
     async def peers(self, route: Route, host: str) -> list[Peer] | Result:
         """The addresses of one of a route's hosts, or why none can be used."""
         if route.domain == SIMULATOR:
             return [Peer(host, self._simulator)]
-        ips, failure = await mx.find_addresses(self._resolver, host)
-        if allowed := [ip for ip in ips if may_dial(ip, self._delivery.allow_networks)]:
-            return [Peer(host, Endpoint(ip, self._delivery.port)) for ip in allowed]
-        if ips:
-            problem = f"{host} is at {ips[0]}, which is not public or in delivery.allow_networks"
-        elif route.implicit and not failure:
-            return mx.no_such_domain(f"The domain {host} has neither an MX nor an address record")
+        if route.smarthost and route.smarthost.address:  # the operator's choice needs no guard
+            ips, failure = await self._locate(host)
+            port = route.smarthost.address.port
         else:
-            problem = failure or f"{host} has no address"
-        return Result(Stage.DNS, error=f"No route: {problem}")
+            found, failure = await mx.find_addresses(self._resolver, host)
+            port, networks = self._settings.delivery.port, self._settings.delivery.allow_networks
+            ips = [ip for ip in found if may_dial(ip, networks)]
+            if found and not ips:
+                failure = (
+                    f"{host} is at {found[0]}, which is not public or in delivery.allow_networks"
+                )
+        if ips:
+            return [Peer(host, Endpoint(ip, port)) for ip in ips]
+        if route.implicit and not failure:
+            return mx.no_such_domain(f"The domain {host} has neither an MX nor an address record")
+        return Result(Stage.DNS, error=f"No route: {failure or f'{host} has no address'}")
+
+    async def _locate(self, host: str) -> mx.Addresses:
+        """A smarthost may have a name that only this machine knows."""
+        with suppress(ValueError):
+            return mx.Addresses([str(ip_address(host))], None)
+        if self._settings.dns.nameservers:
+            return await mx.find_addresses(self._resolver, host)
+        try:
+            found = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
+        except OSError as error:
+            return mx.Addresses([], f"{host} cannot be resolved: {error.strerror}")
+        return mx.Addresses([str(entry[4][0]) for entry in found], None)

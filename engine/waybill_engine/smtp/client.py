@@ -4,6 +4,7 @@ A dialogue is a generator. It yields steps, is sent the reply to each, and has `
 it when no reply can come.
 """
 
+from base64 import b64encode
 from collections.abc import Generator
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
@@ -19,6 +20,7 @@ class Stage(StrEnum):
     GREETING = "greeting"
     EHLO = "ehlo"
     TLS = "tls"
+    AUTH = "auth"
     MAIL = "mail"
     RCPT = "rcpt"
     DATA = "data"
@@ -62,6 +64,7 @@ class Say(NamedTuple):
 
     stage: Stage
     commands: tuple[str, ...] = ()
+    secret: bool = False
 
 
 class Handshake(NamedTuple):
@@ -92,7 +95,7 @@ class Ending(NamedTuple):
     reusable: bool
 
 
-def greet(name: str, *, starttls: bool) -> Dialogue[Extensions]:
+def greet(name: str, *, starttls: bool, required: bool = False) -> Dialogue[Extensions]:
     """Open a session. Any refusal here is about the host, and not about a message."""
     greeting = yield Say(Stage.GREETING)
     if not greeting.positive:
@@ -105,7 +108,29 @@ def greet(name: str, *, starttls: bool) -> Dialogue[Extensions]:
             raise Broken(Result(Stage.EHLO, reply))
         if reply.positive:  # what was offered in the clear is forgotten (RFC 3207 §4.2)
             return (yield from _extensions((yield Handshake(then=ehlo)), name))
+    if starttls and required:
+        raise Broken(Result(Stage.TLS, error="TLS is required, and the host will not start it"))
     return extensions
+
+
+def log_in(username: str, password: str, extensions: Extensions) -> Dialogue[None]:
+    """RFC 4954, with PLAIN (RFC 4616) or else LOGIN."""
+
+    def encoded(text: str) -> str:
+        return b64encode(text.encode()).decode()
+
+    mechanisms = extensions.get("AUTH", "").split()
+    if "PLAIN" in mechanisms:
+        command, answers = "AUTH PLAIN", [f"\0{username}\0{password}"]
+    elif "LOGIN" in mechanisms:
+        command, answers = "AUTH LOGIN", [username, password]
+    else:
+        raise Broken(Result(Stage.AUTH, error="The host offers neither AUTH PLAIN nor AUTH LOGIN"))
+    reply = yield Say(Stage.AUTH, (command,))
+    while reply.code == 334 and answers:
+        reply = yield Say(Stage.AUTH, (encoded(answers.pop(0)),), secret=True)
+    if reply.code != 235:
+        raise Broken(Result(Stage.AUTH, reply))
 
 
 def _extensions(reply: Reply, name: str) -> Dialogue[Extensions]:

@@ -1,7 +1,6 @@
 """One outgoing connection, which moves a dialogue's bytes and writes its transcript."""
 
 import os
-import ssl
 from contextlib import AbstractAsyncContextManager
 from hashlib import sha256
 from socket import AF_INET, AF_INET6
@@ -13,6 +12,7 @@ from waybill_engine.settings import Timeouts
 from waybill_engine.smtp import client
 from waybill_engine.smtp.client import Broken, Dialogue, Envelope, Result, Stage
 from waybill_engine.smtp.replies import NotSmtp, Reply, ReplyParser
+from waybill_engine.smtp.tls import ENCRYPTED, TlsPolicy
 from waybill_engine.smtp.transcript import Line, Transcript
 from waybill_engine.units import Endpoint
 
@@ -63,9 +63,11 @@ class _Socket(trio.abc.Stream):
         await self._stream.aclose()
 
 
-async def _connect(endpoint: Endpoint) -> trio.SocketStream:
+async def _connect(endpoint: Endpoint, source: str | None) -> trio.SocketStream:
     socket = trio.socket.socket(AF_INET6 if ":" in endpoint.host else AF_INET)
     try:
+        if source:
+            await socket.bind((source, 0))
         await socket.connect((endpoint.host, endpoint.port))
     except BaseException:
         socket.close()
@@ -88,13 +90,15 @@ class Connection:
         self._timeouts = timeouts
         self._transcript = transcript
         self._parser = ReplyParser(lambda line: self._transcript.wire("S", line))
-        self._context: ssl.SSLContext | None = None
+        self._policy: TlsPolicy | None = None
 
     @classmethod
-    async def dial(cls, peer: Peer, timeouts: Timeouts, transcript: Transcript) -> Self:
+    async def dial(
+        cls, peer: Peer, timeouts: Timeouts, transcript: Transcript, source: str | None = None
+    ) -> Self:
         try:
             with trio.fail_after(timeouts.connect):
-                return cls(await _connect(peer.endpoint), peer, timeouts, transcript)
+                return cls(await _connect(peer.endpoint, source), peer, timeouts, transcript)
         except trio.TooSlowError:
             problem = f"Cannot connect to {peer}: no answer within {timeouts.connect:g}s"
         except OSError as error:
@@ -102,12 +106,37 @@ class Connection:
         transcript.note(problem)
         raise Broken(Result(Stage.CONNECT, error=problem))
 
-    async def greet(self, name: str, context: ssl.SSLContext | None) -> None:
-        """Say hello, with STARTTLS if it is offered and there is a context for it."""
+    @property
+    def greeted(self) -> bool:
+        return bool(self.opening)
+
+    def meets(self, policy: TlsPolicy | None) -> bool:
+        if policy is None or not policy.required:
+            return True
+        proved = self._policy.assurance if self._policy else ""
+        return self.tls is not None and policy.assurance in (proved, ENCRYPTED)
+
+    async def greet(
+        self, name: str, policy: TlsPolicy | None, login: tuple[str, str] | None = None
+    ) -> None:
+        """Say hello, with TLS if there is a policy for it, and log in if there is a login."""
         first = len(self._transcript.lines)
         self._transcript.note(f"Connected to {self.peer}")
-        self._context = context
-        self.extensions = await self._converse(client.greet(name, starttls=context is not None))
+        self._policy = policy
+        starttls = policy is not None and not policy.implicit
+        hello = client.greet(name, starttls=starttls, required=bool(policy and policy.required))
+        try:
+            if policy and policy.implicit:
+                await self._handshake()
+            self.extensions = await self._converse(hello)
+            if login:
+                await self._converse(client.log_in(*login, self.extensions))
+        except Broken as broken:
+            if broken.result.reply is None and self._transcript.lines[-1]["text"] != str(
+                broken.result
+            ):
+                self._transcript.note(str(broken.result))
+            raise
         self.opening = self._transcript.lines[first:]
         self.in_step = True
 
@@ -153,11 +182,11 @@ class Connection:
 
     async def _take(self, step: client.Step, cargo: Cargo | None) -> Reply:
         if isinstance(step, client.Say):
-            return await self._exchange(step.stage, step.commands)
+            return await self._exchange(*step)
         if isinstance(step, client.Handshake):
             await self._handshake()
             try:
-                return await self._exchange(step.then.stage, step.then.commands)
+                return await self._exchange(*step.then)
             except Broken as broken:  # TLS 1.3 reports some handshake failures only now
                 raise Broken(broken.result._replace(stage=Stage.TLS)) from None
         assert cargo is not None
@@ -171,7 +200,9 @@ class Connection:
             raise Broken(Result(Stage.MESSAGE, error="The server hung up during the message"))
         return reply
 
-    async def _exchange(self, stage: Stage, commands: tuple[str, ...] = ()) -> Reply:
+    async def _exchange(
+        self, stage: Stage, commands: tuple[str, ...] = (), secret: bool = False
+    ) -> Reply:
         seconds = self._patience(stage)
         try:
             if not commands and (reply := self._parser.next_reply()):
@@ -180,7 +211,10 @@ class Connection:
                 if commands:
                     lines = [command.encode() for command in commands]
                     for line in lines:
-                        self._transcript.wire("C", line)
+                        if secret:
+                            self._transcript.note("Credentials were sent here")
+                        else:
+                            self._transcript.wire("C", line)
                     await self._stream.send_all(b"\r\n".join(lines) + b"\r\n")
                 while (reply := self._parser.next_reply()) is None:
                     if not (data := await self._stream.receive_some()):
@@ -207,11 +241,15 @@ class Connection:
         return self._timeouts.command
 
     async def _handshake(self) -> None:
-        assert self._context is not None
+        policy = self._policy
+        assert policy is not None
         if self._parser.has_leftovers:  # they were not sent under TLS, whatever they claim
             raise Broken(Result(Stage.TLS, error="Plaintext followed the reply to STARTTLS"))
         stream = trio.SSLStream(
-            self._socket, self._context, server_hostname=self.peer.host, https_compatible=True
+            self._socket,
+            policy.context,
+            server_hostname=policy.server_name or self.peer.host,
+            https_compatible=True,
         )
         try:
             with trio.fail_after(self._timeouts.tls):
@@ -225,6 +263,10 @@ class Connection:
         fingerprint = sha256(stream.getpeercert(binary_form=True) or b"").hexdigest()
         cipher = (stream.cipher() or ("no cipher",))[0]
         self._transcript.note(f"{self.tls} with {cipher}, certificate SHA-256 {fingerprint}")
+        if policy.objection and (objection := policy.objection(stream)):
+            raise Broken(Result(Stage.TLS, error=objection))
+        if policy.assurance not in ("", ENCRYPTED):
+            self._transcript.note(f"The host is {policy.assurance}")
 
     async def _send_content(self, cargo: Cargo) -> None:
         async with cargo.content() as raw:

@@ -16,13 +16,18 @@ create table queue (
     node uuid,
     size integer not null,
     priority smallint not null,
+    hold integer,                -- set aside until this hold is lifted
     domain text not null,
-    lane text collate "C" not null
-        generated always as (account::text || ' ' || priority::text || ' ' || domain) stored,
+    pool text not null default 'default',
+    source text not null default 'default',
+    lane text collate "C" not null generated always as (
+        account::text || ' ' || priority::text || ' ' || domain || ' ' || pool || ' ' || source
+    ) stored,
     primary key (account, id)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
-create index queue_by_lane on queue (lane, due_at) where node is null;
+create index queue_by_lane on queue (lane, due_at) where node is null and hold is null;
 create index queue_by_node on queue (node) where node is not null;
+create index queue_by_hold on queue (hold) where hold is not null;
 
 -- Waits are given in seconds from now, so that no node's clock need agree with this one.
 create function seconds_until(due_at timestamptz) returns float8 language sql stable
@@ -32,9 +37,18 @@ create function announce_lane(lane text, due_at timestamptz) returns void langua
     select pg_notify('waybill', format('lane %s %s', seconds_until(due_at), lane))
 $$;
 
--- Claim up to counts[i] due messages from each lanes[i]. The last rows, which have no id, say
--- how long each lane has to wait for its next message.
-create function claim(claimant uuid, claim_epoch bigint, lanes text[], counts integer[])
+create function lane_wait(name text) returns float8 language sql stable as $$
+    select seconds_until(due_at) from queue
+    where lane = name and node is null and hold is null
+    order by due_at
+    limit 1
+$$;
+
+-- Claim up to counts[i] due messages from each lanes[i], and `most` in all. The last rows, which
+-- have no id, say how long each lane has to wait for its next message.
+create function claim(
+    claimant uuid, claim_epoch bigint, lanes text[], counts integer[], most integer default null
+)
 returns table (lane text, id uuid, size integer, seconds float8)
 language plpgsql set plan_cache_mode = force_generic_plan as $$
 begin
@@ -47,22 +61,18 @@ begin
             from unnest(lanes, counts) as wanted (lane, count),
                  lateral (
                      select w.ctid from queue w
-                     where w.lane = wanted.lane and w.node is null and w.due_at <= now()
+                     where w.lane = wanted.lane and w.node is null and w.hold is null and w.due_at <= now()
                      order by w.due_at
                      limit wanted.count
                      for update skip locked
                  ) due
+            limit most
         ))
         returning q.lane collate "default", q.id, q.size, -seconds_until(q.since);
     end if;
 
     return query
-    select wanted.lane, null::uuid, null::integer, seconds_until((
-        select w.due_at from queue w
-        where w.lane = wanted.lane and w.node is null
-        order by w.due_at
-        limit 1
-    ))
+    select wanted.lane, null::uuid, null::integer, lane_wait(wanted.lane)
     from unnest(lanes) as wanted (lane);
 end $$;
 

@@ -17,7 +17,7 @@ create type new_message as (
     created_at timestamptz, scheduled_at timestamptz, stream text, sender text, recipient text,
     address text, subject text, header_id text, tags text[], metadata text,
     smtputf8 boolean, eight_bit boolean, sealed_header bytea, size integer, priority smallint,
-    route text
+    route text, pool text, source text
 );
 
 create type status_change as (
@@ -153,9 +153,9 @@ begin
             insert into statuses (account, id, updated_at)
             select account, id, created_at from accepted
         ), queued as (
-            insert into queue (account, id, due_at, since, size, priority, domain)
+            insert into queue (account, id, due_at, since, size, priority, domain, pool, source)
             select account, id, greatest(scheduled_at, now()), greatest(scheduled_at, now()),
-                   size, priority, route
+                   size, priority, route, pool, source
             from accepted
             returning lane, due_at
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from waybill_engine.routing.mx import Route
 from waybill_engine.settings import DestinationSettings
 
 OTHER = "Other"
@@ -20,17 +19,17 @@ _SUFFIXES = {
     "Yandex": "yandex.net yandex.ru",
     "Zoho": "zoho.com zoho.eu",
 }
+KNOWN = {name.lower(): name for name in _SUFFIXES}
 
 
 class Providers:
     def __init__(self, destinations: Mapping[str, DestinationSettings]) -> None:
-        spelled = {name.lower(): name for name in _SUFFIXES}
         self._names = {suffix: name for name, text in _SUFFIXES.items() for suffix in text.split()}
         for name, settings in destinations.items():
-            self._names |= dict.fromkeys(settings.mx_suffix, spelled.get(name, name))
+            self._names |= dict.fromkeys(settings.mx_suffix, KNOWN.get(name, name))
 
-    def of(self, route: Route) -> str | None:
-        """By the longest suffix of the most preferred host."""
-        labels = route.hosts[0].split(".") if route.exchangers else []
+    def of(self, host: str) -> str | None:
+        """The longest suffix decides."""
+        labels = host.split(".")
         suffixes = (".".join(labels[start:]) for start in range(len(labels)))
         return next((self._names[suffix] for suffix in suffixes if suffix in self._names), None)

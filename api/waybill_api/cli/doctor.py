@@ -1,0 +1,7 @@
+"""`waybill doctor`"""
+
+import click
+
+
+@click.command()
+def doctor() -> None: ...

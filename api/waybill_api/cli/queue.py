@@ -1,0 +1,8 @@
+"""`waybill queue`"""
+
+import click
+
+
+@click.group()
+def queue() -> None:
+    """See and steer waiting mail."""

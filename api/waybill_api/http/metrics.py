@@ -1,0 +1,5 @@
+"""Prometheus metrics."""
+
+from waybill_api.http.routing import Resource
+
+resource = Resource("metrics")

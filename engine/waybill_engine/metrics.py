@@ -1,0 +1,14 @@
+"""What a node counts. No label holds an address."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+ACCEPTED = Counter("waybill_messages_accepted", "Messages accepted")
+OUTCOMES = Counter(
+    "waybill_attempts", "Attempts, by outcome", ["outcome", "provider", "source", "category"]
+)
+SESSIONS = Gauge("waybill_sessions_open", "Outgoing SMTP sessions", multiprocess_mode="livesum")
+COMMITS = Histogram(
+    "waybill_commit_seconds",
+    "The time that the ledger takes to commit a batch",
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
+)

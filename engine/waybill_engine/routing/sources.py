@@ -1,0 +1,77 @@
+"""Source addresses, and the pools from which a message gets one."""
+
+import socket
+from typing import NamedTuple
+from uuid import UUID
+
+from waybill_engine.settings import Settings
+from waybill_storage.accounts import Account
+
+DEFAULT = "default"
+
+
+class Source(NamedTuple):
+    name: str
+    hostname: str
+    addresses: tuple[str, ...] = ()  # with none, the operating system chooses
+    daily_cap: int | None = None
+
+    def address_for(self, peer: str) -> str | None:
+        return next((ip for ip in self.addresses if (":" in ip) == (":" in peer)), None)
+
+    def reaches(self, peer: str) -> bool:
+        return not self.addresses or self.address_for(peer) is not None
+
+    def is_here(self) -> bool:
+        """Whether this machine has its addresses now. A floating one may come and go."""
+        try:
+            for ip in self.addresses:
+                with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET) as probe:
+                    probe.bind((ip, 0))
+        except OSError:
+            return False
+        return True
+
+
+class Pool(NamedTuple):
+    name: str = DEFAULT
+    sources: tuple[str, ...] = (DEFAULT,)
+
+    def source_for(self, message: UUID) -> str:
+        return self.sources[message.int % len(self.sources)]
+
+
+class Sources:
+    def __init__(self, settings: Settings) -> None:
+        self._rules = settings.pools
+        self._pools = {name: Pool(name, pool.sources) for name, pool in settings.pools.items()}
+        pooled = {source for pool in self._pools.values() for source in pool.sources}
+        rest = tuple(name for name in settings.sources if name not in pooled)
+        self._pools.setdefault(DEFAULT, Pool(DEFAULT, rest or (DEFAULT,)))
+        self.unbound = Source(DEFAULT, settings.hostname)
+        self.by_name = {
+            name: Source(
+                name, source.hostname or settings.hostname, source.address, source.daily_cap
+            )
+            for name, source in settings.sources.items()
+        }
+        if DEFAULT in self._pools[DEFAULT].sources:
+            self.by_name.setdefault(DEFAULT, self.unbound)
+
+    def pool(self, name: str) -> Pool:
+        """Mail queued for a pool that is no longer in the settings falls to the default."""
+        return self._pools.get(name) or self._pools[DEFAULT]
+
+    def pool_for(self, account: Account, stream: str) -> Pool:
+        """A pool that names both wins, then one that names the account, then the stream."""
+        matches = [
+            (bool(rule.accounts), bool(rule.streams), name)
+            for name, rule in self._rules.items()
+            if _among(rule.accounts, account.name, account.tenant.id)
+            and _among(rule.streams, stream)
+        ]
+        return self.pool(max(matches, key=lambda match: match[:2])[2] if matches else DEFAULT)
+
+
+def _among(listed: tuple[str, ...], *names: str) -> bool:
+    return not listed or any(a.strip().lower() == b.lower() for a in listed for b in names)

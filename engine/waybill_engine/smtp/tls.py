@@ -1,0 +1,49 @@
+"""What a connection is to do about TLS. A context is slow to build, so each is built once."""
+
+import ssl
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import trio
+
+ENCRYPTED = "encrypted"
+
+
+class TlsPolicy(NamedTuple):
+    context: ssl.SSLContext
+    # What a handshake under this policy proves. Empty if plaintext will do.
+    assurance: str = ""
+    server_name: str | None = None  # the host's own, unless it is given
+    # Looks at the finished handshake, and says what is wrong with it.
+    objection: "Callable[[trio.SSLStream[Any]], str | None] | None" = None
+    implicit: bool = False  # TLS from the first byte (RFC 8314)
+
+    @property
+    def required(self) -> bool:
+        return bool(self.assurance)
+
+
+@cache
+def opportunistic_context() -> ssl.SSLContext:
+    """Any certificate will do, because the alternative is plaintext (RFC 7435)."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+@cache
+def verifying_context(ca_file: str | None) -> ssl.SSLContext:
+    """Spelled out, because Python 3.13's default is stricter than the CAs that mail hosts use."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    else:
+        context.load_default_certs()
+    return context
+
+
+def verified(host: str, ca_file: str | None) -> TlsPolicy:
+    return TlsPolicy(verifying_context(ca_file), f"certified as {host}")

@@ -1,0 +1,97 @@
+"""Which node serves each destination, and what it reports of it."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+from uuid import UUID
+
+from waybill_storage.database import Statements
+
+
+class Post(NamedTuple):
+    """A destination as it is served from one source."""
+
+    destination: str
+    source: str
+
+
+class Report(NamedTuple):
+    width: int
+    most_width: int
+    cause: str | None
+    suspended_until: float | None  # Unix time
+    last_error: str | None
+
+
+async def take(
+    database: Statements,
+    node: UUID,
+    posts: Collection[Post],
+    placements: Mapping[str, tuple[str, str]],
+) -> set[Post]:
+    """Take the posts that no living node has, and note domains' destinations and limits."""
+    rows = await database.fetch(
+        """
+        with placed as (
+            insert into placements
+            select * from unnest($4::text[], $5::text[], $6::text[]) order by 1
+            on conflict (domain) do update
+            set destination = excluded.destination, limits = excluded.limits, updated_at = now()
+        )
+        insert into destinations as d (name, source, node)
+        select p.*, n.id from unnest($2::text[], $3::text[]) as p, nodes n
+        where n.id = $1 and not n.dead order by 1, 2
+        on conflict (name, source) do update set node = $1, updated_at = now()
+        where d.node is null or d.node = $1 or (select dead from nodes where id = d.node)
+        returning name, source
+        """,
+        node,
+        *_columns(posts, 2),
+        list(placements),
+        *_columns(placements.values(), 2),
+    )
+    return {Post(*row) for row in rows}
+
+
+async def leave(database: Statements, node: UUID, posts: Collection[Post]) -> None:
+    await database.fetch(
+        """
+        update destinations set node = null, cause = null, suspended_until = null
+        where node = $1 and (name, source) in (select * from unnest($2::text[], $3::text[]))
+        """,
+        node,
+        *_columns(posts, 2),
+    )
+
+
+async def report(database: Statements, node: UUID, reports: Mapping[Post, Report]) -> None:
+    await database.fetch(
+        """
+        update destinations d
+        set width = r.width, most_width = r.most, cause = r.cause, updated_at = now(),
+            suspended_until = to_timestamp(r.until), last_error = coalesce(r.error, d.last_error)
+        from unnest(
+            $2::text[], $3::text[],
+            $4::integer[], $5::integer[], $6::text[], $7::float8[], $8::text[]
+        ) as r (name, source, width, most, cause, until, error)
+        where d.name = r.name and d.source = r.source and d.node = $1
+        """,
+        node,
+        *_columns(reports, 2),
+        *_columns(reports.values(), len(Report._fields)),
+    )
+
+
+async def forget_unused(database: Statements) -> None:
+    await database.fetch(
+        """
+        with unused as (
+            delete from destinations where node is null and updated_at < now() - interval '7 days'
+        )
+        delete from placements p where updated_at < now() - interval '7 days'
+        and not exists (select from destinations where name = p.destination)
+        """
+    )
+
+
+def _columns(rows: Collection[tuple[object, ...]], count: int) -> list[list[object]]:
+    return [[row[number] for row in rows] for number in range(count)]
