@@ -23,6 +23,11 @@ class Record(NamedTuple):
     kind: Kind
     name: str
     value: str
+    upcoming: bool = False  # of the key that a rotation has made, which does not sign yet
+
+    @property
+    def required(self) -> bool:
+        return self.kind == "dkim" and not self.upcoming
 
 
 class Check(NamedTuple):
@@ -48,6 +53,13 @@ async def create(database: Database, keyring: Keyring, tenant: Tenant, name: str
     return await domains.by_id(database, tenant.number, id)
 
 
+async def rotate(database: Database, keyring: Keyring, tenant: Tenant, domain: Domain) -> None:
+    """A rotation under way keeps its key, whose record may be published already."""
+    if domain.next_key is None:
+        key = await new_dkim_key(keyring, domain.id)
+        await domains.start_rotation(database, tenant, domain, key)
+
+
 def dkim_record(domain: str, key: DkimKey) -> Record:
     return Record(
         "dkim", f"{key.selector}._domainkey.{domain}", f"v=DKIM1; k=rsa; p={key.public_key}"
@@ -55,8 +67,11 @@ def dkim_record(domain: str, key: DkimKey) -> Record:
 
 
 def records(domain: Domain, hostname: str) -> list[Record]:
+    keys = [dkim_record(domain.name, domain.key)]
+    if domain.next_key:
+        keys.append(dkim_record(domain.name, domain.next_key)._replace(upcoming=True))
     return [
-        dkim_record(domain.name, domain.key),
+        *keys,
         Record("spf", domain.name, f"v=spf1 a:{hostname} ~all"),
         Record("dmarc", f"_dmarc.{domain.name}", "v=DMARC1; p=none"),
     ]
@@ -67,6 +82,10 @@ async def verify(
 ) -> tuple[bool, list[Check]]:
     """Only DKIM decides. A look-up that fails takes no verification away."""
     checks = [await check(resolver, record) for record in records(domain, hostname)]
+    if domain.next_key and checks[1].status == "pass":
+        await domains.finish_rotation(database, tenant, domain, domain.next_key)
+        domain = domain._replace(key=domain.next_key, next_key=None)
+        checks[:2] = [checks[1]._replace(record=dkim_record(domain.name, domain.key))]
     signing = checks[0]
     verified = signing.status == "pass" if signing.conclusive else domain.status == "verified"
     await domains.note_check(database, tenant, domain, verified=verified)

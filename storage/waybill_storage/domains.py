@@ -24,10 +24,13 @@ class Domain(NamedTuple):
     verified_at: datetime | None
     checked_at: datetime | None
     key: DkimKey
+    next_key: DkimKey | None  # during a rotation
 
 
-def _event(tenant: Tenant, type: str, id: UUID, name: str, selector: str) -> list[NewEvent]:
-    detail = {"domainId": show_id("dom", id), "name": name, "selector": selector}
+def _event(
+    tenant: Tenant, type: str, id: UUID, name: str, selector: str, **more: str
+) -> list[NewEvent]:
+    detail = {"domainId": show_id("dom", id), "name": name, "selector": selector, **more}
     return [new_event(tenant, type, detail)]
 
 
@@ -35,12 +38,15 @@ async def _select(database: Statements, rest: str, *arguments: object) -> list[D
     rows = await database.fetch(
         f"""
         select (id, name, status, created_at, verified_at, checked_at),
-               (selector, public_key, sealed_key)
+               (selector, public_key, sealed_key), (next_selector, next_public_key, next_sealed_key)
         from domains where account = $1 and {rest}
         """,
         *arguments,
     )
-    return [Domain._make([*fields, DkimKey(*key)]) for fields, key in rows]
+    return [
+        Domain._make([*fields, DkimKey(*key), DkimKey(*next_key) if next_key[0] else None])
+        for fields, key, next_key in rows
+    ]
 
 
 async def create(database: Statements, tenant: Tenant, id: UUID, name: str, key: DkimKey) -> bool:
@@ -72,6 +78,7 @@ async def page(database: Statements, account: int, limit: int, before: UUID | No
 async def note_check(
     database: Statements, tenant: Tenant, domain: Domain, *, verified: bool
 ) -> None:
+    """A check of a key that has been replaced meanwhile changes nothing."""
     status = "verified" if verified else "failed"
     event = _event(tenant, f"domain.{status}", domain.id, domain.name, domain.key.selector)
     await events.record(
@@ -80,9 +87,42 @@ async def note_check(
         """
         update domains set status = $3, checked_at = now(),
             verified_at = case when $3 = 'verified' then coalesce(verified_at, now()) end
-        where account = $1 and id = $2
+        where account = $1 and id = $2 and selector = $4
         """,
-        *(tenant.number, domain.id, status),
+        *(tenant.number, domain.id, status, domain.key.selector),
+    )
+
+
+async def start_rotation(
+    database: Statements, tenant: Tenant, domain: Domain, key: DkimKey
+) -> None:
+    """Give the domain its next key, unless it has one."""
+    await events.record(
+        database,
+        _event(tenant, "domain.rotation_started", domain.id, domain.name, key.selector),
+        """
+        update domains set next_selector = $3, next_public_key = $4, next_sealed_key = $5
+        where account = $1 and id = $2 and next_selector is null
+        """,
+        *(tenant.number, domain.id, *key),
+    )
+
+
+async def finish_rotation(
+    database: Statements, tenant: Tenant, domain: Domain, key: DkimKey
+) -> None:
+    """Let the next key take over, and destroy the old one."""
+    old = domain.key.selector
+    await events.record(
+        database,
+        _event(tenant, "domain.rotated", domain.id, domain.name, key.selector, oldSelector=old),
+        """
+        update domains
+        set (selector, public_key, sealed_key) = (next_selector, next_public_key, next_sealed_key),
+            (next_selector, next_public_key, next_sealed_key) = (null, null, null)
+        where account = $1 and id = $2 and next_selector = $3
+        """,
+        *(tenant.number, domain.id, key.selector),
     )
 
 

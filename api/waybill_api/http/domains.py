@@ -24,6 +24,7 @@ _PURPOSES = {
     "spf": "SPF: names this server as a sender for the domain.",
     "dmarc": "DMARC: the large mailbox providers demand a policy from bulk senders.",
 }
+_UPCOMING = "DKIM: the next key, which takes over once this verifies. Keep the old record too."
 
 
 class NewDomain(Input):
@@ -103,7 +104,7 @@ async def read_domain(call: Call, domain: UUID) -> DomainView:
 
 @resource.route("POST /v1/domains/<domain>/verify", "domains:write")
 async def verify_domain(call: Call, domain: UUID) -> Verification:
-    """Look for the domain's records in DNS. Only DKIM decides."""
+    """Look for the domain's records in DNS. Only DKIM decides, and may finish a rotation."""
     services, found = call.services, await _find(call, domain)
     verified, checks = await sending.verify(
         services.database, services.resolver, call.caller.tenant, found, services.settings.hostname
@@ -113,6 +114,14 @@ async def verify_domain(call: Call, domain: UUID) -> Verification:
     return Verification(
         show_id("dom", domain), found.name, status, verified, [_check(check) for check in checks]
     )
+
+
+@resource.route("POST /v1/domains/<domain>/rotate", "domains:write")
+async def rotate_key(call: Call, domain: UUID) -> DomainView:
+    """Make a new DKIM key. The old one signs until the new record verifies."""
+    services, found = call.services, await _find(call, domain)
+    await sending.rotate(services.database, services.keyring, call.caller.tenant, found)
+    return await read_domain(call, domain)
 
 
 @resource.route("DELETE /v1/domains/<domain>", "domains:write", 204)
@@ -146,21 +155,20 @@ def _view(call: Call, domain: Domain, sent: dict[UUID, int]) -> DomainView:
 
 
 def _record(record: sending.Record) -> DnsRecord:
-    required = record.kind == "dkim"
     merge = f"If there is a {record.kind.upper()} record already, change that one: two void both."
     return DnsRecord(
         name=record.name,
         type="TXT",
         value=record.value,
         chunks=[record.value[n : n + 255] for n in range(0, len(record.value), 255)],
-        required=required,
-        purpose=_PURPOSES[record.kind],
-        warning=None if required else merge,
+        required=record.required,
+        purpose=_UPCOMING if record.upcoming else _PURPOSES[record.kind],
+        warning=None if record.kind == "dkim" else merge,
     )
 
 
 def _check(check: sending.Check) -> RecordCheck:
-    required = check.record.kind == "dkim"
+    required = check.record.required
     return RecordCheck(
         record=check.record.kind,
         name=check.record.name,

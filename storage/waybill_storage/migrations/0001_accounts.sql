@@ -36,11 +36,15 @@ create table domains (
     selector text not null,
     public_key text not null,
     sealed_key bytea not null,
+    next_selector text,  -- during a rotation, the key that takes over once its record verifies
+    next_public_key text,
+    next_sealed_key bytea,
     created_at timestamptz(3) not null default now(),
     verified_at timestamptz(3),
     checked_at timestamptz(3),
     primary key (account, id),
-    unique (account, name)
+    unique (account, name),
+    check (num_nulls(next_selector, next_public_key, next_sealed_key) in (0, 3))
 );
 
 create table streams (
