@@ -1,0 +1,86 @@
+# Prometheus alert rules for Waybill, scraped as the job "waybill". See docs/monitoring.md.
+groups:
+  - name: waybill
+    rules:
+      - alert: WaybillDown
+        expr: up{job="waybill"} == 0 or absent(up{job="waybill"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Waybill cannot be scraped {{ $labels.instance }}"
+
+      - alert: WaybillDatabaseAway
+        expr: waybill_database_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the database, so it takes no mail"
+
+      - alert: WaybillMailIsLate
+        expr: max by (job) (waybill_oldest_due_seconds) > 900
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A message has been due for {{ $value | humanizeDuration }}"
+
+      - alert: WaybillQueueUnread
+        expr: waybill_database_up == 1 unless waybill_oldest_due_seconds
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the queue's age within a scrape"
+
+      - alert: WaybillNothingLeaves
+        expr: |
+          max by (job) (waybill_oldest_due_seconds) > 300
+          and sum by (job) (rate(waybill_messages_accepted_total[15m])) > 0
+          unless sum by (job) (rate(waybill_attempts_total{outcome="delivered"}[15m])) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Mail comes in and is due, and none is delivered"
+
+      - alert: WaybillDestinationsSuspended
+        expr: max by (job) (waybill_destinations_suspended) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Suspended destinations: {{ $value }}"
+
+      - alert: WaybillReputationRefusals
+        expr: |
+          sum by (job, provider, source) (
+            increase(waybill_attempts_total{category=~"reputation|authentication"}[30m])
+          ) > 2
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.provider }} distrusts mail from the source {{ $labels.source }}"
+
+      - alert: WaybillManyBounces
+        expr: |
+          sum by (job) (increase(waybill_attempts_total{outcome="bounced"}[1h]))
+            / (sum by (job) (increase(waybill_attempts_total{outcome=~"delivered|bounced"}[1h])) > 100)
+            > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the last hour's mail bounced"
+
+      - alert: WaybillSlowCommits
+        expr: |
+          histogram_quantile(
+            0.99, sum by (job, instance, le) (rate(waybill_commit_seconds_bucket[5m]))
+          ) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The p99 of commits on {{ $labels.instance }} is {{ $value | humanizeDuration }}"
+
+      - alert: WaybillSessionsNearLimit
+        # Nine tenths of the default delivery.max_sessions.
+        expr: waybill_sessions_open > 1800
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} SMTP sessions open"
