@@ -18,6 +18,8 @@ from pathlib import Path
 
 MASTER = Path("/usr/lib/postfix/sbin/master")
 
+SASLPASSWD = Path("/usr/sbin/saslpasswd2")
+
 _NO_LOG = "it logged nothing, which usually means a bad value in main.cf"
 _START_SECONDS = 20
 _LIFETIME_SECONDS = 3600  # so that an instance whose owner was killed still ends
@@ -127,6 +129,27 @@ def receiver(
         }
     with _instance({**settings, **overrides}, port) as postfix:
         yield postfix
+
+
+@contextmanager
+def smarthost(domain: str, cert: Path, username: str, password: str) -> Iterator[Postfix]:
+    """A receiver that takes mail only after STARTTLS and AUTH. It needs Debian's sasl2-bin."""
+    with tempfile.TemporaryDirectory(prefix="sasl-") as name:
+        users, realm = Path(name, "users"), _MAIN["myhostname"]
+        command = [str(SASLPASSWD), "-c", "-p", "-f", str(users), "-u", realm, username]
+        subprocess.run(command, input=password.encode(), check=True)
+        Path(name, "smtpd.conf").write_text(f"mech_list: PLAIN LOGIN\nsasldb_path: {users}\n")
+        for path in (name, users):
+            shutil.chown(path, "postfix")
+        settings = {
+            "cyrus_sasl_config_path": name,
+            "smtpd_sasl_auth_enable": "yes",
+            "smtpd_sasl_local_domain": realm,
+            "smtpd_tls_security_level": "encrypt",
+            "smtpd_relay_restrictions": "permit_sasl_authenticated, reject",
+        }
+        with receiver([domain], cert=cert, overrides=settings) as postfix:
+            yield postfix
 
 
 @contextmanager

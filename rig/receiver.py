@@ -4,6 +4,7 @@ import select
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ class Mail:
     recipient: str
     data: bytes  # with the dot-stuffing undone
     tls: bool
+    client: str
+    at: float  # on the monotonic clock
 
     @property
     def parsed(self) -> EmailMessage:
@@ -45,6 +48,7 @@ class Mail:
 class Session:
     """One connection. `lines` has ("C" or "S", line) for all but the bodies, without CRLF."""
 
+    client: str = ""  # its IP address
     lines: list[tuple[str, bytes]] = field(default_factory=list)
     tls: bool = False
     sender: str | None = None
@@ -152,14 +156,14 @@ class Receiver:
     def _accept(self) -> None:
         while True:
             try:
-                sock, _ = self._listener.accept()
+                sock, (client, *_) = self._listener.accept()
             except OSError:
                 return
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with self._lock:
                 self._open.add(sock)
             self.peak_connections = max(self.peak_connections, self.connections)
-            self.sessions.append(session := Session())
+            self.sessions.append(session := Session(client))
             threading.Thread(target=self._serve, args=(sock, session), daemon=True).start()
 
     def _serve(self, sock: socket.socket, session: Session) -> None:
@@ -234,7 +238,8 @@ class _Conversation:
         self.buffer[:0] = b"\r\n"
         data = self._read_until(b"\r\n.\r\n").replace(b"\r\n.", b"\r\n")[2:] + b"\r\n"
         session.lines.append(("C", b"."))
-        self.receiver.mail.append(Mail(sender, session.parameters, recipient, data, session.tls))
+        arrival = session.tls, session.client, time.monotonic()
+        self.receiver.mail.append(Mail(sender, session.parameters, recipient, data, *arrival))
         self._answer(".", b"250 2.0.0 Ok: queued")
         session.sender = session.recipient = None
 

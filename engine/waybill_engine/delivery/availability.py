@@ -31,6 +31,9 @@ class Availability:
         spent = source.daily_cap is not None and state.sent_today >= source.daily_cap
         return max(self._day_ends - time.time(), 0) if spent else 0
 
+    def is_spent(self, name: str) -> bool:
+        return 0 < self.wait_for(name) < math.inf
+
     def waits_in_pool(self, lane: Lane) -> dict[str, float]:
         names = {lane.source, *self._sources.pool(lane.pool).sources}
         return {name: self.wait_for(name) for name in sorted(names)}

@@ -16,7 +16,7 @@ from waybill_engine.delivery import entries
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.health import Health, Trouble, trouble_in
 from waybill_engine.delivery.job import Depot, Job
-from waybill_engine.delivery.limits import Limits, Placement
+from waybill_engine.delivery.limits import Limits, Placement, place
 from waybill_engine.delivery.session import Session
 from waybill_engine.delivery.shaping import Pace
 from waybill_engine.delivery.slots import Slots
@@ -24,12 +24,15 @@ from waybill_engine.delivery.turns import Turns
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.routing.sources import Source
 from waybill_engine.smtp.client import Result, Stage
+from waybill_engine.smtp.connection import Peer
 from waybill_storage.destinations import Post
 from waybill_storage.queue import Lane
 
 log = structlog.get_logger()
 
 READY_PER_SESSION = 2
+READY_SECONDS = 0.25  # of a domain's own rate
+OPENING_SECONDS = 10.0  # how long a refused connection waits to see how the others fare
 LINGER = 60.0  # how long an unused destination remembers what it has learnt
 
 
@@ -41,6 +44,7 @@ class Dispatch(NamedTuple):
     retired: Callable[["Destination"], None]
     done: Callable[[Job], None]  # its attempt is with the ledger
     returned: Callable[[Job], None]  # it was not attempted, so its claim must be given back
+    strayed: Callable[[Lane], None]  # its domain now belongs to another destination
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +52,15 @@ class _Domain:
     limits: Limits
     pace: Pace
     sessions: int = 0  # whose present or last message is for this domain
+
+    @property
+    def most_ready(self) -> int:
+        most, rate = self.limits.connections * READY_PER_SESSION, self.limits.rate
+        return min(most, math.ceil(READY_SECONDS * rate.count / rate.seconds) + 1) if rate else most
+
+    @property
+    def pausing(self) -> bool:
+        return trio.current_time() < self.pace.ready_at
 
 
 @dataclass(slots=True, eq=False)
@@ -119,15 +132,14 @@ class Destination:
 
     def _deal(self, turns: Turns, room: int, ahead: Counter[str]) -> Counter[Lane]:
         def take(lane: Lane) -> bool:
-            if (
-                ahead[lane.domain]
-                >= self._domains[lane.domain].limits.connections * READY_PER_SESSION
-            ):
+            if ahead[lane.domain] >= self._domains[lane.domain].most_ready:
                 return False
             ahead[lane.domain] += 1
             return True
 
-        return turns.deal(room - ahead.total(), take)
+        # Mail that waits for its own domain's rate must not keep other domains out.
+        taken = sum(count for name, count in ahead.items() if not self._domains[name].pausing)
+        return turns.deal(room - taken, take)
 
     def accept(self, job: Job) -> None:
         if self.suspended:
@@ -135,6 +147,8 @@ class Destination:
         else:
             insort(self._ready, job, key=lambda job: job.lane.priority)
             self._changed.set()
+            if self._domains[job.lane.domain].pausing:
+                self._tell.hungry(self)
 
     def recall(self) -> None:
         """Give back the mail that no session has started."""
@@ -145,6 +159,9 @@ class Destination:
     def drain(self) -> None:
         """Start nothing more."""
         self._draining = True
+        self._stand_down()
+
+    def _stand_down(self) -> None:
         self.recall()
         for seat in self._idle:
             seat.woken.set()
@@ -241,6 +258,7 @@ class Destination:
                             await self._rest(seat)
                 finally:
                     seat.leaving = True
+                    seat.session.opening_over.set()
                     await seat.session.hang_up()
         finally:
             if seat.job:
@@ -251,7 +269,7 @@ class Destination:
 
     async def _deliver(self, seat: _Seat, job: Job) -> None:
         message = job.message
-        if not job.term.valid:
+        if await self._has_strayed(job.lane) or not job.term.valid:
             self._tell.returned(job)
             return
         if message.suppression:
@@ -261,19 +279,35 @@ class Destination:
         else:
             seat.attempt = attempt = Attempt(job, self._depot, self._memory)
             result = await seat.session.deliver(attempt)
-            if self._only_crowded(attempt, result):
+            if await self._only_crowded(attempt, result):
                 self.health.crowded(result, self._staying)
                 self.accept(job)
                 return
             await attempt.close(result, held_back=self._learn(attempt, result))
         self._tell.done(job)
 
-    def _only_crowded(self, attempt: Attempt, result: Result) -> bool:
-        """A connection too many costs its message nothing: it goes over one that works."""
-        if attempt.opened or attempt.peer is None or result.stage is Stage.TLS or self._draining:
+    async def _has_strayed(self, lane: Lane) -> bool:
+        """An MX may change, or resolve at last, while its lane is still being served here."""
+        route = await self._depot.router.route(lane.domain)
+        if route.failure or place(route, self._depot.settings).destination == self.post.destination:
             return False
+        self._tell.strayed(lane)
+        return True
+
+    async def _only_crowded(self, attempt: Attempt, result: Result) -> bool:
+        """A connection too many costs its message nothing: it goes over one that works."""
+        if attempt.opened or attempt.peer is None or result.stage is Stage.TLS:
+            return False
+        # A refusal comes sooner than a welcome, so those opened with this one may yet work.
+        with trio.move_on_after(OPENING_SECONDS):
+            for seat in list(self._seats):
+                if not self._is_connected_to(attempt.peer):
+                    await seat.session.opening_over.wait()
+        return self._is_connected_to(attempt.peer) and not self._draining
+
+    def _is_connected_to(self, peer: Peer) -> bool:
         working = (seat.session.connection for seat in self._seats if not seat.leaving)
-        return any(c and c.greeted and c.peer.endpoint == attempt.peer.endpoint for c in working)
+        return any(c and c.greeted and c.peer.endpoint == peer.endpoint for c in working)
 
     def _learn(self, attempt: Attempt, result: Result) -> bool:
         """True if a refusal is part of a blocklisting, which holds mail instead of bouncing it."""
@@ -287,7 +321,7 @@ class Destination:
             health.observe(result, now)
         elif health.suffer(trouble, attempt.job.message.id, self._staying, now):
             log.warning("destination.suspended", **self.post._asdict(), cause=trouble.value)
-            self.recall()
+            self._stand_down()  # an idle connection would be a second probe
             self._tell.suspended(self)
         if health.width > width:
             self._changed.set()

@@ -50,6 +50,7 @@ class Scheduler:
         self._tenancy = Tenancy(self._database, lease)
         self._availability = Availability(self._database, depot.sources)
         self._suspended: set[Destination] = set()
+        self._strays: set[Lane] = set()
         self._to_set_aside: set[Lane] = set()
         self._hungry: dict[Destination, None] = {}
         self._held: set[Job] = set()
@@ -121,6 +122,10 @@ class Scheduler:
             for lane in destination.lanes:
                 self._detach(lane)
                 self._timetable.add(lane, destination.health.breaker.until)
+        while self._strays:
+            if (lane := self._strays.pop()) in self._due:
+                self._feed(self._detach(lane))
+                self._wake_in(lane, 0)
         for lane in self._timetable.pop_due(trio.current_time()):
             if lane not in self._due:
                 if lane.domain not in self._routing:
@@ -162,6 +167,8 @@ class Scheduler:
         """Give routed lanes to their destinations, if this node is the one to serve them."""
         routed, self._routed = self._routed, {}
         lanes = {lane: p for domain, p in routed.items() for lane in self._routing.pop(domain)}
+        if any(self._availability.is_spent(lane.source) for lane in lanes):
+            await self._availability.refresh()  # claims that were given back no longer count
         sources = {lane: source for lane in lanes if (source := await self._source_of(lane))}
         await self._tenancy.take({x: lanes[x] for x in sources if x.domain != SIMULATOR})
         for lane, source in sources.items():
@@ -186,13 +193,16 @@ class Scheduler:
                 return source
             self._wake_in(lane, self._lease.seconds)
         elif others := [name for name, wait in waits.items() if not wait]:
-            self._wake_in(lane, await queue.move(self._database, lane, others))
+            if (seconds := await queue.move(self._database, lane, others)) is not None:
+                self._wake_in(lane, max(seconds, CONTENDED_WAIT))
         else:
             self._wake_in(lane, min(waits.values()))
         return None
 
     def _open(self, placement: Placement, source: Source) -> Destination:
-        tell = Dispatch(self._feed, self._suspend, self._retire, self._forget, self._give_back)
+        tell = Dispatch(
+            self._feed, self._suspend, self._retire, self._forget, self._give_back, self._stray
+        )
         destination = Destination(placement, source, self._depot, self._slots, tell)
         self._destinations[destination.post] = destination
         self._nursery.start_soon(destination.run)
@@ -204,6 +214,10 @@ class Scheduler:
 
     def _suspend(self, destination: Destination) -> None:
         self._suspended.add(destination)
+        self._woken.set()
+
+    def _stray(self, lane: Lane) -> None:
+        self._strays.add(lane)
         self._woken.set()
 
     def _retire(self, destination: Destination) -> None:

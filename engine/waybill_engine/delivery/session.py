@@ -27,6 +27,7 @@ class Session:
         self._depot = depot
         self._smarthost: Smarthost | None = None
         self.connection: Connection | None = None
+        self.opening_over = trio.Event()  # it has a connection that works, or has failed to get one
 
     async def deliver(self, attempt: Attempt) -> Result:
         """Whatever goes wrong here is this message's outcome, and nobody else's."""
@@ -40,6 +41,8 @@ class Session:
             problem = f"Internal error ({type(error).__name__})"
             attempt.transcript.note(problem)
             return Result(Stage.MESSAGE, error=problem, unknown=attempt.past_the_dot)
+        finally:
+            self.opening_over.set()
 
     async def hang_up(self) -> None:
         connection, self.connection = self.connection, None
@@ -150,6 +153,7 @@ class Session:
 
     async def _transact(self, attempt: Attempt, connection: Connection) -> Result:
         attempt.peer, attempt.tls = connection.peer, connection.tls
+        self.opening_over.set()
         attempt.open()
         envelope = attempt.envelope
         if envelope.smtputf8 and "SMTPUTF8" not in connection.extensions:  # RFC 6531 §3.2

@@ -37,6 +37,7 @@ class Tenancy:
         """Ask afresh about every post: a node has died, and it may be this one."""
         self._held.clear()
         self._refused.clear()
+        self._reported.clear()
 
     async def take(self, lanes: Mapping[Lane, Placement]) -> None:
         now = trio.current_time()
@@ -51,8 +52,8 @@ class Tenancy:
             return
         posts = {post for post, _ in unsure.values()}
         placements = {lane.domain: (p.destination, p.in_words) for lane, (_, p) in unsure.items()}
-        self._leaving -= posts
         taken = await destinations.take(self._database, self._lease.term.node, posts, placements)
+        self._leaving -= taken  # only now, because a destination may have retired meanwhile
         self._refused = {post: until for post, until in self._refused.items() if until > now}
         for lane, (post, _) in unsure.items():
             if post in taken:

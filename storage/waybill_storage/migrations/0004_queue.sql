@@ -87,13 +87,19 @@ begin
     perform from queue where node = claimant order by id for update;
 
     for released in
-        update queue q set node = null
-        where q.node = claimant
-          and q.id not in (select unnest(keep))
-          and (select s.status from statuses s where s.account = q.account and s.id = q.id)
-              = 'queued'
-        returning q.lane
+        with freed as (
+            update queue q set node = null
+            where q.node = claimant
+              and q.id not in (select unnest(keep))
+              and (select s.status from statuses s where s.account = q.account and s.id = q.id)
+                  = 'queued'
+            returning q.source, q.lane
+        )
+        select source, lane, count(*) as claims from freed group by source, lane order by source
     loop
+        -- What was claimed and not tried does not count against a daily cap.
+        update sources set sent = greatest(sent - released.claims, 0), spent = false
+        where name = released.source and day = current_date and sent > 0;
         perform announce_lane(released.lane, now());
     end loop;
 end $$;

@@ -52,6 +52,8 @@ create trigger announce after insert or delete on holds
     for each row execute function announce_review();
 create trigger announce after update of disabled on sources
     for each row execute function announce_review();
+create trigger announce_new after insert on sources
+    for each row when (new.disabled) execute function announce_review();
 create trigger announce after update of dead on nodes
     for each row when (new.dead and not old.dead) execute function announce_review();
 
@@ -126,6 +128,7 @@ create function claim_under_cap(
 declare
     used integer;
 begin
+    perform from nodes n where n.id = claimant for share;  -- in the order of `release_claims`
     insert into sources as s (name) values (source)
     on conflict (name) do update
     set sent = case when s.day = current_date then s.sent else 0 end, day = current_date
