@@ -33,11 +33,11 @@ def opportunistic_context() -> ssl.SSLContext:
     return context
 
 
-@cache
-def verifying_context(ca_file: str | None) -> ssl.SSLContext:
+def new_verifying_context(ca_file: str | None, *, common_name: bool = False) -> ssl.SSLContext:
     """Spelled out, because Python 3.13's default is stricter than the CAs that mail hosts use."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.hostname_checks_common_name = common_name
     if ca_file:
         context.load_verify_locations(ca_file)
     else:
@@ -45,5 +45,16 @@ def verifying_context(ca_file: str | None) -> ssl.SSLContext:
     return context
 
 
-def verified(host: str, ca_file: str | None) -> TlsPolicy:
-    return TlsPolicy(verifying_context(ca_file), f"certified as {host}")
+verifying_context = cache(new_verifying_context)
+
+
+def verified(host: str, ca_file: str | None, *, common_name: bool = False) -> TlsPolicy:
+    """An MX must be among the alternative names (RFC 8461 §4.2). A private relay may have none."""
+    return TlsPolicy(verifying_context(ca_file, common_name=common_name), f"certified as {host}")
+
+
+def presented_chain(stream: "trio.SSLStream[Any]") -> list[bytes]:
+    """The certificates that the server sent, in DER, its own first."""
+    # Python makes this call public only in 3.13, and Trio does not pass it on.
+    chain = stream._ssl_object._sslobj.get_unverified_chain()  # type: ignore[attr-defined]
+    return [ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain or ()]
