@@ -1,7 +1,10 @@
 """What the cluster knows of its source addresses. The settings say what they are."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from waybill_storage import events
+from waybill_storage.chain import NewEvent
 from waybill_storage.database import Statements
 
 
@@ -15,3 +18,13 @@ async def states(database: Statements) -> dict[str, SourceState]:
         "select name, disabled, case when day = current_date then sent else 0 end from sources"
     )
     return {name: SourceState(*state) for name, *state in rows}
+
+
+async def set_disabled(
+    database: Statements, name: str, disabled: bool, audit: Sequence[NewEvent]
+) -> bool:
+    """False, with nothing recorded, if it was so already."""
+    # Apart from the update, because schedulers hear only of updates.
+    await database.fetch("insert into sources (name) values ($1) on conflict do nothing", name)
+    change = "update sources set disabled = $2 where name = $1 and disabled <> $2"
+    return await events.record(database, audit, change, name, disabled)

@@ -52,9 +52,13 @@ def explained() -> Iterator[None]:
 
 
 def current_settings() -> Settings:
-    file = click.get_current_context().meta.get("config") or os.environ.get("WAYBILL_CONFIG")
-    settings = load_settings(Path(file) if file else None, os.environ)
-    configure_logs(settings.log)
+    """Read once for each command, since the file may be a pipe, or change meanwhile."""
+    meta = click.get_current_context().meta
+    if "settings" not in meta:
+        file = meta.get("config") or os.environ.get("WAYBILL_CONFIG")
+        meta["settings"] = load_settings(Path(file) if file else None, os.environ)
+        configure_logs(meta["settings"].log)
+    settings: Settings = meta["settings"]
     return settings
 
 

@@ -1,0 +1,122 @@
+"""The queue laid out as destination against age, and the holds on it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from waybill_api.cli.output import print_rows
+from waybill_engine.steering import selectors
+from waybill_storage import accounts, backlog, holds
+from waybill_storage.backlog import AGE_MINUTES, Outlet, Pile
+from waybill_storage.database import Database
+from waybill_storage.holds import Hold
+from waybill_storage.ids import show_optional_time, show_time
+from waybill_storage.selection import Selection
+
+Json = dict[str, Any]
+
+_BANDS = [*map(str, AGE_MINUTES), f"{AGE_MINUTES[-1]}+"]
+
+
+async def shape(database: Database, selection: Selection, limit: int) -> Json:
+    piles = await backlog.piles(database, selection)
+    grouped: dict[str, list[Pile]] = defaultdict(list)
+    for pile in piles:
+        grouped[pile.destination].append(pile)
+    names = sorted(grouped, key=lambda name: (-sum(p.messages for p in grouped[name]), name))
+    outlets = await backlog.outlets(database, names[:limit])
+    return {
+        "total": _counts(piles),
+        "destinations": [_destination(name, grouped[name], outlets) for name in names[:limit]],
+        "hasMore": len(names) > limit,
+        "holds": await hold_rows(database, await holds.in_force(database)),
+    }
+
+
+async def hold_rows(database: Database, listed: Sequence[Hold]) -> list[Json]:
+    names: dict[int | None, str] = {a.number: a.name for a in await accounts.every(database)}
+    return [
+        {"reason": reason, "account": names.get(selection.account)}
+        | selectors(selection)
+        | {"createdAt": show_time(created_at)}
+        for reason, selection, created_at in listed
+    ]
+
+
+def print_shape(shape: Json) -> None:
+    destinations = shape["destinations"]
+    rows = [_row("TOTAL", shape["total"]), *(_row(d["destination"], d) for d in destinations)]
+    print_rows(rows if destinations else [], as_json=False, empty="The queue is empty.")
+    if shape["hasMore"]:
+        click.echo("There are more destinations; raise --limit to see them.")
+    if destinations:
+        click.echo()
+        rows = [_source_row(d["destination"], each) for d in destinations for each in d["sources"]]
+        print_rows(rows, as_json=False, empty="")
+    click.echo()
+    print_holds(shape["holds"])
+
+
+def print_holds(rows: Sequence[Json]) -> None:
+    if rows:
+        click.echo("Holds in force (* is any):")
+    starred = [{name: value or "*" for name, value in row.items()} for row in rows]
+    print_rows(starred, as_json=False, empty="No hold is in force.")
+
+
+def _counts(piles: Sequence[Pile]) -> Json:
+    bands: Counter[int] = Counter()
+    for pile in piles:
+        bands[pile.band] += pile.messages
+    return {
+        "messages": bands.total(),
+        "ages": {name: bands[band] for band, name in enumerate(_BANDS, 1)},
+        "scheduled": bands[0],
+        "deferred": sum(pile.deferred for pile in piles),
+        "oldest": show_optional_time(min((p.since for p in piles if p.band), default=None)),
+    }
+
+
+def _destination(name: str, piles: list[Pile], outlets: dict[tuple[str, str], Outlet]) -> Json:
+    sources = []
+    for source in sorted({pile.source for pile in piles}):
+        outlet = outlets.get((name, source), Outlet())
+        sources.append(
+            {
+                "source": source,
+                "messages": sum(pile.messages for pile in piles if pile.source == source),
+                "window": outlet.width,
+                "maxWindow": outlet.most_width,
+                "suspendedUntil": show_optional_time(outlet.suspended_until),
+                "cause": outlet.cause,
+                "lastError": outlet.last_error,
+            }
+        )
+    largest_first = sorted(piles, key=lambda pile: -pile.messages)
+    domains = list(dict.fromkeys(domain for pile in largest_first for domain in pile.domains))
+    return {"destination": name, "domains": domains[:3], **_counts(piles), "sources": sources}
+
+
+def _row(name: str, counts: Json) -> Json:
+    return {
+        "destination": name,
+        "total": counts["messages"],
+        **counts["ages"],
+        "scheduled": counts["scheduled"],
+        "deferred": counts["deferred"],
+        "domains": counts.get("domains"),
+    }
+
+
+def _source_row(destination: str, source: Json) -> Json:
+    until = source["suspendedUntil"]
+    return {
+        "destination": destination,
+        "source": source["source"],
+        "messages": source["messages"],
+        "window": f"{source['window']}/{source['maxWindow']}" if source["window"] else None,
+        "state": f"suspended until {until}: {source['cause']}" if until else source["cause"],
+        "last error": source["lastError"],
+    }
