@@ -203,6 +203,8 @@ def _lay_out(postfix: Postfix, settings: Mapping[str, str]) -> None:
         (root / name).mkdir()
         (root / name).chmod(0o755 if owner == "root" else 0o700)
         shutil.chown(root / name, owner)
+    if sasl := settings.get("cyrus_sasl_config_path"):
+        (root / "sasl").symlink_to(sasl)  # Debian 12's build ignores the setting, and looks here
     paths = {
         "queue_directory": root / "queue",
         "data_directory": root / "data",

@@ -37,7 +37,7 @@ class Mail:
     data: bytes  # with the dot-stuffing undone
     tls: bool
     client: str
-    at: float  # on the monotonic clock
+    at: float = field(compare=False)  # on the monotonic clock
 
     @property
     def parsed(self) -> EmailMessage:

@@ -26,16 +26,17 @@ async def take(
     database: Statements,
     node: UUID,
     posts: Collection[Post],
-    placements: Mapping[str, tuple[str, str]],
+    placements: Mapping[str, tuple[str, str, str]],
 ) -> set[Post]:
-    """Take the posts that no living node has, and note domains' destinations and limits."""
+    """Take the posts that no living node has, and note domains' destinations, limits and hosts."""
     rows = await database.fetch(
         """
         with placed as (
             insert into placements
-            select * from unnest($4::text[], $5::text[], $6::text[]) order by 1
+            select * from unnest($4::text[], $5::text[], $6::text[], $7::text[]) order by 1
             on conflict (domain) do update
-            set destination = excluded.destination, limits = excluded.limits, updated_at = now()
+            set destination = excluded.destination, limits = excluded.limits,
+                hosts = excluded.hosts, updated_at = now()
         )
         insert into destinations as d (name, source, node)
         select p.*, n.id from unnest($2::text[], $3::text[]) as p, nodes n
@@ -47,7 +48,7 @@ async def take(
         node,
         *_columns(posts, 2),
         list(placements),
-        *_columns(placements.values(), 2),
+        *_columns(placements.values(), 3),
     )
     return {Post(*row) for row in rows}
 

@@ -194,6 +194,14 @@ def test_a_providers_domains_share_its_limits_and_connections(shop, dns, domain,
     assert len(mx.sessions) <= count / 50 + 5
 
 
+def test_a_providers_domain_is_known_by_its_mx_too(shop, store, dns, domain, mx):
+    host_at(dns, domain, "in1.messagingengine.com", mx)
+    shop.attempt(f"a@{domain}")
+
+    names = ("fastmail", "in1.messagingengine.com", "in2.messagingengine.com")
+    assert [store.value("select goes_to($1, $2)", domain, n) for n in names] == [True, True, False]
+
+
 def test_a_slow_domain_does_not_hold_up_its_provider(shop, dns, domain, listen):
     mx = listen()
     for name in (domain, "slow.shaped.example"):

@@ -34,6 +34,7 @@ class Placement(NamedTuple):
     destination: str
     limits: Limits
     domain_limits: Limits
+    hosts: str  # with commas between them
 
     @property
     def in_words(self) -> str:
@@ -45,6 +46,7 @@ class Placement(NamedTuple):
 def place(route: Route, settings: Settings) -> Placement:
     configured = settings.destinations
     default = Limits().amended(configured.get("default"))
+    hosts = ",".join(sorted(route.hosts))
     if route.provider and not route.smarthost:
         if cautious := _CAUTIOUS.get(route.provider):
             default = Limits(
@@ -52,14 +54,13 @@ def place(route: Route, settings: Settings) -> Placement:
             )
         shared = default.amended(configured.get(route.provider.lower()))
         own = shared._replace(rate=None).amended(configured.get(route.domain))
-        return Placement(route.provider, shared, own)
-    name = ",".join(sorted(route.hosts))[:LONGEST_NAME] or route.domain
+        return Placement(route.provider, shared, own, hosts)
+    name = hosts[:LONGEST_NAME] or route.domain
     if route.smarthost:
         shared = default.amended(configured.get(name))
-        return Placement(
-            name, shared, shared._replace(rate=None).amended(configured.get(route.domain))
-        )
+        own = shared._replace(rate=None).amended(configured.get(route.domain))
+        return Placement(name, shared, own, hosts)
     own = default.amended(configured.get(route.domain))
     # A domain that is allowed more than the default must be able to use it.
     shared = default._replace(connections=max(default.connections, own.connections), rate=None)
-    return Placement(name, shared, own)
+    return Placement(name, shared, own, hosts)

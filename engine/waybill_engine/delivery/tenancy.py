@@ -51,7 +51,9 @@ class Tenancy:
         if not unsure:
             return
         posts = {post for post, _ in unsure.values()}
-        placements = {lane.domain: (p.destination, p.in_words) for lane, (_, p) in unsure.items()}
+        placements = {
+            lane.domain: (p.destination, p.in_words, p.hosts) for lane, (_, p) in unsure.items()
+        }
         taken = await destinations.take(self._database, self._lease.term.node, posts, placements)
         self._leaving -= taken  # only now, because a destination may have retired meanwhile
         self._refused = {post: until for post, until in self._refused.items() if until > now}

@@ -18,6 +18,7 @@ create table placements (
     domain text primary key,
     destination text not null,
     limits text not null,
+    hosts text not null default '',  -- with commas between them
     updated_at timestamptz not null default now()
 );
 
@@ -61,7 +62,8 @@ create trigger announce after update of dead on nodes
 create function goes_to(domain text, name text) returns boolean language sql stable as $$
     select $1 = lower($2) or exists (
         select from placements p
-        where p.domain = $1 and lower($2) = any (string_to_array(lower(p.destination), ','))
+        where p.domain = $1
+          and lower($2) = any (string_to_array(lower(p.destination) || ',' || p.hosts, ','))
     )
 $$;
 
