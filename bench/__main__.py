@@ -6,9 +6,14 @@ import sys
 from pathlib import Path
 
 from bench import VoidRun, report, sink
-from bench.scenarios import Scenario, reads, tail, throughput
+from bench.scenarios import Scenario, priority, reads, tail, throughput
 
-_SCENARIOS: dict[str, Scenario] = {"throughput": throughput, "tail": tail, "reads": reads}
+_SCENARIOS: dict[str, Scenario] = {
+    "throughput": throughput,
+    "tail": tail,
+    "reads": reads,
+    "priority": priority,
+}
 
 
 def _parser() -> argparse.ArgumentParser:
