@@ -13,6 +13,10 @@ import trio
 
 from waybill_api.http.server import serve_http
 from waybill_api.services import Services
+from waybill_api.smtp.inbound import Inbound
+from waybill_api.smtp.listener import Listener, service_for
+from waybill_api.smtp.submission import Submission
+from waybill_api.sockets import Sockets
 from waybill_api.store import Store
 from waybill_engine import metrics
 from waybill_engine.archive import Archive
@@ -22,8 +26,10 @@ from waybill_engine.delivery.job import Depot
 from waybill_engine.delivery.recovery import recover
 from waybill_engine.delivery.scheduler import Scheduler
 from waybill_engine.directory import Directory
+from waybill_engine.feedback.desk import Desk
 from waybill_engine.housekeeping import every, keep_house
 from waybill_engine.intake.acceptance import Intake
+from waybill_engine.intake.screening import Screen
 from waybill_engine.lease import Lease
 from waybill_engine.routing.resolver import Resolver
 from waybill_engine.routing.router import Router
@@ -42,17 +48,19 @@ log = structlog.get_logger()
 
 LARGE_MESSAGE_MEMORY = 192 << 20
 LAST_WRITES_SECONDS = 15
+ONE_STRANGER = 50
 
 
 async def run_node(
     settings: Settings,
     store: Store,
-    listener: socket.socket,
+    sockets: Sockets,
     on_ready: Callable[[Database], Awaitable[None]],
 ) -> None:
     _allow_many_sockets()
     async with store.open() as database, trio.open_nursery() as foundation:
         services = await _assemble(settings, database)
+        smtp_doors = _smtp_doors(services, sockets)
         await foundation.start(_watch_signals, services.draining)
         foundation.start_soon(services.ledger.run)
         await foundation.start(services.changes.run)
@@ -60,7 +68,11 @@ async def run_node(
         if store.embedded:
             foundation.start_soon(every, 1, partial(_revive, store.embedded, services.changes))
 
-        router = Router(settings, services.resolver, await foundation.start(Simulator().serve))
+        router = Router(
+            settings,
+            services.resolver,
+            await foundation.start(Simulator(services.desk, services.keyring).serve),
+        )
         memory = Budget(LARGE_MESSAGE_MEMORY)
         security = Security(settings, services.resolver, database)
         depot = Depot(
@@ -82,7 +94,9 @@ async def run_node(
             async with trio.open_nursery() as delivery:
                 delivery.start_soon(scheduler.run)
                 await on_ready(database)
-                doors.start_soon(serve_http, services, listener, delivered)
+                doors.start_soon(serve_http, services, sockets.http, delivered)
+                for listener, door in smtp_doors:
+                    doors.start_soon(listener.serve, door, services.draining)
                 _calm_the_collector()
                 log.info("node.started", node=str(services.lease.term.node))
                 await services.draining.wait()
@@ -108,10 +122,24 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         lease=lease,
         resolver=Resolver(settings.dns),
         directory=directory,
-        intake=Intake(database, keyring, ledger, directory, Sources(settings)),
+        intake=Intake(database, keyring, ledger, directory, settings),
         tails=Tails(settings.tail, database, changes, lease, directory),
+        desk=Desk(database, keyring, ledger, settings.delivery),
+        screen=Screen(database),
         archive=Archive(database, keyring),
     )
+
+
+def _smtp_doors(services: Services, sockets: Sockets) -> list[tuple[Listener, socket.socket]]:
+    settings, doors = services.settings, []
+    most = settings.smtp.max_connections
+    if sockets.submission:
+        submission = Listener(service_for(settings), partial(Submission, services), most, most)
+        doors.append((submission, sockets.submission))
+    if sockets.inbound:  # it faces strangers, none of whom may take all its connections
+        inbound = Listener(service_for(settings), lambda _: Inbound(services), most, ONE_STRANGER)
+        doors.append((inbound, sockets.inbound))
+    return doors
 
 
 async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None]) -> None:

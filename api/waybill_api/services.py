@@ -6,7 +6,9 @@ import trio
 
 from waybill_engine.archive import Archive
 from waybill_engine.directory import Directory
+from waybill_engine.feedback.desk import Desk
 from waybill_engine.intake.acceptance import Intake
+from waybill_engine.intake.screening import Screen
 from waybill_engine.lease import Lease
 from waybill_engine.routing.resolver import Resolver
 from waybill_engine.settings import Settings
@@ -29,5 +31,7 @@ class Services:
     directory: Directory
     intake: Intake
     archive: Archive
+    desk: Desk
+    screen: Screen
     tails: Tails
     draining: trio.Event = field(default_factory=trio.Event)

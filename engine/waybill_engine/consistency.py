@@ -8,6 +8,10 @@ from waybill_engine.settings import Settings
 
 
 def contradictions(settings: Settings) -> Iterator[str]:
+    if (postmaster := settings.smtp.postmaster) and postmaster.endswith(
+        f"@{settings.bounce_domain}"
+    ):
+        yield "smtp.postmaster: mail forwarded to the bounce domain would only come back"
     claimed: dict[str, str] = {}
     for name, destination in settings.destinations.items():
         path = f"destinations.{name}"

@@ -15,6 +15,10 @@ class Refusal(Exception):
         self.field = field
         self.facts = facts
 
+    @property
+    def retry_after(self) -> object:
+        return self.facts.get("retryAfterSeconds")
+
 
 def invalid(field: str | None, problem: str) -> Refusal:
     return Refusal("invalid_request", problem, field=field)

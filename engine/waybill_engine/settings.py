@@ -1,5 +1,6 @@
 """Every setting, with its type and default. docs/settings.md describes them."""
 
+import re
 import socket
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Literal, Self
 import platformdirs
 from msgspec import Meta, Struct, field
 
-from waybill_engine.mail.addresses import normal_host
+from waybill_engine.mail.addresses import normal_host, parse_mailbox
 from waybill_engine.units import Duration, Endpoint, Rate
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -19,6 +20,22 @@ class Hostname(str):
     @classmethod
     def parse(cls, text: str) -> Self:
         return cls(normal_host(text))
+
+
+class MailAddress(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(parse_mailbox(text).address)
+
+
+class BaseUrl(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(
+            r"https?://[\w.:\[\]-]+[\w/.~%-]{0,200}", text.strip(), re.ASCII | re.I
+        ):
+            raise ValueError(f'{text!r} is not a URL like "https://mail.example.com"')
+        return cls(text.strip().rstrip("/"))
 
 
 class Nameserver(Endpoint):
@@ -72,7 +89,32 @@ class Http(Struct, frozen=True):
 
 
 class Smtp(Struct, frozen=True):
+    submission: Endpoint | None = None
+    inbound: Endpoint | None = None
     bounce_domain: Hostname | None = None
+    feedback_address: MailAddress | None = None
+    postmaster: MailAddress | None = None
+    tls_cert: ExistingFile | None = None
+    tls_key: ExistingFile | None = None
+    max_connections: Count = 500
+    max_size: Annotated[int, Meta(ge=1000, le=64 << 20)] = 25 << 20
+    idle_timeout: Duration = Duration(300)
+    trusted_networks: tuple[Network, ...] = ()
+    trusted_key: str | None = None
+    dkim_domain: Hostname | None = None
+    dkim_selector: Hostname | None = None
+    dkim_key: ExistingFile | None = None
+
+    def __post_init__(self) -> None:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        if bool(self.trusted_networks) != bool(self.trusted_key):
+            raise ValueError("trusted_networks and trusted_key go together")
+        if len({bool(self.dkim_domain), bool(self.dkim_selector), bool(self.dkim_key)}) > 1:
+            raise ValueError("dkim_domain, dkim_selector and dkim_key go together")
+
+    def __repr__(self) -> str:
+        return "Smtp(...)"
 
 
 class Dns(Struct, frozen=True):
@@ -173,6 +215,12 @@ class Tail(Struct, frozen=True):
     idle_timeout: Duration = Duration.parse("15m")
 
 
+class Guard(Struct, frozen=True):
+    enabled: bool = False
+    min_messages: Count = 1000
+    window: Duration = Duration.parse("1d")
+
+
 class Retention(Struct, frozen=True):
     bodies: Duration = Duration.parse("30d")
 
@@ -187,6 +235,7 @@ class Settings(Struct, frozen=True):
     data_dir: str = field(default_factory=lambda: platformdirs.user_data_dir("waybill"))
     database_url: str | None = None
     secret: Annotated[str, Meta(min_length=1)] | None = None
+    public_url: BaseUrl | None = None
     http: Http = Http()
     smtp: Smtp = Smtp()
     dns: Dns = Dns()
@@ -196,6 +245,7 @@ class Settings(Struct, frozen=True):
     pools: dict[str, PoolSettings] = field(default_factory=dict)
     smarthosts: dict[str, Smarthost] = field(default_factory=dict)
     tail: Tail = Tail()
+    guard: Guard = Guard()
     retention: Retention = Retention()
     log: Log = Log()
 

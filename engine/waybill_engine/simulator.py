@@ -1,16 +1,38 @@
 """The receiver of test accounts' mail: real SMTP on loopback, where local parts act as named."""
 
+from contextlib import suppress
+
 import trio
 
+from waybill_engine.budget import Budget
+from waybill_engine.feedback.desk import Desk
+from waybill_engine.mail.tokens import Reference, read_token
 from waybill_engine.routing.router import SIMULATOR_HOST
-from waybill_engine.smtp.server import Answer, ServerSession, Transaction
+from waybill_engine.smtp.server import Answer, Handler, ServerSession, Service, Transaction
 from waybill_engine.units import Endpoint
+from waybill_storage.database import StorageError
+from waybill_storage.keyring import Keyring
 
 _REFUSALS = {
     "bounce": Answer(550, "5.1.1 No such user here (simulated)"),
     "defer": Answer(451, "4.3.0 Try again later (simulated)"),
     "blocked": Answer(550, "5.7.1 Your address is on a blocklist (simulated)"),
 }
+_REPORTS = {
+    "late-bounce": (
+        "delivery-status",
+        [
+            *(f"Reporting-MTA: dns; {SIMULATOR_HOST}", ""),
+            *("Final-Recipient: rfc822; {}", "Action: failed", "Status: 5.1.1"),
+            "Diagnostic-Code: smtp; 550 5.1.1 No such user here (simulated)",
+        ],
+    ),
+    "complaint": (
+        "feedback-report",
+        ["Feedback-Type: abuse", "User-Agent: simulator", "Version: 1"],
+    ),
+}
+REPORT_DELAY = 1.0
 
 
 def _role(address: str) -> str:
@@ -18,17 +40,44 @@ def _role(address: str) -> str:
     return address.rpartition("@")[0].partition("+")[0].lower()
 
 
-class Simulator:
+class Simulator(Handler):
+    def __init__(self, desk: Desk, keyring: Keyring) -> None:
+        self._desk = desk
+        self._keyring = keyring
+        self._service = Service(SIMULATOR_HOST, 100 << 20, 300, Budget(400 << 20))
+
     async def recipient(self, address: str) -> Answer:
         return _REFUSALS.get(_role(address), Answer(250, "2.1.5 Ok"))
 
     async def message(self, transaction: Transaction, content: bytes) -> Answer:
+        recipient = transaction.recipients[0]
+        reference = read_token(self._keyring, transaction.return_path.partition("@")[0])
+        if reference and (report := _REPORTS.get(_role(recipient))):
+            self._nursery.start_soon(self._report, _written(*report, recipient), reference)
         return Answer(250, "2.0.0 Ok: taken by the simulator, and sent no further")
 
     async def serve(self, task_status: trio.TaskStatus[Endpoint]) -> None:
         listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        task_status.started(Endpoint(*listeners[0].socket.getsockname()))
-        await trio.serve_listeners(self._converse, listeners)
+        async with trio.open_nursery() as self._nursery:
+            task_status.started(Endpoint(*listeners[0].socket.getsockname()))
+            await trio.serve_listeners(self._converse, listeners)
 
     async def _converse(self, stream: trio.SocketStream) -> None:
-        await ServerSession(stream, SIMULATOR_HOST, self).run()
+        await ServerSession(stream, self._service, self).run()
+
+    async def _report(self, raw: bytes, reference: Reference) -> None:
+        await trio.sleep(REPORT_DELAY)
+        with suppress(StorageError):
+            await self._desk.take(raw, [reference])
+
+
+def _written(kind: str, fields: list[str], recipient: str) -> bytes:
+    lines = [
+        f"From: MAILER-DAEMON@{SIMULATOR_HOST}",
+        f"Content-Type: multipart/report; report-type={kind}; boundary=part",
+        *("", "--part", "", "This report is simulated."),
+        *("--part", f"Content-Type: message/{kind}", ""),
+        *(field.format(recipient) for field in fields),
+        *("", "--part--", ""),
+    ]
+    return "\r\n".join(lines).encode()

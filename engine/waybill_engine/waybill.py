@@ -18,7 +18,7 @@ _STATUS_AFTER = {
     "attempted": "sending",
     "deferred": "queued",
     "schedule_canceled": "rejected",
-    **{status: status for status in ("delivered", "bounced", "failed", "rejected")},
+    **{status: status for status in ("delivered", "bounced", "complained", "failed", "rejected")},
 }
 
 
@@ -29,14 +29,17 @@ class Standing:
     status: str = "queued"
     attempts: int = 0
     suppressed: bool = False
+    reported: bool = False
     updated_at: datetime | None = None
     last_word: Detail | None = None  # the outcome of the last attempt
 
     def apply(self, event: Event, detail: Detail) -> None:
         if event.type == "accepted":
             self.updated_at = event.at
-        if event.type not in _STATUS_AFTER or (detail.get("late") and event.type != "delivered"):
+        overruled = detail.get("late") and (event.type != "delivered" or self.reported)
+        if event.type not in _STATUS_AFTER or overruled:
             return
+        self.reported |= "report" in detail
         self.status, self.updated_at = _STATUS_AFTER[event.type], event.at
         self.suppressed |= detail.get("suppressed") is True
         if event.type == "attempted":

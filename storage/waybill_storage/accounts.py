@@ -18,6 +18,7 @@ class Account(NamedTuple):
     name: str
     environment: Environment
     created_at: datetime
+    suspended: bool = False
 
     @property
     def tenant(self) -> Tenant:
@@ -73,3 +74,13 @@ async def find(database: Statements, name_or_id: str) -> Account | None:
         parse_id("acc", name_or_id),
     )
     return Account(*row) if row else None
+
+
+async def by_number(database: Statements, number: int) -> Account | None:
+    row = await database.row(f"select {COLUMNS} from accounts a where number = $1::bigint", number)
+    return Account(*row) if row else None
+
+
+async def limit_daily(database: Statements, account: int, messages: int) -> None:
+    sql = "insert into allowances (account, daily_limit) values ($1, $2)"
+    await database.fetch(sql, account, messages)

@@ -9,7 +9,7 @@ from uuid import UUID
 from waybill_storage.chain import NewEvent
 
 Status = Literal["queued", "sending", "delivered", "bounced", "complained", "failed", "rejected"]
-Guard = Literal["attempt", "outcome", "late", "withdrawal"]
+Guard = Literal["attempt", "outcome", "late", "report", "withdrawal"]
 SuppressionReason = Literal["hard_bounce", "complaint", "manual", "unsubscribe", "spam_trap"]
 
 EVERY_STREAM = ""

@@ -1,6 +1,6 @@
 """Suppressions. The ledger writes those that follow from a message's outcome."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
@@ -61,6 +61,19 @@ async def reason_for(database: Statements, account: int, address: str, stream: s
         "select reason from suppression_of($1, $2, $3)", account, address, stream
     )
     return reason
+
+
+async def among(
+    database: Statements, addresses: Collection[tuple[int, str]]
+) -> dict[tuple[int, str], str]:
+    rows = await database.fetch(
+        """
+        select a.*, reason from unnest($1::integer[], $2::text[]) a (account, address),
+                                suppression_of(a.account, a.address, '')
+        """,
+        *zip(*addresses, strict=True),
+    )
+    return {(account, address): reason for account, address, reason in rows}
 
 
 async def of_address(database: Statements, account: int, address: str) -> list[Suppression]:

@@ -11,6 +11,7 @@ import trio
 
 from waybill_api.cli.accounts import open_account
 from waybill_api.cli.local import config_option, current_settings, explained
+from waybill_api.sockets import Sockets, listening
 from waybill_api.store import located
 from waybill_engine.units import Endpoint
 from waybill_storage import accounts
@@ -41,24 +42,26 @@ Then see what happened to it:
 def serve() -> None:
     """Migrate the database, then run a node until SIGTERM or Ctrl-C."""
     # Imported here, so that the other commands start without the web stack.
-    from waybill_api.http.server import listen
     from waybill_api.node import run_node
 
     with explained():
         settings = current_settings()
-        with listen(settings.http.listen, "http.listen") as listener, located(settings) as store:
-            host, port, *_ = listener.getsockname()
+        with listening(settings) as sockets, located(settings) as store:
+            host, port, *_ = sockets.http.getsockname()
             url = f"http://{Endpoint(_LOOPBACK.get(host, host), port)}"
-            trio.run(run_node, settings, store, listener, partial(_welcome, url))
+            trio.run(run_node, settings, store, sockets, partial(_welcome, url, sockets))
 
 
-async def _welcome(url: str, database: Database) -> None:
+async def _welcome(url: str, sockets: Sockets, database: Database) -> None:
     keys = {}
     async with database.transaction() as transaction:
         if await accounts.none_yet(transaction):
             _, keys["live"] = await open_account(transaction, "live", "live")
             _, keys["test"] = await open_account(transaction, "test", "test")
     banner = f"Waybill is listening on {url}\n"
+    for name, listener in (("submission", sockets.submission), ("inbound", sockets.inbound)):
+        if listener:
+            banner += f"SMTP {name} is on {Endpoint(*listener.getsockname()[:2])}\n"
     if keys:
         message = {
             "from": "hello@example.com",

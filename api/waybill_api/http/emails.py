@@ -99,6 +99,8 @@ async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
     result = BatchResult(len(items) - rejected, rejected, items)
     if result.accepted:
         return WithStatus(result, 202)
+    if limited := next((a for a in answers if isinstance(a, Refusal) and a.retry_after), None):
+        raise limited
     result.error = error_object(Refusal("batch_rejected", "No message was accepted: see `data`."))
     return WithStatus(result, 422)
 

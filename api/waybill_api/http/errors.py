@@ -27,6 +27,8 @@ _STATUSES = {
     "slug_taken": 409,
     "payload_too_large": 413,
     "too_many_streams": 429,
+    "rate_limited": 429,
+    "daily_limit_reached": 429,
     "internal": 500,
     "unavailable": 503,
 }
@@ -57,7 +59,7 @@ async def respond_to(error: Exception) -> Response:
     refusal = _as_refusal(error)
     status = _STATUSES.get(refusal.type, 422)
     response = json_response({"error": error_object(refusal)}, status)
-    if seconds := refusal.facts.get("retryAfterSeconds"):
+    if seconds := refusal.retry_after:
         response.headers["Retry-After"] = str(seconds)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"

@@ -1,14 +1,11 @@
 """The Quart application, and serving it with Hypercorn."""
 
 import logging
-import os
 import socket
 import sys
-from functools import partial
 from typing import Any
 
 import hypercorn
-import structlog
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.trio.tcp_server import TCPServer
@@ -30,42 +27,20 @@ from waybill_api.http import (
     streams,
     suppressions,
     tail,
+    unsubscribe,
 )
 from waybill_api.http.admission import Admission
 from waybill_api.http.errors import respond_to
 from waybill_api.services import Services
-from waybill_engine.configuration import BadSetting
-from waybill_engine.units import Endpoint
-
-log = structlog.get_logger()
+from waybill_api.sockets import accept_until
 
 RESOURCES = [
     module.resource
     for module in (
         *(emails, messages, tail, statistics, audit),
-        *(domains, suppressions, streams, keys, account, health, metrics, openapi),
+        *(domains, suppressions, streams, keys, account, unsubscribe, health, metrics, openapi),
     )
 ]
-
-BACKLOG = 2048
-STALLED_CLIENT_SECONDS = 30
-LAST_REQUESTS_SECONDS = 20
-
-
-def listen(endpoint: Endpoint, setting: str) -> socket.socket:
-    family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
-    try:
-        listener = socket.create_server(
-            (endpoint.host, endpoint.port), family=family, backlog=BACKLOG
-        )
-    except OSError as error:
-        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise BadSetting(f"{setting}: cannot listen on {endpoint}: {why}") from None
-    if sys.platform == "linux":
-        # Hypercorn shields its writes, so only the kernel can drop a client that stops reading.
-        timeout = STALLED_CLIENT_SECONDS * 1000
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout)
-    return listener
 
 
 def create_app(services: Services) -> QuartTrio:
@@ -90,18 +65,7 @@ async def serve_http(services: Services, listener: socket.socket, closing: trio.
     context = WorkerContext(max_requests=None)
 
     async def converse(stream: Any) -> None:
-        try:
-            await TCPServer(app, config, context, ConnectionState({}), stream).run()
-        except Exception as error:
-            log.warning("http.connection_failed", error=type(error).__name__)
+        await TCPServer(app, config, context, ConnectionState({}), stream).run()
 
-    listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
-    async with trio.open_nursery() as connections:
-        async with trio.open_nursery() as door:
-            door.start_soon(
-                partial(trio.serve_listeners, converse, listeners, handler_nursery=connections)
-            )
-            await closing.wait()
-            door.cancel_scope.cancel()
+    async with accept_until(closing, listener, converse):
         await context.terminated.set()
-        connections.cancel_scope.relative_deadline = LAST_REQUESTS_SECONDS

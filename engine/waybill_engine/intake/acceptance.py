@@ -12,8 +12,10 @@ from waybill_engine.budget import Budget
 from waybill_engine.directory import Caller, Directory
 from waybill_engine.intake.draft import Draft, Recipient
 from waybill_engine.intake.packing import Cleared, pack, seal, wrap
+from waybill_engine.intake.stationery import Stationery
 from waybill_engine.refusal import Refusal, quoted
-from waybill_engine.routing.sources import Sources
+from waybill_engine.routing.sources import Pool, Sources
+from waybill_engine.settings import Settings
 from waybill_storage import messages, suppressions
 from waybill_storage.database import Database, StorageError, Unavailable
 from waybill_storage.entries import REPEATED, Entry
@@ -57,13 +59,14 @@ class Intake:
         keyring: Keyring,
         ledger: Ledger,
         directory: Directory,
-        sources: Sources,
+        settings: Settings,
     ) -> None:
         self._database = database
         self._keyring = keyring
         self._ledger = ledger
         self._directory = directory
-        self._sources = sources
+        self._sources = Sources(settings)
+        self._stationery = Stationery.of(settings)
         self._threads = trio.CapacityLimiter(SIGNING_THREADS)
         self._memory = Budget(MEMORY)
 
@@ -77,10 +80,22 @@ class Intake:
         self, caller: Caller, drafts: Sequence[Draft | Refusal]
     ) -> list[Accepted | Refusal]:
         """Answer for each draft. One that is refused takes no other with it."""
+        if caller.account.suspended:
+            raise Refusal("forbidden", "This account is suspended, so it cannot send.")
         backlog = self._ledger.statistics()
         if backlog.stalled or backlog.waiting_bytes > LEDGER_BACKLOG:
             raise Unavailable("the ledger is not keeping up")
         checked = [await self._clear(caller, draft) for draft in drafts]
+        return await self._store(caller, checked)
+
+    async def forward(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
+        """Take mail that is somebody else's, and so is not signed for its From domain."""
+        pool = self._sources.pool_for(caller.account, draft.stream)
+        return (await self._store(caller, [Cleared(draft, None, pool)]))[0]
+
+    async def _store(
+        self, caller: Caller, checked: list[Cleared | Refusal]
+    ) -> list[Accepted | Refusal]:
         answers: list[Accepted | Refusal] = []
         for portion in _portions([item for item in checked if isinstance(item, Cleared)]):
             async with self._memory.holding(sum(item.draft.size for item in portion)):
@@ -112,9 +127,9 @@ class Intake:
         if not await self._directory.has_stream(caller.account, draft.stream):
             problem = f"this account has no stream {quoted(draft.stream)}"
             return Refusal("unknown_stream", problem, field="stream")
-        if caller.account.environment == "test":
-            return Cleared(draft, domain)
-        return Cleared(draft, domain, self._sources.pool_for(caller.account, draft.stream))
+        live = caller.account.environment == "live"
+        pool = self._sources.pool_for(caller.account, draft.stream) if live else Pool()
+        return Cleared(draft, domain, pool, self._stationery)
 
     async def _commit(
         self, caller: Caller, drafts: list[Draft], entries: list[Entry]
@@ -130,6 +145,8 @@ class Intake:
                 answers.append(Refusal("internal", "The database refused to store this message."))
             elif refused.get(entry.messages[0].id) == REPEATED:
                 answers.append(await self._repeat(caller, draft))
+            elif refusal := _over_limit(refused.get(entry.messages[0].id, "")):
+                answers.append(refusal)
             else:
                 answers.append(_first_time(draft, entry, refused))
         return answers
@@ -181,6 +198,15 @@ async def _refusals(ticket: Ticket) -> Refusals | None:
         return await ticket.committed()
     except StorageError:
         return None
+
+
+def _over_limit(reason: str) -> Refusal | None:
+    type, _, seconds = reason.partition(" ")
+    limit = {"rate_limited": "rate limit", "daily_limit_reached": "daily limit"}.get(type)
+    if limit is None:
+        return None
+    problem = f"This would pass the account's {limit}. Try again in {seconds} s."
+    return Refusal(type, problem, retryAfterSeconds=int(seconds))
 
 
 def _first_time(draft: Draft, entry: Entry, refused: Refusals) -> Accepted | Refusal:

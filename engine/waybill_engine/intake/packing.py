@@ -8,8 +8,9 @@ import msgspec
 
 from waybill_engine.directory import Caller, SendingDomain
 from waybill_engine.intake.draft import Draft
+from waybill_engine.intake.stationery import Stationery
 from waybill_engine.mail import dkim
-from waybill_engine.mail.tokens import Reference, make_token
+from waybill_engine.mail.tokens import Reference
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.routing.sources import Pool
 from waybill_storage import messages, streams
@@ -24,14 +25,15 @@ class Cleared(NamedTuple):
     """A draft whose domain and stream the caller may use."""
 
     draft: Draft
-    domain: SendingDomain
+    domain: SendingDomain | None  # None for mail that is only forwarded
     pool: Pool = Pool()
+    stationery: Stationery = Stationery()
 
 
 class _Copy(NamedTuple):
     id: UUID
     header: bytes
-    signature: dkim.Unsigned
+    signatures: list[dkim.Unsigned]
 
 
 class Parcel(NamedTuple):
@@ -44,11 +46,12 @@ class Parcel(NamedTuple):
     copies: list[_Copy]
 
     def sign(self) -> list[bytes]:
-        return [copy.signature.sign() for copy in self.copies]
+        return [b"".join([s.completed(s.sign()) for s in copy.signatures]) for copy in self.copies]
 
 
 def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
-    draft, domain, _ = cleared
+    draft, domain, _, stationery = cleared
+    signers = [signer for signer in (domain and domain.signer, stationery.signer) if signer]
     group_id = new_id()
     accepted_at = time_of(group_id)
     # The copies share their Message-ID, so that replies to all of them fall into one thread.
@@ -57,25 +60,26 @@ def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
     body_hash = dkim.body_hash(body)
     copies = []
     for recipient in draft.recipients:
-        token = make_token(keyring, Reference(caller.account.number, id := new_id()))
-        header = f"X-Waybill-Ref: {token}\r\n".encode() + recipient.own_fields + shared_header
-        signature = domain.signer.prepare(header, body_hash, int(accepted_at.timestamp()))
-        copies.append(_Copy(id, header, signature))
+        reference = Reference(caller.account.number, id := new_id())
+        header = recipient.own_fields + shared_header
+        header = stationery.fields(keyring, reference, draft.stream, header) + header
+        timestamp = int(accepted_at.timestamp())
+        copies.append(_Copy(id, header, [s.prepare(header, body_hash, timestamp) for s in signers]))
     return Parcel(cleared, group_id, header_id, body, copies)
 
 
 def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[bytes]) -> Entry:
-    (draft, domain, pool), group_id, header_id, body, copies = parcel
+    (draft, domain, pool, _), group_id, header_id, body, copies = parcel
     account = caller.account.number
     rows, events = [], []
     for recipient, copy, signature in zip(draft.recipients, copies, signatures, strict=True):
         id, address = copy.id, recipient.address
-        header = copy.signature.completed(signature) + copy.header + b"\r\n"
+        header = signature + copy.header + b"\r\n"
         row = NewMessage(
             account=account,
             id=id,
             group_id=group_id,
-            domain_id=domain.id,
+            domain_id=domain.id if domain else None,
             key_id=caller.key.id,
             replay_of=draft.replay_of,
             created_at=time_of(id),

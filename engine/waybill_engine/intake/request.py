@@ -14,6 +14,7 @@ Mailboxes = MailboxList | Annotated[list[MailboxList], Meta(max_length=1000)]
 Body = Annotated[str, Meta(max_length=BODY_CHARACTERS)]
 HeaderValue = Annotated[str, Meta(max_length=8000)]
 Tag = Annotated[str, Meta(min_length=1, max_length=128)]
+Tags = Annotated[list[Tag], Meta(max_length=10)]
 IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=256)]
 Metadata = dict[str, Annotated[str, Meta(max_length=1000)]]
 
@@ -41,7 +42,7 @@ class SendRequest(
     headers: Annotated[dict[str, HeaderValue], Meta(max_length=50)] | None = None
     list_unsubscribe: HeaderValue | None = None
     stream: Annotated[str, Meta(max_length=64)] | None = None
-    tags: Annotated[list[Tag], Meta(max_length=10)] | None = None
+    tags: Tags | None = None
     metadata: Annotated[Metadata, Meta(max_length=50)] | None = None
     idempotency_key: IdempotencyKey | None = None
     scheduled_at: Annotated[str, Meta(max_length=64, description="ISO 8601")] | None = None

@@ -8,6 +8,7 @@ from uuid import UUID
 from waybill_storage.keyring import Keyring, Unreadable
 
 LENGTH = 50
+UNSUBSCRIBE = b"unsubscribe"  # a purpose of its own: relays see the other token in envelopes
 
 
 class Reference(NamedTuple):

@@ -1,7 +1,11 @@
 """Cutting what a client sends into commands and messages, without I/O and in bounded memory."""
 
+import re
+
 LONGEST_COMMAND = 4096
 
+# Clients that end lines with a bare LF stuff those lines too.
+_STUFFING = re.compile(rb"\n\.(?:(?<=\r\n\.)|(?=\.))")
 _END = b"\r\n.\r\n"
 
 
@@ -43,7 +47,7 @@ class LineReader:
             self._searched = max(len(self._buffer) - len(_END), 0)
             return None
         self._searched = None
-        return self._cut(end + 2, 3, largest + 2).replace(b"\r\n.", b"\r\n")[2:]
+        return _STUFFING.sub(b"\n", self._cut(end + 2, 3, largest + 2))[2:]
 
     def _cut(self, length: int, terminator: int, limit: int) -> bytes:
         piece = bytes(self._buffer[:length])

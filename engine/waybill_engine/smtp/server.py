@@ -1,17 +1,27 @@
 """The server's side of SMTP. What to do with the mail is a handler's business."""
 
 import re
+import ssl
+from base64 import b64decode
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import trio
 
+from waybill_engine.budget import Budget
 from waybill_engine.smtp.lines import LineReader, TooLong
 
-LARGEST_MESSAGE = 40 << 20
-IDLE_SECONDS = 300
+MOST_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
+MOST_ERRORS = 50  # since the last message
+MOST_FAILED_LOGINS = 5
+SMALL_MESSAGE = 128 << 10  # so much of any message is read without asking
+SLOWEST_BYTES_A_SECOND = 5000
 
-_PATH = re.compile(r'(FROM|TO):\s*<((?:"(?:[^"\\]|\\.)*"|[^<>"])*)>\s*(.*)', re.IGNORECASE)
+_PATH = re.compile(
+    r'(FROM|TO) ?: *(?:<((?:"(?:[^"\\]|\\.)*+"|[^<>"])*+)>|([^<>\s]+))(?: +(.*))?', re.IGNORECASE
+)
+_PARAMETER = re.compile(r"SIZE=(\d{1,20})|BODY=(?:7BIT|8BITMIME)|SMTPUTF8|AUTH=\S+", re.IGNORECASE)
+_UNPRINTABLE = re.compile(r"[^\n -~]")
 
 
 class Answer(NamedTuple):
@@ -19,7 +29,7 @@ class Answer(NamedTuple):
     text: str
 
     def __bytes__(self) -> bytes:
-        *first, last = self.text.split("\n")
+        *first, last = (line[:500] for line in _UNPRINTABLE.sub("?", self.text).split("\n"))
         lines = [*(f"{self.code}-{line}\r\n" for line in first), f"{self.code} {last}\r\n"]
         return "".join(lines).encode()
 
@@ -33,79 +43,263 @@ class Transaction:
     recipients: list[str] = field(default_factory=list)
 
 
-class Handler(Protocol):
-    async def recipient(self, address: str) -> Answer: ...
+class Handler:
+    """One session's business. By default it offers no AUTH and takes any sender."""
 
-    async def message(self, transaction: Transaction, content: bytes) -> Answer: ...
+    takes_logins = False
+    logins_need_tls = True
+
+    async def log_in(self, password: str) -> Answer:
+        raise NotImplementedError
+
+    async def sender(self, address: str) -> Answer:
+        return Answer(250, "2.1.0 Ok")
+
+    async def recipient(self, address: str) -> Answer:
+        raise NotImplementedError
+
+    async def message(self, transaction: Transaction, content: bytes) -> Answer:
+        raise NotImplementedError
+
+
+class Service(NamedTuple):
+    """What all sessions of a listener share."""
+
+    name: str
+    largest_message: int
+    idle_seconds: float
+    memory: Budget
+    tls: ssl.SSLContext | None = None
 
 
 class ServerSession:
-    def __init__(self, stream: trio.abc.Stream, name: str, handler: Handler) -> None:
+    def __init__(self, stream: trio.abc.Stream, service: Service, handler: Handler) -> None:
         self._stream = stream
-        self._name = name
+        self._service = service
         self._handler = handler
         self._reader = LineReader()
         self._unsent: list[bytes] = []
         self._transaction: Transaction | None = None
+        self._greeted = self._logged_in = self._closing = self._in_data = False
+        self._errors = self._failed_logins = 0
+        self._awaiting_command = trio.CancelScope()
+
+    def wind_down(self) -> None:
+        """End the session at once, or after the message that it is taking."""
+        self._closing = True
+        if not self._in_data:
+            self._awaiting_command.cancel()
 
     async def run(self) -> None:
-        async with self._stream:
-            try:
-                answer = Answer(220, f"{self._name} ESMTP Waybill")
-                while answer.code != 221:
-                    self._unsent.append(bytes(answer))
-                    answer = await self._command()
-                await self._stream.send_all(b"".join([*self._unsent, bytes(answer)]))
-            except (trio.BrokenResourceError, trio.TooSlowError):
-                pass
-
-    async def _receive(self) -> None:
-        """Replies to pipelined commands go out together, when there is nothing more to read."""
-        with trio.fail_after(IDLE_SECONDS):
-            if self._unsent:
-                replies, self._unsent = b"".join(self._unsent), []
-                await self._stream.send_all(replies)
-            if not (data := await self._stream.receive_some()):
-                raise trio.BrokenResourceError
-        self._reader.feed(data)
-
-    async def _command(self) -> Answer:
         try:
-            while (line := self._reader.next_line()) is None:
-                await self._receive()
-        except TooLong:
-            return Answer(500, "5.5.2 Line too long")
-        verb, _, argument = line.decode(errors="replace").partition(" ")
-        match verb.upper():
+            answer: Answer | None = Answer(220, f"{self._service.name} ESMTP Waybill")
+            while True:
+                if answer:
+                    self._unsent.append(bytes(answer))
+                    self._errors += answer.code >= 500
+                    if answer.code in (221, 421):
+                        break
+                try:
+                    answer = await self._command()
+                except trio.TooSlowError:
+                    answer = Answer(421, "4.4.2 Closing: idle for too long")
+                except TooLong:
+                    answer = Answer(500, "5.5.2 Line too long")
+            with trio.move_on_after(5):
+                await self._flush()
+        except trio.BrokenResourceError:
+            pass
+        finally:
+            await trio.aclose_forcefully(self._stream)
+
+    async def _flush(self) -> None:
+        replies, self._unsent = b"".join(self._unsent), []
+        await self._stream.send_all(replies)
+
+    async def _receive(self, deadline: float) -> int:
+        """Replies to pipelined commands go out together, when there is nothing more to read."""
+        with trio.fail_at(deadline):
+            if self._unsent:
+                await self._flush()
+            with trio.CancelScope() as self._awaiting_command:
+                if self._closing and not self._in_data:
+                    return 0
+                if not (data := await self._stream.receive_some()):
+                    raise trio.BrokenResourceError
+                self._reader.feed(data)
+                return len(data)
+        return 0
+
+    async def _line(self) -> str | None:
+        """None when the node is stopping."""
+        deadline = trio.current_time() + self._service.idle_seconds
+        while (line := self._reader.next_line()) is None:
+            if not await self._receive(deadline):
+                return None
+        return line.decode(errors="replace").strip()
+
+    async def _command(self) -> Answer | None:
+        if self._errors >= MOST_ERRORS or self._failed_logins >= MOST_FAILED_LOGINS:
+            return Answer(421, "4.7.0 Closing: too many errors")
+        if (line := await self._line()) is None or self._closing:
+            return Answer(421, "4.3.2 Closing: this node is shutting down")
+        verb, _, argument = line.partition(" ")
+        match verb := verb.upper():
             case "EHLO" | "HELO":
-                self._transaction = None
-                offers = ["PIPELINING", f"SIZE {LARGEST_MESSAGE}", "8BITMIME", "SMTPUTF8"]
-                return Answer(250, "\n".join([self._name, *offers]))
-            case "MAIL" if path := _PATH.fullmatch(argument):
-                self._transaction = Transaction(path[2])
-                return Answer(250, "2.1.0 Ok")
-            case "RCPT" if self._transaction and (path := _PATH.fullmatch(argument)):
-                answer = await self._handler.recipient(path[2])
-                if answer.code == 250:
-                    self._transaction.recipients.append(path[2])
-                return answer
-            case "DATA" if self._transaction and self._transaction.recipients:
-                transaction, self._transaction = self._transaction, None
-                return await self._data(transaction)
+                return self._hello(verb, argument)
+            case "STARTTLS":
+                return await self._start_tls(argument)
+            case "AUTH":
+                return await self._authenticate(argument)
+            case "MAIL":
+                return await self._mail(argument.strip())
+            case "RCPT":
+                return await self._rcpt(argument.strip())
             case "DATA":
-                return Answer(554, "5.5.1 No valid recipients")
+                return await self._data(argument)
             case "RSET":
                 self._transaction = None
                 return OK
+            case "NOOP":
+                return OK
+            case "VRFY":
+                return Answer(252, "2.0.0 Send some mail, and we shall see")
+            case "EXPN" | "HELP" | "BDAT" | "ETRN" | "TURN":
+                return Answer(502, "5.5.1 Command not implemented")
             case "QUIT":
                 return Answer(221, "2.0.0 Bye")
         return Answer(500, "5.5.2 Command not recognised")
 
-    async def _data(self, transaction: Transaction) -> Answer:
-        self._unsent.append(bytes(Answer(354, "End data with <CR><LF>.<CR><LF>")))
+    @property
+    def _encrypted(self) -> bool:
+        return isinstance(self._stream, trio.SSLStream)
+
+    @property
+    def _may_log_in(self) -> bool:
+        return self._encrypted or not self._handler.logins_need_tls
+
+    def _hello(self, verb: str, argument: str) -> Answer:
+        if not argument:
+            return Answer(501, f"5.5.4 Syntax: {verb} hostname")
+        self._greeted, self._transaction = True, None
+        offers = ["PIPELINING", f"SIZE {self._service.largest_message}", "8BITMIME", "SMTPUTF8"]
+        offers.append("ENHANCEDSTATUSCODES")
+        if self._service.tls and not self._encrypted:
+            offers.append("STARTTLS")
+        if self._handler.takes_logins and self._may_log_in:
+            offers.append("AUTH PLAIN LOGIN")
+        return Answer(250, "\n".join([self._service.name, *(offers if verb == "EHLO" else ())]))
+
+    async def _start_tls(self, argument: str) -> Answer | None:
+        if self._service.tls is None:
+            return Answer(502, "5.5.1 This server has no certificate")
+        if self._encrypted or self._transaction:
+            return Answer(503, "5.5.1 Not now")
+        if argument:
+            return Answer(501, "5.5.4 Syntax: STARTTLS")
+        self._unsent.append(bytes(Answer(220, "2.0.0 Ready to start TLS")))
+        with trio.move_on_after(self._service.idle_seconds):
+            await self._flush()
+            self._stream = stream = trio.SSLStream(
+                self._stream, self._service.tls, server_side=True, https_compatible=True
+            )
+            await stream.do_handshake()
+            # Commands that came in the clear behind STARTTLS are dropped (RFC 3207 §4.2).
+            self._reader, self._greeted = LineReader(), False
+            return None
+        raise trio.BrokenResourceError
+
+    async def _authenticate(self, argument: str) -> Answer:
+        """RFC 4954. The user name is not looked at."""
+        if not self._handler.takes_logins:
+            return Answer(502, "5.5.1 Command not implemented")
+        if not self._may_log_in:
+            return Answer(538, "5.7.11 Use STARTTLS before AUTH")
+        if not self._greeted or self._logged_in or self._transaction:
+            return Answer(503, "5.5.1 AUTH comes once, after EHLO and before MAIL")
+        mechanism, _, initial = argument.strip().partition(" ")
         try:
-            while (content := self._reader.next_message(LARGEST_MESSAGE)) is None:
-                await self._receive()
+            match mechanism.upper():
+                case "PLAIN":
+                    _, _, password = (await self._response(initial, "")).split("\0")
+                case "LOGIN":
+                    await self._response(initial, "VXNlcm5hbWU6")
+                    password = await self._response("", "UGFzc3dvcmQ6")
+                case _:
+                    return Answer(504, "5.5.4 Use AUTH PLAIN or AUTH LOGIN")
+        except ValueError:
+            return Answer(501, "5.5.2 The response is malformed, or cancels the login")
+        answer = await self._handler.log_in(password)
+        self._logged_in = answer.code == 235
+        self._failed_logins += answer.code == 535
+        return answer
+
+    async def _response(self, initial: str, challenge: str) -> str:
+        if not initial:
+            self._unsent.append(bytes(Answer(334, challenge)))
+            initial = await self._line() or ""
+        return "" if initial == "=" else b64decode(initial.strip(), validate=True).decode()
+
+    async def _mail(self, argument: str) -> Answer:
+        if not self._greeted or self._transaction:
+            return Answer(503, "5.5.1 MAIL comes after EHLO, once for each message")
+        if not (path := _PATH.fullmatch(argument)) or path[1].upper() != "FROM":
+            return Answer(501, "5.5.4 Syntax: MAIL FROM:<address>")
+        for word in (path[4] or "").split():
+            if not (parameter := _PARAMETER.fullmatch(word)):
+                return Answer(555, f"5.5.4 Unsupported parameter {word[:40]}")
+            if int(parameter[1] or 0) > self._service.largest_message:
+                return self._too_large
+        answer = await self._handler.sender(address := path[2] or path[3] or "")
+        if answer.code == 250:
+            self._transaction = Transaction(address)
+        return answer
+
+    async def _rcpt(self, argument: str) -> Answer:
+        if self._transaction is None:
+            return Answer(503, "5.5.1 RCPT comes after MAIL")
+        if not (path := _PATH.fullmatch(argument)) or path[1].upper() != "TO":
+            return Answer(501, "5.5.4 Syntax: RCPT TO:<address>")
+        if path[4]:
+            return Answer(555, f"5.5.4 Unsupported parameter {path[4][:40]}")
+        if len(self._transaction.recipients) >= MOST_RECIPIENTS:
+            return Answer(452, "4.5.3 Too many recipients")
+        address = path[2] or path[3] or ""
+        if address.startswith("@"):  # a source route is ignored (RFC 5321 §3.3)
+            address = address.partition(":")[2]
+        answer = await self._handler.recipient(address)
+        if answer.code == 250:
+            self._transaction.recipients.append(address)
+        return answer
+
+    async def _data(self, argument: str) -> Answer:
+        if self._transaction is None:
+            return Answer(503, "5.5.1 DATA comes after MAIL and RCPT")
+        if not self._transaction.recipients:
+            return Answer(554, "5.5.1 No valid recipients")
+        if argument:
+            return Answer(501, "5.5.4 Syntax: DATA")
+        self._unsent.append(bytes(Answer(354, "End data with <CR><LF>.<CR><LF>")))
+        service, taken, size, began = self._service, 0, 0, trio.current_time()
+        room, self._in_data = service.largest_message, True
+        try:
+            while (content := self._reader.next_message(room)) is None:
+                earned = began + min(size, service.largest_message) / SLOWEST_BYTES_A_SECOND
+                more = await self._receive(min(trio.current_time(), earned) + service.idle_seconds)
+                if room and SMALL_MESSAGE < (size := size + more) <= room:
+                    if service.memory.try_take(more):
+                        taken += more
+                    else:
+                        room = 0
+            answer = await self._handler.message(self._transaction, content)
+            self._errors = 0 if answer.code == 250 else self._errors
+            return answer
         except TooLong:
-            return Answer(552, "5.3.4 Message too large")
-        return await self._handler.message(transaction, content)
+            return self._too_large if room else Answer(452, "4.3.1 Too many large messages at once")
+        finally:
+            self._transaction, self._in_data = None, False
+            service.memory.give_back(taken)
+
+    @property
+    def _too_large(self) -> Answer:
+        return Answer(552, f"5.3.4 A message may have {self._service.largest_message} bytes")

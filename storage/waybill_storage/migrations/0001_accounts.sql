@@ -11,6 +11,7 @@ create table accounts (
     id uuid not null unique,
     name text not null,
     environment text not null check (environment in ('live', 'test')),
+    suspended boolean not null default false,
     created_at timestamptz(3) not null default now()
 );
 create unique index accounts_by_name on accounts (lower(name));

@@ -31,6 +31,41 @@ create type new_suppression as (
     smtp_status text, message uuid, created_at timestamptz, cause uuid
 );
 
+-- An account's limits on accepting mail, counted here so that they hold across nodes.
+create table allowances (
+    account integer primary key references accounts on delete cascade,
+    rate_count integer check (rate_count > 0),  -- also the largest burst
+    rate_seconds float8 check (rate_seconds > 0),
+    daily_limit integer check (daily_limit >= 0),
+    tokens float8 not null default 'infinity',
+    counted_at timestamptz not null default now(),
+    sent_that_day integer not null default 0
+) with (fillfactor = 20);
+
+-- Null if so many messages may be accepted, or else the limit and the seconds to wait.
+create function spend_allowance(owner integer, messages integer) returns text
+language plpgsql as $$
+declare
+    a allowances;
+    shortfall float8;
+begin
+    select * into a from allowances where account = owner for update;
+    a.sent_that_day := messages + case when a.counted_at >= current_date then a.sent_that_day else 0 end;
+    a.tokens := least(a.rate_count, a.tokens + greatest(-seconds_until(a.counted_at), 0)
+                                               * a.rate_count / a.rate_seconds);
+    shortfall := least(messages, a.rate_count) - a.tokens;
+    if a.sent_that_day > a.daily_limit then
+        return 'daily_limit_reached ' || ceil(seconds_until(current_date + 1));
+    elsif shortfall > 0 then
+        return 'rate_limited ' || ceil(shortfall * a.rate_seconds / a.rate_count);
+    end if;
+    update allowances
+    set tokens = coalesce(a.tokens - messages, 'infinity'), sent_that_day = a.sent_that_day,
+        counted_at = greatest(counted_at, now())
+    where account = owner;
+    return null;
+end $$;
+
 -- Apply one change if its guard holds. The queue row is always locked before the status row.
 create function apply_change(c status_change) returns boolean language plpgsql as $$
 declare
@@ -70,6 +105,17 @@ begin
         for update;
         if not found then return true; end if;
 
+    when 'report' then  -- a bounce or complaint came back by mail, and counts once
+        perform from queue where account = c.account and id = c.message for update;
+        update statuses
+        set status = c.status, updated_at = c.at, reported = true,
+            suppressed = suppressed or c.suppressed
+        where account = c.account and id = c.message and attempts > 0
+          and status not in (c.status, 'complained');
+        if not found then return false; end if;
+        delete from queue where account = c.account and id = c.message;
+        return true;
+
     when 'withdrawal' then  -- waiting mail is settled without an attempt
         perform from queue where account = c.account and id = c.message for update;
         update statuses set status = c.status, updated_at = c.at
@@ -98,6 +144,8 @@ declare
     refused uuid[] := '{}';
     reasons text[] := '{}';
     keyed record;
+    verdict text;
+    wanted integer;
     change status_change;
     ban new_suppression;
 begin
@@ -115,24 +163,33 @@ begin
         from unnest(mail) m, lateral suppression_of(m.account, m.address, m.stream) s;
 
         for keyed in
-            select g.account, g.idempotency_key, g.fingerprint, g.id, g.messages
+            select g.account, g.idempotency_key, g.fingerprint, g.id, g.messages,
+                   exists (select from allowances where account = g.account) as limited
             from unnest(groups) with ordinality g
             where g.idempotency_key is not null
+               or exists (select from allowances where account = g.account)
             order by g.account, g.idempotency_key, g.ordinality
         loop
-            if keyed.messages <@ refused then  -- a send to nobody does not use up its key
-                perform from idempotency_keys
-                where account = keyed.account and key = keyed.idempotency_key;
-                continue when not found;
-            else
+            verdict := null;
+            wanted := (select count(*) from unnest(keyed.messages) m where m <> all (refused));
+            if keyed.idempotency_key is not null then
                 insert into idempotency_keys values (
                     keyed.account, keyed.idempotency_key, keyed.fingerprint, keyed.id,
                     keyed.messages
                 ) on conflict do nothing;
-                continue when found;
+                verdict := case when not found then 'repeated' end;
             end if;
-            refused := refused || keyed.messages;
-            reasons := reasons || array_fill('repeated'::text, array[cardinality(keyed.messages)]);
+            if verdict is null and keyed.limited and wanted > 0 then
+                verdict := spend_allowance(keyed.account, wanted);
+            end if;
+            if verdict <> 'repeated' or (verdict is null and wanted = 0) then
+                delete from idempotency_keys  -- a send that stores nothing does not use up its key
+                where account = keyed.account and key = keyed.idempotency_key;
+            end if;
+            if verdict is not null then
+                refused := refused || keyed.messages;
+                reasons := reasons || array_fill(verdict, array[cardinality(keyed.messages)]);
+            end if;
         end loop;
 
         insert into bodies

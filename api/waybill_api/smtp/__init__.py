@@ -1,0 +1,1 @@
+"""The SMTP listeners: submission, and mail that comes back."""

@@ -1,0 +1,51 @@
+"""The listener for mail that comes back. It relays nothing."""
+
+from waybill_api.services import Services
+from waybill_api.smtp.answers import answering
+from waybill_engine.feedback.postmaster import forward
+from waybill_engine.mail.tokens import Reference, read_token
+from waybill_engine.smtp.server import Answer, Handler, Transaction
+
+_ROLES = ("postmaster", "abuse")  # RFC 2142
+
+
+class Inbound(Handler):
+    def __init__(self, services: Services) -> None:
+        settings = services.settings
+        self._services = services
+        self._domains = (settings.bounce_domain, settings.hostname)
+        self._feedback_address = (settings.smtp.feedback_address or "").lower()
+        self._operator = settings.smtp.postmaster
+
+    def _local_part(self, address: str) -> str | None:
+        """None unless the address is at one of our domains."""
+        local, at, domain = address.lower().rpartition("@")
+        if not at:  # RFC 5321 §4.5.1
+            return domain if domain == "postmaster" else None
+        return local.strip('"') if domain.removesuffix(".") in self._domains else None
+
+    def _reference(self, address: str) -> Reference | None:
+        return read_token(self._services.keyring, self._local_part(address) or "")
+
+    def _is_feedback(self, address: str) -> bool:
+        return bool(address) and address.lower() == self._feedback_address
+
+    def _is_operator(self, address: str) -> bool:
+        return bool(self._operator) and self._local_part(address) in _ROLES
+
+    async def recipient(self, address: str) -> Answer:
+        if self._is_feedback(address) or self._is_operator(address) or self._reference(address):
+            return Answer(250, "2.1.5 Ok")
+        if self._local_part(address) is None:
+            return Answer(550, "5.7.1 Relaying denied")
+        return Answer(550, "5.1.1 No such address here")
+
+    @answering
+    async def message(self, transaction: Transaction, content: bytes) -> Answer:
+        services, recipients = self._services, transaction.recipients
+        references = list(dict.fromkeys(filter(None, map(self._reference, recipients))))
+        if references or any(map(self._is_feedback, recipients)):
+            await services.desk.take(content, references)
+        if any(map(self._is_operator, recipients)):
+            await forward(services.database, services.intake, services.settings, content)
+        return Answer(250, "2.0.0 Ok")

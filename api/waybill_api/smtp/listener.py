@@ -1,0 +1,66 @@
+"""Accepting SMTP connections, within a limit, until the node drains."""
+
+import socket
+import ssl
+from collections import Counter
+from collections.abc import Callable
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+import structlog
+import trio
+
+from waybill_api.sockets import accept_until
+from waybill_engine.budget import Budget
+from waybill_engine.configuration import BadSetting
+from waybill_engine.settings import Settings
+from waybill_engine.smtp.server import Answer, Handler, ServerSession, Service
+
+log = structlog.get_logger()
+
+MEMORY = 100 << 20
+
+Client = IPv4Address | IPv6Address
+
+
+def service_for(settings: Settings) -> Service:
+    smtp, context = settings.smtp, None
+    if smtp.tls_cert:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(smtp.tls_cert, smtp.tls_key, password="")
+        except OSError:
+            problem = "it and smtp.tls_key must be a readable certificate and its key, in PEM"
+            raise BadSetting(f"smtp.tls_cert: {problem}") from None
+    return Service(settings.hostname, smtp.max_size, smtp.idle_timeout, Budget(MEMORY), context)
+
+
+class Listener:
+    def __init__(
+        self, service: Service, handler: Callable[[Client], Handler], most: int, most_each: int
+    ) -> None:
+        self._service = service
+        self._handler = handler
+        self._most = most
+        self._most_each = most_each
+        self._sessions: set[ServerSession] = set()
+        self._clients = Counter[Client]()
+
+    async def serve(self, listener: socket.socket, closing: trio.Event) -> None:
+        async with accept_until(closing, listener, self._converse):
+            for session in self._sessions:
+                session.wind_down()
+
+    async def _converse(self, stream: trio.SocketStream) -> None:
+        client = ip_address(stream.socket.getpeername()[0])
+        if len(self._sessions) >= self._most or self._clients[client] >= self._most_each:
+            await stream.send_all(bytes(Answer(421, "4.7.0 Too many connections")))
+            return
+        self._sessions.add(session := ServerSession(stream, self._service, self._handler(client)))
+        self._clients[client] += 1
+        try:
+            await session.run()
+        finally:
+            self._sessions.remove(session)
+            self._clients[client] -= 1
+            if not self._clients[client]:
+                del self._clients[client]

@@ -1,0 +1,78 @@
+"""Submission: an application's mail, with an API key for its password."""
+
+from ipaddress import IPv4Address, IPv6Address
+
+import trio
+
+from waybill_api.services import Services
+from waybill_api.smtp.answers import answering
+from waybill_engine.directory import Caller
+from waybill_engine.intake.acceptance import LARGE_DRAFT
+from waybill_engine.intake.submission import submitted_draft
+from waybill_engine.mail.addresses import parse_address
+from waybill_engine.refusal import Refusal, quoted
+from waybill_engine.smtp.server import Answer, Handler, Transaction
+from waybill_storage.database import Unavailable
+from waybill_storage.ids import show_id
+
+
+class Submission(Handler):
+    takes_logins = True
+
+    def __init__(self, services: Services, client: IPv4Address | IPv6Address) -> None:
+        smtp = services.settings.smtp
+        trusted = any(client in network.range for network in smtp.trusted_networks)
+        self.logins_need_tls = not client.is_loopback
+        self._services = services
+        self._token = (smtp.trusted_key or "").strip() if trusted else ""
+
+    async def log_in(self, password: str) -> Answer:
+        try:
+            caller = await self._services.directory.authenticate(password.strip())
+        except Unavailable:
+            return Answer(454, "4.7.0 The database is away. Try again shortly")
+        if caller is None or "emails:send" not in caller.key.scopes:
+            return Answer(535, "5.7.8 The password must be an API key with the scope emails:send")
+        self._token = password.strip()
+        return Answer(235, "2.7.0 Ok")
+
+    async def _caller(self) -> Caller:
+        """Asked each time, so that revoking a key ends its sessions' use of it."""
+        caller = await self._services.directory.authenticate(self._token)
+        if caller is None or "emails:send" not in caller.key.scopes:
+            raise Refusal("unauthorized", "Log in, with an API key as the password.")
+        return caller
+
+    @answering
+    async def sender(self, address: str) -> Answer:
+        await self._caller()
+        return Answer(250, "2.1.0 Ok")
+
+    @answering
+    async def recipient(self, address: str) -> Answer:
+        try:
+            key = parse_address(address).key
+        except ValueError as error:
+            raise Refusal("invalid_address", f"{quoted(address)}: {error}") from None
+        account = (await self._caller()).account.number
+        if reason := await self._services.screen.reason_for(account, key):
+            raise Refusal("suppressed", f"{address} is suppressed ({reason}).")
+        return Answer(250, "2.1.5 Ok")
+
+    @answering
+    async def message(self, transaction: Transaction, content: bytes) -> Answer:
+        recipients = [parse_address(address) for address in transaction.recipients]
+        if len(content) > LARGE_DRAFT:
+            draft = await trio.to_thread.run_sync(submitted_draft, content, recipients)
+        else:
+            draft = submitted_draft(content, recipients)
+        accepted = await self._services.intake.accept_one(await self._caller(), draft)
+        verb = "already queued" if accepted.duplicate else "queued"
+        others = [
+            f"2.0.0 {copy.recipient.address}: "
+            + (show_id("msg", copy.id) if copy.id else f"not sent, suppressed ({copy.suppression})")
+            for copy in accepted.copies
+            if copy.id != accepted.id
+        ]
+        first = f"2.0.0 Ok: {verb} as {show_id('msg', accepted.id)}"
+        return Answer(250, "\n".join([first, *others]))

@@ -1,0 +1,1 @@
+"""What comes back after mail has left: bounces, complaints and unsubscribes."""

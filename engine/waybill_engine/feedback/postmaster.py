@@ -1,0 +1,33 @@
+"""Forwarding mail for postmaster@ and abuse@, through the queue like any other."""
+
+from waybill_engine.directory import Caller
+from waybill_engine.intake.acceptance import Intake
+from waybill_engine.intake.submission import Submitted
+from waybill_engine.mail.addresses import Address, parse_address
+from waybill_engine.refusal import Refusal
+from waybill_engine.settings import Settings
+from waybill_storage import accounts, keys
+from waybill_storage.database import Database
+
+ACCOUNT = "(postmaster)"
+DAILY_LIMIT = 10_000  # anyone may write to these addresses
+
+
+async def forward(database: Database, intake: Intake, settings: Settings, raw: bytes) -> None:
+    assert settings.smtp.postmaster is not None
+    sender = Address("postmaster", settings.bounce_domain)
+    draft = Submitted(raw).draft(sender, [parse_address(settings.smtp.postmaster)])
+    answer = await intake.forward(await _caller(database), draft)
+    if isinstance(answer, Refusal):  # its own words would name the operator's address
+        raise Refusal("internal", "This cannot be forwarded now.")
+
+
+async def _caller(database: Database) -> Caller:
+    account = await accounts.find(database, ACCOUNT)
+    if account is None:
+        async with database.transaction() as transaction:
+            if made := await accounts.create(transaction, ACCOUNT, "live"):
+                await accounts.limit_daily(transaction, made.number, DAILY_LIMIT)
+                await keys.create(transaction, made, "forwarding", scopes=())
+        return await _caller(database)
+    return Caller(account, account.tenant, (await keys.page(database, account.number))[-1])
