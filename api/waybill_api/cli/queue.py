@@ -24,7 +24,6 @@ from waybill_engine.delivery.categories import Category
 from waybill_engine.directory import Directory
 from waybill_engine.intake.acceptance import Intake
 from waybill_engine.resending import FATES, Resending
-from waybill_engine.routing.sources import Sources
 from waybill_storage import backlog, bounces, holds
 from waybill_storage.changes import Changes
 from waybill_storage.database import Database
@@ -175,7 +174,7 @@ async def replay(
     keyring = await unlock(database, load_secret(settings))
     ledger, changes = Ledger(database), Changes(database)
     directory = Directory(database, keyring, changes)
-    intake = Intake(database, keyring, ledger, directory, Sources(settings))
+    intake = Intake(database, keyring, ledger, directory, settings)
     archive = Archive(database, keyring)
     resending = Resending(database, archive, directory, intake, wanted, again, dry_run)
     async with trio.open_nursery() as nursery:
