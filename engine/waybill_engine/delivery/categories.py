@@ -65,6 +65,9 @@ RULES = (
         r"exceed\w* (?:\w+ ){0,3}(?:storage|quota)",
         "out of storage",
         "mailbox size limit",
+        r"insufficient (?:disk|storage) space|mailfolder is full|not enough (?:disk|storage) space",
+        r"postfach (?:ist )?voll|bo[iî]te (?:\w+ ){0,3}pleine|buz[oó]n (?:\w+ )?lleno",
+        r"casella (?:\w+ )?piena|ящик переполнен|メールボックスが(?:いっぱい|一杯)|邮箱已满",
     ),
     _rule(
         Category.RATE_LIMIT,
@@ -80,6 +83,11 @@ RULES = (
         r"(?:message|mail|file) (?:\w+ ){0,2}too (?:large|big)",
         r"size (?:\w+ )?exceed|size limit|exceeds (?:\w+ ){0,3}size",
         codes=r"3\.4|2\.3",
+    ),
+    # Relays say this of the recipient's domain in words that other rules would take to be about us.
+    _rule(
+        Category.DOMAIN_UNKNOWN,
+        r"couldn.t find a mail exchanger|^(?:\d+ )?host does not accept mail$",
     ),
     _rule(
         Category.AUTHENTICATION,
@@ -104,14 +112,21 @@ RULES = (
         r"sender verif|domain of sender|(?:invalid|unknown|bad) sender",
         r"\b(?:helo|ehlo)\b|sender(?:'s)? (?:address|domain)|(?:from|ip) address|return.path",
         r"client host|sending (?:host|domain)",
+        r"(?:invalid|bad|your) ip\b|your domain|no access from|unroute?able sender",
+        r"(?:after|to|our) (?:pipelined )?mail from|my name was rejected|is not verified",
         codes=r"1\.[78]",
         at=(Stage.MAIL,),
     ),
     _rule(Category.TLS, r"starttls|\btls\b|encryption (?:is )?required", codes=r"7\.1[01]"),
+    _rule(Category.SYSTEM, r"procmail|command died|pipe to \|"),
+    _rule(Category.POLICY, rf"{_WHO}\b.{{0,30}}\b(?:frozen|locked|temporarily disabled)"),
     _rule(
         Category.DOMAIN_UNKNOWN,
         r"(?:host|domain)(?: name)? (?:\S+ )?(?:is )?(?:unknown|not found|does not exist)",
         r"(?:no such|unknown) (?:host|domain)|null mx|nxdomain",
+        r"(?:n.t|not) find any host|unroute?able (?:address|(?:mail )?domain)|illegal host",
+        r"(?:domain|host) (?:\S+ )?(?:does not accept|accepts no) (?:e?mail)\b(?! from| for)",
+        r"records? (?:\w+ ){0,2}non-?existent host|no (?:mx|smtp service)\b",
     ),
     _rule(
         Category.MAILBOX_UNKNOWN,
@@ -119,6 +134,15 @@ RULES = (
         rf"{_WHO}\b.{{0,50}}\b(?:unknown|not (?:found|known|exist|listed)|doesn.?t exist)",
         rf"{_WHO}\b.{{0,50}}\b(?:disabled|deactivated|discontinued|no longer)",
         r"(?:doesn.?t|does not) have an? .{0,30}account|no mailbox|not a valid (?:mailbox|user)",
+        r"invalid final delivery user|recip(?:ient)?notfound",
+        r"5\.4\.1\W+recipient address rejected: access denied",  # Exchange Online's directory
+        r"(?:recipient|user) (?:name )?(?:is |was )?not (?:recogni[sz]ed|listed|valid)",
+        r"(?:address|user|recipient) (?:you entered )?could(?:n.t| not) be found",
+        r"(?:benutzer|empfänger) (?:ist )?unbekannt|unbekannter (?:benutzer|empfänger)",
+        r"(?:utilisateur|destinataire) inconnu|(?:usuario|destinatario) desconocido",
+        r"utente sconosciuto|usuário desconhecido|onbekende (?:gebruiker|ontvanger)",
+        r"пользователь не (?:найден|существует)",
+        r"ユーザー?が(?:存在しません|見つかりません)|用户不存在",
     ),
     _rule(Category.MAILBOX_FULL, codes=r"2\.2"),
     _rule(Category.MAILBOX_UNKNOWN, codes=r"1\.(?:1|3|6|10)|2\.1"),
@@ -132,11 +156,24 @@ RULES = (
     _rule(
         Category.POLICY,
         r"polic(?:y|ies)|\brelay|blocked|prohibited|not (?:allowed|permitted|authori[sz]ed)",
+        r"access denied|permission|not (?:a )?member|administrative prohibition|\bfilter",
         codes=r"7\.\d+",
     ),
     _rule(Category.SYSTEM, r"\bloop|too many hops|hop count", codes=r"3\.\d+|4\.[3-7]|5\.[1245]"),
     # The server had taken the recipient, so what it refused is the message.
     _rule(Category.CONTENT, at=(Stage.DATA, Stage.MESSAGE)),
+    # What a relay says of its own trouble, which must not pass for a refusal without a reason.
+    _rule(
+        Category.SYSTEM,
+        r"service (?:\w+ )?unavailable",
+        r"(?:local|internal|system|configuration|mailer|protocol) error",
+        r"command (?:failed|output|parameter)|sequence of commands",
+        r"can.?t create|cannot (?:create|open)",
+    ),
+    _rule(
+        Category.CONNECTION,
+        r"connection (?:refused|reset|timed out)|no route to host|(?:host|network) (?:is )?unreach",
+    ),
 )
 
 # An address can hold any word at all, such as spam@ or quota@.
@@ -177,4 +214,8 @@ def classify(result: Result) -> Category:
         return Category.DOMAIN_UNKNOWN
     # The stage is evidence about a refusal, but a 4xx can come at any time.
     category = classify_text(reply.text, result.stage if reply.code >= 500 else None)
-    return _BARE_CODES.get(reply.code, category) if category is Category.OTHER else category
+    return or_by_code(category, reply.code)
+
+
+def or_by_code(category: Category, code: int | None) -> Category:
+    return _BARE_CODES.get(code or 0, category) if category is Category.OTHER else category
