@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import smtplib
 import subprocess
 import sysconfig
 import tempfile
@@ -128,6 +129,14 @@ class Node:
     def log(self) -> str:
         """The standard error of every start so far."""
         return (self.directory / "stderr").read_text(errors="replace")
+
+    def smtp_port(self, listener: str) -> int:
+        """The port of "submission" or "inbound"."""
+        return int(re.findall(rf"SMTP {listener} is on \S+:(\d+)", self.stdout)[0])
+
+    def smtp(self, listener: str, source: str = "127.0.0.1") -> smtplib.SMTP:
+        port = self.smtp_port(listener)
+        return smtplib.SMTP("127.0.0.1", port, "client.example.net", PATIENCE, (source, 0))
 
     def launch(self, *arguments: str) -> None:
         """Start the process without waiting for it."""

@@ -30,7 +30,7 @@ _QUEUES = (
 )
 
 _SERVICES = """\
-127.0.0.1:{port} inet n - n - - smtpd
+{host}:{port} inet n - n - - smtpd
 cleanup  unix       n - n -     0 cleanup
 qmgr     unix       n - n 300   1 qmgr
 tlsmgr   unix       - - n 1000? 1 tlsmgr
@@ -69,10 +69,11 @@ _MAIN = {
 
 @dataclass(frozen=True)
 class Postfix:
-    """A running instance, listening on 127.0.0.1."""
+    """A running instance, listening on loopback."""
 
     port: int
     directory: Path
+    host: str = "127.0.0.1"
 
     @property
     def maildir(self) -> Path:
@@ -158,6 +159,8 @@ def relay(
     *,
     connections: int,
     milter: Path | None = None,
+    host: str = "127.0.0.1",
+    port: int | None = None,
     overrides: Mapping[str, str] = {},
 ) -> Iterator[Postfix]:
     """Pass all mail to `next_port` on loopback, over up to `connections` reused connections."""
@@ -173,16 +176,18 @@ def relay(
     }
     if milter:
         settings["smtpd_milters"] = f"unix:{milter}"
-    with _instance({**settings, **overrides}, None) as postfix:
+    with _instance({**settings, **overrides}, port, host) as postfix:
         yield postfix
 
 
 @contextmanager
-def _instance(settings: Mapping[str, str], port: int | None) -> Iterator[Postfix]:
+def _instance(
+    settings: Mapping[str, str], port: int | None, host: str = "127.0.0.1"
+) -> Iterator[Postfix]:
     if reason := why_unavailable():
         raise RuntimeError(reason)
     with tempfile.TemporaryDirectory(prefix="postfix-") as name:
-        postfix = Postfix(port or free_port(), Path(name))
+        postfix = Postfix(port or free_port(), Path(name), host)
         _lay_out(postfix, settings)
         # The `postfix` command would consult /etc/postfix, and would hide the daemon's pid.
         command = [str(MASTER), "-c", name, "-e", str(_LIFETIME_SECONDS)]
@@ -213,7 +218,7 @@ def _lay_out(postfix: Postfix, settings: Mapping[str, str]) -> None:
     }
     files = {
         "main.cf": "".join(f"{k} = {v}\n" for k, v in {**_MAIN, **paths, **settings}.items()),
-        "master.cf": _SERVICES.format(port=postfix.port),
+        "master.cf": _SERVICES.format(host=postfix.host, port=postfix.port),
         "maillog": "",
     }
     # Postfix waits for a file written in the last second to settle before it reads it.
@@ -232,7 +237,7 @@ def _await_greeting(postfix: Postfix, master: subprocess.Popen[bytes]) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while master.poll() is None and time.monotonic() < deadline:
         try:
-            with socket.create_connection(("127.0.0.1", postfix.port), _START_SECONDS) as client:
+            with socket.create_connection((postfix.host, postfix.port), _START_SECONDS) as client:
                 if client.recv(512).startswith(b"220"):
                     client.sendall(b"QUIT\r\n")
                     return

@@ -12,12 +12,14 @@ from contextlib import ExitStack
 
 import pytest
 import trustme
+from cryptography.hazmat.primitives import serialization
 
 from rig.dns_stub import DnsStub
 from rig.node import Node, merged, scratch_directory
 from rig.postgres import empty_database
 from rig.receiver import Receiver
 from rig.sender import Sender
+from waybill_engine.mail import dkim
 
 _numbers = itertools.count(1)
 
@@ -90,6 +92,41 @@ def neighbour(node, new_sender):
 @pytest.fixture(scope="session")
 def sandbox(node, new_sender):
     return new_sender(node, test=True)
+
+
+@pytest.fixture(scope="session")
+def shop(dns, base_settings, cluster_directory, certificate):
+    """A live account, sending from shop.example.com, on a node that has both SMTP listeners."""
+    with empty_database(cluster_directory) as database, scratch_directory() as directory:
+        key = dkim.new_key()
+        pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+        (directory / "dkim").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
+        dns.set_txt("op._domainkey.operator.example.net", f"v=DKIM1; p={dkim.public_key_text(key)}")
+        certificate.private_key_and_cert_chain_pem.write_to_path(directory / "tls")
+        node = Node(directory, dns, base_settings | {"database_url": database.url})
+        account = node.create_account("shop")
+        smtp = {
+            "submission": "127.0.0.1:0",
+            "inbound": "127.0.0.1:0",
+            "tls_cert": str(directory / "tls"),
+            "feedback_address": "fbl@operator.example.net",
+            "postmaster": "ops@desk.example.net",
+            "max_connections": 20,
+            "max_size": 1_000_000,
+            "trusted_networks": ["127.200.0.0/24"],
+            "trusted_key": account.key,
+            "dkim_domain": "operator.example.net",
+            "dkim_selector": "op",
+            "dkim_key": str(directory / "dkim"),
+        }
+        node.configure({"public_url": "https://mail.example.com/", "smtp": smtp})
+        with node:
+            sender = Sender(node, account)
+            sender.address = "orders@shop.example.com"
+            node.verify_domain(account, "shop.example.com")
+            stream = {"slug": "news", "name": "News"}
+            sender.request("POST", "/v1/streams", json=stream).raise_for_status()
+            yield sender
 
 
 @pytest.fixture

@@ -32,3 +32,14 @@ def test_test_mail_is_from_any_domain_and_never_reaches_the_real_mx(live, sandbo
 
     assert first["status"] == second["status"] == "delivered"
     assert [mail.recipient for mail in mx.mail] == [f"real@{domain}"]
+
+
+def test_late_bounce_and_complaint_are_delivered_and_then_reported(sandbox, domain):
+    roles = {"late-bounce": "bounced", "complaint": "complained"}
+    sent = {status: sandbox.send(f"{role}@{domain}")["id"] for role, status in roles.items()}
+
+    for status, id in sent.items():
+        sandbox.after(id, "delivered")
+        message = sandbox.after(id, status)
+        assert (message["status"], message["recordIntact"]) == (status, True)
+        assert "suppressed" in history(message)

@@ -1,5 +1,7 @@
 """Forwarding mail for postmaster@ and abuse@, through the queue like any other."""
 
+from email.utils import format_datetime
+
 from waybill_engine.directory import Caller
 from waybill_engine.intake.acceptance import Intake
 from waybill_engine.intake.submission import Submitted
@@ -8,6 +10,7 @@ from waybill_engine.refusal import Refusal
 from waybill_engine.settings import Settings
 from waybill_storage import accounts, keys
 from waybill_storage.database import Database
+from waybill_storage.ids import now
 
 ACCOUNT = "(postmaster)"
 DAILY_LIMIT = 10_000  # anyone may write to these addresses
@@ -16,7 +19,9 @@ DAILY_LIMIT = 10_000  # anyone may write to these addresses
 async def forward(database: Database, intake: Intake, settings: Settings, raw: bytes) -> None:
     assert settings.smtp.postmaster is not None
     sender = Address("postmaster", settings.bounce_domain)
-    draft = Submitted(raw).draft(sender, [parse_address(settings.smtp.postmaster)])
+    # Hops are counted, which ends the loop if the operator's address leads back here.
+    hop = f"Received: by {settings.hostname} (Waybill);\r\n\t{format_datetime(now())}\r\n"
+    draft = Submitted(hop.encode() + raw).draft(sender, [parse_address(settings.smtp.postmaster)])
     answer = await intake.forward(await _caller(database), draft)
     if isinstance(answer, Refusal):  # its own words would name the operator's address
         raise Refusal("internal", "This cannot be forwarded now.")

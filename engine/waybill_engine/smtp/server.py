@@ -12,7 +12,7 @@ from waybill_engine.budget import Budget
 from waybill_engine.smtp.lines import LineReader, TooLong
 
 MOST_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
-MOST_ERRORS = 50  # since the last message
+MOST_ERRORS = 50  # bad commands since the last message; a refused recipient is not one
 MOST_FAILED_LOGINS = 5
 SMALL_MESSAGE = 128 << 10  # so much of any message is read without asking
 SLOWEST_BYTES_A_SECOND = 5000
@@ -72,6 +72,10 @@ class Service(NamedTuple):
     tls: ssl.SSLContext | None = None
 
 
+class _Stopping(Exception):
+    pass
+
+
 class ServerSession:
     def __init__(self, stream: trio.abc.Stream, service: Service, handler: Handler) -> None:
         self._stream = stream
@@ -96,13 +100,15 @@ class ServerSession:
             while True:
                 if answer:
                     self._unsent.append(bytes(answer))
-                    self._errors += answer.code >= 500
+                    self._errors += 500 <= answer.code <= 504
                     if answer.code in (221, 421):
                         break
                 try:
                     answer = await self._command()
                 except trio.TooSlowError:
                     answer = Answer(421, "4.4.2 Closing: idle for too long")
+                except _Stopping:
+                    answer = Answer(421, "4.3.2 Closing: this node is shutting down")
                 except TooLong:
                     answer = Answer(500, "5.5.2 Line too long")
             with trio.move_on_after(5):
@@ -130,20 +136,19 @@ class ServerSession:
                 return len(data)
         return 0
 
-    async def _line(self) -> str | None:
-        """None when the node is stopping."""
+    async def _line(self) -> str:
         deadline = trio.current_time() + self._service.idle_seconds
         while (line := self._reader.next_line()) is None:
             if not await self._receive(deadline):
-                return None
-        return line.decode(errors="replace").strip()
+                raise _Stopping
+        if self._closing:
+            raise _Stopping
+        return line.decode(errors="surrogateescape").strip()  # so that no address is altered
 
     async def _command(self) -> Answer | None:
         if self._errors >= MOST_ERRORS or self._failed_logins >= MOST_FAILED_LOGINS:
             return Answer(421, "4.7.0 Closing: too many errors")
-        if (line := await self._line()) is None or self._closing:
-            return Answer(421, "4.3.2 Closing: this node is shutting down")
-        verb, _, argument = line.partition(" ")
+        verb, _, argument = (await self._line()).partition(" ")
         match verb := verb.upper():
             case "EHLO" | "HELO":
                 return self._hello(verb, argument)
@@ -193,7 +198,7 @@ class ServerSession:
     async def _start_tls(self, argument: str) -> Answer | None:
         if self._service.tls is None:
             return Answer(502, "5.5.1 This server has no certificate")
-        if self._encrypted or self._transaction:
+        if self._encrypted or self._logged_in or self._transaction:
             return Answer(503, "5.5.1 Not now")
         if argument:
             return Answer(501, "5.5.4 Syntax: STARTTLS")
@@ -237,7 +242,7 @@ class ServerSession:
     async def _response(self, initial: str, challenge: str) -> str:
         if not initial:
             self._unsent.append(bytes(Answer(334, challenge)))
-            initial = await self._line() or ""
+            initial = await self._line()
         return "" if initial == "=" else b64decode(initial.strip(), validate=True).decode()
 
     async def _mail(self, argument: str) -> Answer:
