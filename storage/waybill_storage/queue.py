@@ -156,7 +156,12 @@ async def open_attempts(database: Database, node: UUID, limit: int) -> list[Unse
 
 
 async def older_than(database: Database, seconds: float, limit: int) -> list[Unsettled]:
-    condition = "q.node is null and q.since < now() - make_interval(secs => $2)"
+    """Held mail is left out, whether or not it has been set aside yet."""
+    condition = """
+        q.node is null and q.hold is null and q.since < now() - make_interval(secs => $2)
+        and (select not exists (select from hold_on(m.account, m.key_id, m.tags, q.domain))
+             from messages m where m.account = q.account and m.id = q.id)
+    """
     return await _unsettled(database, condition, limit, seconds)
 
 

@@ -67,12 +67,17 @@ create function goes_to(domain text, name text) returns boolean language sql sta
     )
 $$;
 
+create function covers(h holds, account integer, key_id uuid, tags text[], domain text)
+returns boolean language sql stable as $$
+    select (h.account is null or h.account = $2) and (h.key_id is null or h.key_id = $3)
+       and (h.tag is null or h.tag = any ($4))
+       and (h.destination is null or goes_to($5, h.destination))
+$$;
+
 create function hold_on(account integer, key_id uuid, tags text[], domain text)
 returns table (id integer, reason text) language sql stable as $$
     select h.id, h.reason from holds h
-    where (h.account is null or h.account = $1) and (h.key_id is null or h.key_id = $2)
-      and (h.tag is null or h.tag = any ($3))
-      and (h.destination is null or goes_to($4, h.destination))
+    where covers(h, $1, $2, $3, $4)
     order by h.id
     limit 1
 $$;
@@ -95,9 +100,20 @@ begin
     where q.account = held.account and q.id = held.id;
 end $$;
 
+-- Mail that fell due under a hold starts its age again, so that the hold costs it no retries.
 create function free_held_mail() returns trigger language plpgsql as $$
 begin
-    update queue set hold = null where hold = old.id;
+    update queue set since = now()
+    where ctid = any (array(  -- what no node has set aside yet
+        select q.ctid from queue q
+        where q.hold is null and q.due_at <= now()
+          and (old.account is null or q.account = old.account)
+          and (select covers(old, m.account, m.key_id, m.tags, q.domain)
+               from messages m where m.account = q.account and m.id = q.id)
+        for update skip locked
+    ));
+    update queue set hold = null, since = case when due_at <= now() then now() else since end
+    where hold = old.id;
     return null;
 end $$;
 
