@@ -8,6 +8,7 @@ from typing import NoReturn
 import structlog
 import trio
 
+from waybill_engine import reputation
 from waybill_engine.delivery import recovery
 from waybill_engine.delivery.job import Depot
 from waybill_engine.lease import Lease
@@ -75,3 +76,6 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
         nursery.start_soon(every, 3600, partial(destinations.forget_unused, database))
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)
+        if depot.settings.guard.enabled:
+            guard = reputation.Watch(database, changes, depot.settings.guard)
+            nursery.start_soon(every, reputation.ROUND_SECONDS, guard.make_round)

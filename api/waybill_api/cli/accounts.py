@@ -1,20 +1,25 @@
 """`waybill accounts`"""
 
+import re
+
 import click
 
-from waybill_api.cli.local import checked_name, with_database
-from waybill_api.cli.output import json_option, print_json, print_rows
+from waybill_api.cli.local import checked_name, named_account, with_database
+from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_engine.refusal import quoted
+from waybill_engine.units import Rate
 from waybill_storage import accounts as stored
-from waybill_storage import keys
+from waybill_storage import allowances, keys, standing
 from waybill_storage.accounts import Account, Environment
 from waybill_storage.database import Connection, Database
 from waybill_storage.ids import show_time
 
+MOST_DAILY = 1_000_000_000
+
 
 @click.group()
 def accounts() -> None:
-    """Create and list accounts."""
+    """Create, list, limit and suspend accounts."""
 
 
 async def open_account(
@@ -48,14 +53,103 @@ async def create(database: Database, name: str, test: bool, as_json: bool) -> No
 @json_option
 @with_database
 async def list_accounts(database: Database, as_json: bool) -> None:
-    """List every account."""
+    """List every account, with its status and limits."""
     rows = [
         {
             "id": account.tenant.id,
             "name": account.name,
             "environment": account.environment,
+            "status": (await standing.of(database, account.number)).status,
+            **_limits(await allowances.of(database, account.number)),
             "createdAt": show_time(account.created_at),
         }
         for account in await stored.every(database)
     ]
     print_rows(rows, as_json=as_json, empty="There are no accounts.")
+
+
+@accounts.command()
+@click.argument("name")
+@click.option("--rate", help='Messages in a period, like 100/s or 5000/h, or "none".')
+@click.option("--daily", help='Messages in a UTC day, or "none".')
+@json_option
+@with_database
+async def limit(
+    database: Database, name: str, rate: str | None, daily: str | None, as_json: bool
+) -> None:
+    """Limit how much mail an account may submit. A limit that is not named stays."""
+    wanted: allowances.Limits = {}
+    if rate is not None:
+        wanted["rate"] = _rate(rate)
+    if daily is not None:
+        wanted["daily"] = _daily(daily)
+    if not wanted:
+        raise click.ClickException("give --rate, --daily or both")
+    account = await named_account(database, name)
+    changed = await allowances.change(database, account.tenant, wanted)
+    limits = _limits(await allowances.of(database, account.number))
+    if as_json:
+        print_json({"changed": changed, **limits})
+    else:
+        shown = ["none" if value is None else value for value in limits.values()]
+        click.echo(f"Limits of {plain(account.name)}: rate {shown[0]}, daily {shown[1]}.")
+
+
+@accounts.command()
+@click.argument("name")
+@json_option
+@with_database
+async def suspend(database: Database, name: str, as_json: bool) -> None:
+    """Refuse an account's sends, and hold its waiting mail."""
+    account = await named_account(database, name)
+    changed = await standing.suspend(database, account.tenant)
+    if as_json:
+        print_json({"changed": changed})
+    else:
+        click.echo(f"{plain(account.name)} is {'now' if changed else 'already'} suspended.")
+
+
+@accounts.command()
+@click.argument("name")
+@json_option
+@with_database
+async def resume(database: Database, name: str, as_json: bool) -> None:
+    """Lift an account's suspension, and the guard's hold."""
+    account = await named_account(database, name)
+    lifted = await standing.resume(database, account.tenant)
+    if as_json:
+        print_json({"changed": bool(lifted), "lifted": lifted})
+    elif lifted:
+        click.echo(f"Resumed {plain(account.name)}.")
+    else:
+        click.echo(f"{plain(account.name)} is neither suspended nor held by the guard.")
+
+
+def _limits(allowance: allowances.Allowance) -> dict[str, object]:
+    return {
+        "rate": str(Rate(*allowance.rate)) if allowance.rate else None,
+        "daily": allowance.daily,
+    }
+
+
+def _rate(text: str) -> tuple[int, float] | None:
+    if text.strip().lower() == "none":
+        return None
+    try:
+        rate = Rate.parse(text)
+    except ValueError as error:
+        raise click.ClickException(f'--rate: {error}; "none" removes the limit') from None
+    return rate.count, float(rate.seconds)
+
+
+def _daily(text: str) -> int | None:
+    spelled = text.strip().lower()
+    if spelled == "none":
+        return None
+    if re.fullmatch(r"\d{1,10}|\d{1,3}([,_ ]\d{3}){1,3}", spelled):
+        count = int(re.sub(r"\D", "", spelled))
+        if count <= MOST_DAILY:
+            return count
+    raise click.ClickException(
+        f'--daily must be a whole number from 0 to {MOST_DAILY:,}, or "none"'
+    )

@@ -1,25 +1,43 @@
 """The caller's own account."""
 
 import re
-from typing import Literal
+from calendar import monthrange
 
 from waybill_api.http.routing import Call, Resource, View
+from waybill_storage import allowances, standing
 from waybill_storage.accounts import Environment
+from waybill_storage.allowances import Allowance
+from waybill_storage.database import Database
 from waybill_storage.verify import verify_chain
 
 resource = Resource("account")
+
+
+class AccountSending(View):
+    daily_limit: int
+    sent_today: int
+    remaining_today: int
+    warmup_tier: int
+    sent_this_month: int
+    remaining_this_month: int
+
+
+class RateLimit(View):
+    messages: int
+    seconds: float
 
 
 class AccountView(View):
     id: str
     name: str
     slug: str
-    status: Literal["active"]
+    status: standing.Status
     environment: Environment
     scopes: list[str]
     plan: None
     subscription: None
-    sending: None
+    sending: AccountSending | None
+    rate_limit: RateLimit | None
 
 
 class ChainVerification(View):
@@ -33,16 +51,35 @@ class ChainVerification(View):
 async def read_account(call: Call) -> AccountView:
     """Whose key this is, and what it may do."""
     account, tenant, key = call.caller
+    database = call.services.database
+    allowance = await allowances.of(database, account.number)
     return AccountView(
         id=tenant.id,
         name=account.name,
         slug="-".join(re.findall(r"\w+", account.name.lower())) or tenant.id,
-        status="active",
+        status=(await standing.of(database, account.number)).status,
         environment=account.environment,
         scopes=key.scopes,
         plan=None,
         subscription=None,
-        sending=None,
+        sending=await _sending(database, account.number, allowance),
+        rate_limit=RateLimit(*allowance.rate) if allowance.rate else None,
+    )
+
+
+async def _sending(database: Database, account: int, allowance: Allowance) -> AccountSending | None:
+    _, daily, sent, today = allowance
+    if daily is None:
+        return None
+    remaining = max(daily - sent, 0)
+    days_left = monthrange(today.year, today.month)[1] - today.day
+    return AccountSending(
+        daily_limit=daily,
+        sent_today=sent,
+        remaining_today=remaining,
+        warmup_tier=0,
+        sent_this_month=await allowances.accepted(database, account, today.replace(day=1), today),
+        remaining_this_month=remaining + daily * days_left,
     )
 
 

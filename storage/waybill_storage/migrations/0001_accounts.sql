@@ -12,6 +12,7 @@ create table accounts (
     name text not null,
     environment text not null check (environment in ('live', 'test')),
     suspended boolean not null default false,
+    resumed_at timestamptz(3),  -- the guard judges only later mail
     created_at timestamptz(3) not null default now()
 );
 create unique index accounts_by_name on accounts (lower(name));

@@ -162,6 +162,10 @@ begin
         into refused, reasons
         from unnest(mail) m, lateral suppression_of(m.account, m.address, m.stream) s;
 
+        -- Before any idempotency key, or two nodes could each hold what the other waits for.
+        perform from allowances where account = any (array(select account from unnest(groups)))
+        order by account for update;
+
         for keyed in
             select g.account, g.idempotency_key, g.fingerprint, g.id, g.messages,
                    exists (select from allowances where account = g.account) as limited
