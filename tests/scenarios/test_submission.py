@@ -5,6 +5,7 @@ import re
 import shutil
 import smtplib
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from email.message import EmailMessage
 from pathlib import Path
@@ -228,3 +229,16 @@ def test_connections_past_the_limit_get_421_until_one_leaves(shop):
         assert connect() is None and set(refusals) == {421}
         clients[0].quit()
         wait_for(connect, "the freed connection")
+
+
+def test_sessions_that_submit_at_once_are_all_served(shop, mx, domain):
+    def session(number):
+        with shop.node.smtp("submission") as client:
+            client.login("anyone", shop.account.key)
+            for copy in range(5):
+                client.sendmail("a@example.com", f"r{number}-{copy}@{domain}", LETTER)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(session, range(8)))
+
+    wait_for(lambda: len(mx.mail) == 40, "all the mail")
