@@ -38,6 +38,7 @@ from waybill_engine.routing.sources import Sources
 from waybill_engine.settings import Settings
 from waybill_engine.simulator import Simulator
 from waybill_engine.tails import Tails
+from waybill_engine.webhooks.dispatcher import Dispatcher
 from waybill_storage.changes import Changes
 from waybill_storage.database import Database, StorageError
 from waybill_storage.embedded import Cluster
@@ -86,6 +87,7 @@ async def run_node(
             memory,
         )
         scheduler = Scheduler(depot, services.lease, services.changes)
+        dispatcher = Dispatcher(depot, services.lease, services.changes, services.resolver)
         foundation.start_soon(keep_house, depot, services.lease, services.changes)
         foundation.start_soon(every, 1, services.tails.free_slots)
 
@@ -93,6 +95,7 @@ async def run_node(
         async with trio.open_nursery() as doors:
             async with trio.open_nursery() as delivery:
                 delivery.start_soon(scheduler.run)
+                delivery.start_soon(dispatcher.run)
                 await on_ready(database)
                 doors.start_soon(serve_http, services, sockets.http, delivered)
                 for listener, door in smtp_doors:
@@ -103,6 +106,7 @@ async def run_node(
                 log.info("node.draining")
                 services.tails.close()
                 scheduler.drain()
+                dispatcher.drain()
             delivered.set()
         await _sign_off(services)
         foundation.cancel_scope.cancel()

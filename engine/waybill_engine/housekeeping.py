@@ -12,7 +12,7 @@ from waybill_engine import reputation
 from waybill_engine.delivery import recovery
 from waybill_engine.delivery.job import Depot
 from waybill_engine.lease import Lease
-from waybill_storage import destinations, rollups
+from waybill_storage import destinations, outbox, rollups
 from waybill_storage.changes import Changes
 from waybill_storage.database import StorageError, Unavailable
 from waybill_storage.ids import now
@@ -70,6 +70,9 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
     async def sweep() -> None:
         await remove_content(database, now() - timedelta(seconds=retention.bodies))
 
+    async def sweep_outbox() -> None:
+        await outbox.remove_old(database, now() - timedelta(seconds=retention.outbox))
+
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, lease.seconds / 3, recover)
         nursery.start_soon(every, 2 * lease.seconds, expire)
@@ -79,3 +82,4 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
         if depot.settings.guard.enabled:
             guard = reputation.Watch(database, changes, depot.settings.guard)
             nursery.start_soon(every, reputation.ROUND_SECONDS, guard.make_round)
+        nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)

@@ -215,6 +215,14 @@ class Tail(Struct, frozen=True):
     idle_timeout: Duration = Duration.parse("15m")
 
 
+class Webhooks(Struct, frozen=True):
+    allow_networks: tuple[Network, ...] = ()
+    retry_schedule: tuple[Duration, ...] = _durations("5s 5m 30m 2h 5h 10h 1d")
+    timeout: Duration = Duration(10)
+    max_connections: Annotated[int, Meta(ge=1, le=1000)] = 10
+    disable_after: Duration = Duration.parse("3d")
+
+
 class Guard(Struct, frozen=True):
     enabled: bool = False
     min_messages: Count = 1000
@@ -223,6 +231,7 @@ class Guard(Struct, frozen=True):
 
 class Retention(Struct, frozen=True):
     bodies: Duration = Duration.parse("30d")
+    outbox: Duration = Duration.parse("30d")
 
 
 class Log(Struct, frozen=True):
@@ -245,6 +254,7 @@ class Settings(Struct, frozen=True):
     pools: dict[str, PoolSettings] = field(default_factory=dict)
     smarthosts: dict[str, Smarthost] = field(default_factory=dict)
     tail: Tail = Tail()
+    webhooks: Webhooks = Webhooks()
     guard: Guard = Guard()
     retention: Retention = Retention()
     log: Log = Log()

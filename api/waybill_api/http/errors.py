@@ -36,6 +36,7 @@ _STATUSES = {
 
 def not_found(what: str) -> Refusal:
     """The same whether the thing is another account's, or was never there."""
+    what = "message" if what == "event" else what  # the outbox calls its events messages
     facts: dict[str, Any] = {"code": "MESSAGE_NOT_FOUND"} if what == "message" else {}
     return Refusal("not_found", f"There is no such {what}.", **facts)
 

@@ -23,11 +23,13 @@ from waybill_api.http import (
     messages,
     metrics,
     openapi,
+    outbox,
     statistics,
     streams,
     suppressions,
     tail,
     unsubscribe,
+    webhooks,
 )
 from waybill_api.http.admission import Admission
 from waybill_api.http.errors import respond_to
@@ -38,7 +40,19 @@ RESOURCES = [
     module.resource
     for module in (
         *(emails, messages, tail, statistics, audit),
-        *(domains, suppressions, streams, keys, account, unsubscribe, health, metrics, openapi),
+        *(
+            domains,
+            suppressions,
+            streams,
+            keys,
+            account,
+            webhooks,
+            outbox,
+            unsubscribe,
+            health,
+            metrics,
+            openapi,
+        ),
     )
 ]
 

@@ -1,6 +1,8 @@
 """From a recipient's domain to the hosts and addresses that take its mail (RFC 5321 §5.1)."""
 
 import random
+from contextlib import suppress
+from ipaddress import ip_address
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -93,3 +95,18 @@ async def find_addresses(resolver: Resolver, host: str) -> Addresses:
         [ip for ip in chain.from_iterable(zip_longest(*families)) if ip],
         answers["A"].failure or answers["AAAA"].failure,
     )
+
+
+async def locate(resolver: Resolver, host: str) -> Addresses:
+    """For a host that somebody configured, which may have a name that only this machine knows."""
+    with suppress(ValueError):
+        return Addresses([str(ip_address(host))], None)
+    if host.rpartition(".")[2] == "localhost":  # RFC 6761 §6.3
+        return Addresses(["127.0.0.1", "::1"], None)
+    if not resolver.is_the_systems:
+        return await find_addresses(resolver, host)
+    try:
+        found = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
+    except OSError as error:
+        return Addresses([], f"{host} cannot be resolved: {error.strerror}")
+    return Addresses([str(entry[4][0]) for entry in found], None)

@@ -36,6 +36,7 @@ class Answer(NamedTuple):
 
 class Resolver:
     def __init__(self, settings: Dns) -> None:
+        self.is_the_systems = not settings.nameservers
         self._resolver = dns.asyncresolver.Resolver(configure=False)
         if settings.nameservers:
             self._resolver.nameservers = [

@@ -1,10 +1,6 @@
 """Where mail for a domain goes, and which peers may be dialled for it."""
 
-from contextlib import suppress
-from ipaddress import ip_address
 from typing import Any
-
-import trio
 
 from waybill_engine.routing import mx
 from waybill_engine.routing.guard import may_dial
@@ -81,7 +77,7 @@ class Router:
         if route.domain == SIMULATOR:
             return [Peer(host, self._simulator)]
         if route.smarthost and route.smarthost.address:  # the operator's choice needs no guard
-            ips, failure = await self._locate(host)
+            ips, failure = await mx.locate(self._resolver, host)
             port = route.smarthost.address.port
         else:
             found, failure = await mx.find_addresses(self._resolver, host)
@@ -96,15 +92,3 @@ class Router:
         if route.implicit and not failure:
             return mx.no_such_domain(f"The domain {host} has neither an MX nor an address record")
         return Result(Stage.DNS, error=f"No route: {failure or f'{host} has no address'}")
-
-    async def _locate(self, host: str) -> mx.Addresses:
-        """A smarthost may have a name that only this machine knows."""
-        with suppress(ValueError):
-            return mx.Addresses([str(ip_address(host))], None)
-        if self._settings.dns.nameservers:
-            return await mx.find_addresses(self._resolver, host)
-        try:
-            found = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
-        except OSError as error:
-            return mx.Addresses([], f"{host} cannot be resolved: {error.strerror}")
-        return mx.Addresses([str(entry[4][0]) for entry in found], None)

@@ -63,7 +63,7 @@ class _Socket(trio.abc.Stream):
         await self._stream.aclose()
 
 
-async def _connect(endpoint: Endpoint, source: str | None) -> trio.SocketStream:
+async def connect(endpoint: Endpoint, source: str | None = None) -> trio.SocketStream:
     socket = trio.socket.socket(AF_INET6 if ":" in endpoint.host else AF_INET)
     try:
         if source:
@@ -98,7 +98,7 @@ class Connection:
     ) -> Self:
         try:
             with trio.fail_after(timeouts.connect):
-                return cls(await _connect(peer.endpoint, source), peer, timeouts, transcript)
+                return cls(await connect(peer.endpoint, source), peer, timeouts, transcript)
         except trio.TooSlowError:
             problem = f"Cannot connect to {peer}: no answer within {timeouts.connect:g}s"
         except OSError as error:

@@ -3,7 +3,8 @@
 create table chain_heads (
     account integer primary key references accounts,
     seq bigint not null default 0,
-    hash bytea not null default decode(repeat('00', 32), 'hex')
+    hash bytea not null default decode(repeat('00', 32), 'hex'),
+    has_endpoints boolean not null default false  -- here, so that asking costs nothing
 ) with (fillfactor = 20);
 
 create table events (
@@ -34,6 +35,9 @@ create type new_event as (
     detail text, detail_hash bytea, digest bytea, cause uuid
 );
 
+-- An event, as the outbox refers to it.
+create type notice as (account integer, id uuid, seq bigint, type text, at timestamptz);
+
 -- Link events onto their chains. A head stays locked until the commit, which is what makes
 -- `seq` the commit order, so call this last.
 create function append_events(batch new_event[], refused uuid[] default '{}') returns void
@@ -45,6 +49,7 @@ declare
     seqs bigint[];
     prev_hashes bytea[];
     hashes bytea[];
+    watched boolean := false;
     digests bytea[] := array(select e.digest from unnest(batch) e);
 begin
     for run in
@@ -56,6 +61,7 @@ begin
     loop
         select * into head from chain_heads where account = run.account for update;
         continue when not found;  -- the account was deleted
+        watched := watched or head.has_endpoints;
         foreach place in array run.places loop
             head.seq := head.seq + 1;
             seqs[place] := head.seq;
@@ -74,6 +80,14 @@ begin
          lateral (select seqs[e.ordinality], prev_hashes[e.ordinality], hashes[e.ordinality])
              as l (seq, prev_hash, hash)
     where l.seq is not null;
+
+    if watched then
+        perform post_notices(array(
+            select (e.account, e.id, seqs[e.ordinality], e.type, e.at)::notice
+            from unnest(batch) with ordinality e
+            where seqs[e.ordinality] is not null and e.message is not null
+        ));
+    end if;
 end $$;
 
 -- An id as the API shows it, without its prefix.

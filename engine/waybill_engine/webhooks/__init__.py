@@ -1,0 +1,1 @@
+"""Telling applications of events, over HTTP."""

@@ -1,0 +1,24 @@
+"""What can be subscribed to, and what a delivery says."""
+
+from typing import Any
+
+from waybill_engine.sightings import told
+from waybill_storage.ids import show_id, show_time
+from waybill_storage.outbox import Notice
+
+# As the SDK lists them. Waybill never writes `queued` or `schedule_failed`.
+MESSAGE_EVENTS = """
+    accepted queued attempted delivered deferred bounced complained failed rejected suppressed
+    scheduled schedule_canceled schedule_failed
+""".split()
+EVENT_TYPES = MESSAGE_EVENTS
+
+
+def payload(notice: Notice) -> dict[str, Any]:
+    data = told(notice.sighting) if notice.sighting else {"message": None, "detail": None}
+    return {
+        "id": show_id("evt", notice.id),
+        "type": notice.type,
+        "createdAt": show_time(notice.at),
+        "data": {"seq": notice.seq, "message": data["message"], "detail": data["detail"]},
+    }

@@ -1,0 +1,57 @@
+"""Webhook secrets, and the two signatures that a call carries."""
+
+import hmac
+import secrets
+from base64 import b64decode, b64encode
+from datetime import datetime, timedelta
+from typing import NamedTuple, Self
+from uuid import UUID
+
+from waybill_storage.endpoints import Endpoint
+from waybill_storage.keyring import Keyring
+
+OVERLAP = timedelta(days=1)
+
+_PREFIX = "whsec_"
+
+
+def new_secret(keyring: Keyring, endpoint: UUID) -> tuple[str, bytes]:
+    """A secret, as it is shown once and as it is stored."""
+    secret = _PREFIX + b64encode(secrets.token_bytes(30)).decode()
+    return secret, keyring.seal(b"webhook", endpoint, secret.encode())
+
+
+class Secrets(NamedTuple):
+    current: str
+    old: str | None
+    rotated_at: datetime | None
+
+    @classmethod
+    def of(cls, keyring: Keyring, endpoint: Endpoint) -> Self:
+        def opened(sealed: bytes) -> str:
+            return keyring.open(b"webhook", endpoint.id, sealed).decode()
+
+        old = opened(endpoint.sealed_old_secret) if endpoint.sealed_old_secret else None
+        return cls(opened(endpoint.sealed_secret), old, endpoint.rotated_at)
+
+    def headers(self, id: str, attempt: int, body: bytes, at: datetime) -> dict[str, str]:
+        valid = [self.current]
+        if self.old and self.rotated_at and at < self.rotated_at + OVERLAP:
+            valid.append(self.old)
+        stamp = int(at.timestamp())
+        standard = (
+            hmac.digest(
+                b64decode(s.removeprefix(_PREFIX)), f"{id}.{stamp}.".encode() + body, "sha256"
+            )
+            for s in valid
+        )
+        # The SDK reads only one value, so it is the one that receivers have had the longest.
+        posthaste = hmac.digest(valid[-1].encode(), f"{stamp}.".encode() + body, "sha256")
+        return {
+            "webhook-id": id,
+            "webhook-timestamp": str(stamp),
+            "webhook-signature": " ".join(f"v1,{b64encode(mac).decode()}" for mac in standard),
+            "posthaste-signature": f"t={stamp},v1={posthaste.hex()}",
+            "posthaste-delivery-id": id,
+            "posthaste-attempt": str(attempt),
+        }
