@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 from bench import VoidRun, report, sink
-from bench.scenarios import Scenario, priority, reads, tail, throughput
+from bench.scenarios import Scenario, priority, reads, tail, throughput, webhooks
 
 _SCENARIOS: dict[str, Scenario] = {
     "throughput": throughput,
     "tail": tail,
     "reads": reads,
     "priority": priority,
+    "webhooks": webhooks,
 }
 
 
