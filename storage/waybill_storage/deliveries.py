@@ -16,6 +16,7 @@ class Delivery(NamedTuple):
     attempts: int
     failures: int
     replayed: bool
+    due_at: datetime
 
 
 class FinishedCall(NamedTuple):
@@ -28,6 +29,7 @@ class FinishedCall(NamedTuple):
     status: CallStatus
     error: str | None
     retry_in: float | None
+    due_at: datetime  # as the delivery was read; a replay since then has moved it
 
 
 async def due(
@@ -36,7 +38,7 @@ async def due(
     """Some due deliveries, and the seconds until the next of the others, if there is one."""
     rows = await database.fetch(
         f"""
-        select seconds_until(due_at), d.attempts, failures, replayed, {NOTICE} from (
+        select seconds_until(due_at), d.attempts, failures, replayed, due_at, {NOTICE} from (
             select * from deliveries where endpoint = $1 and id <> all ($3)
             order by due_at, id limit $2 + 1
         ) d, lateral (select * from outbox where account = d.account and id = d.id limit 1) o
@@ -44,7 +46,7 @@ async def due(
         """,
         *(endpoint, limit, list(besides)),
     )
-    ready = [Delivery(notice_from(row[4:]), *row[1:4]) for row in rows[:limit] if row[0] <= 0]
+    ready = [Delivery(notice_from(row[5:]), *row[1:5]) for row in rows[:limit] if row[0] <= 0]
     return ready, rows[len(ready)][0] if len(rows) > len(ready) else None
 
 

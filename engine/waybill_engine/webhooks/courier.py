@@ -133,5 +133,6 @@ class Courier:
         error = None if status == "success" else response.error or f"HTTP {response.code}"
         latency = int((trio.current_time() - began) * 1000)
         return FinishedCall(
-            id, number, at, latency, response.code, delivery.replayed, status, error, retry_in
+            *(id, number, at, latency, response.code, delivery.replayed),
+            *(status, error, retry_in, delivery.due_at),
         )

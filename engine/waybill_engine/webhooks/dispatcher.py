@@ -86,10 +86,14 @@ class Dispatcher:
         self._not_ours |= wanted
         for tenant, endpoint in await endpoints.take(self._database, term.node, wanted):
             if endpoint.id in self._not_ours:  # or else it has changed since it was read
+                try:
+                    courier = Courier(
+                        tenant, endpoint, term, self._depot, self._database, self._resolver
+                    )
+                except Exception:  # one unreadable secret or URL must not stop the node
+                    log.exception("webhook.failed")
+                    continue
                 self._not_ours.remove(endpoint.id)
-                courier = Courier(
-                    tenant, endpoint, term, self._depot, self._database, self._resolver
-                )
                 self._couriers[endpoint.id] = courier
                 nursery.start_soon(self._serve, endpoint.id, courier)
 

@@ -100,7 +100,8 @@ class Line:
                     pass
             await _skip_body(connection)
         finally:
-            if http.our_state is h11.DONE and http.their_state is h11.DONE:
+            excess, _ = http.trailing_data  # it would be read as the next call's answer
+            if http.our_state is h11.DONE and http.their_state is h11.DONE and not excess:
                 http.start_next_cycle()
                 self._idle.append(connection)
             else:

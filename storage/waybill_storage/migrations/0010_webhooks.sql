@@ -117,7 +117,7 @@ create trigger changed after insert or delete or update of url, types, status, s
 
 create type finished_call as (
     id uuid, number integer, at timestamptz, latency_ms integer, code smallint, replayed boolean,
-    status text, error text, retry_in float8
+    status text, error text, retry_in float8, due_at timestamptz
 );
 
 -- Safe to repeat. Tells for how many seconds the endpoint has had no success.
@@ -132,6 +132,10 @@ begin
     insert into calls
     select at, id, target, owner, number, latency_ms, code, replayed, status, error
     from unnest(finished) on conflict do nothing;
+    -- A replay that came while the call was open is still owed a call of its own.
+    update deliveries d set attempts = f.number from unnest(finished) f
+    where d.account = owner and d.id = f.id and d.endpoint = target and d.attempts < f.number
+      and d.due_at <> f.due_at;
     update deliveries d
     set attempts = f.number, failures = failures + 1,
         due_at = now() + make_interval(secs => f.retry_in)
