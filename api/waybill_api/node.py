@@ -21,7 +21,7 @@ from waybill_api.store import Store
 from waybill_engine import metrics
 from waybill_engine.archive import Archive
 from waybill_engine.budget import Budget
-from waybill_engine.configuration import load_secret
+from waybill_engine.configuration import data_directory, load_secret
 from waybill_engine.delivery.job import Depot
 from waybill_engine.delivery.recovery import recover
 from waybill_engine.delivery.scheduler import Scheduler
@@ -31,6 +31,8 @@ from waybill_engine.housekeeping import every, keep_house
 from waybill_engine.intake.acceptance import Intake
 from waybill_engine.intake.screening import Screen
 from waybill_engine.lease import Lease
+from waybill_engine.proof import rounds
+from waybill_engine.proof.notary import Notary
 from waybill_engine.routing.resolver import Resolver
 from waybill_engine.routing.router import Router
 from waybill_engine.routing.security import Security
@@ -88,7 +90,9 @@ async def run_node(
         )
         scheduler = Scheduler(depot, services.lease, services.changes)
         dispatcher = Dispatcher(depot, services.lease, services.changes, services.resolver)
-        foundation.start_soon(keep_house, depot, services.lease, services.changes)
+        foundation.start_soon(keep_house, depot, services.lease, services.changes, services.notary)
+        signing = rounds.Rounds(database, services.notary, services.changes)
+        foundation.start_soon(every, rounds.SECONDS, signing.sign_grown)
         foundation.start_soon(every, 1, services.tails.free_slots)
 
         delivered = trio.Event()  # until then the API answers, if only to say that it is draining
@@ -108,7 +112,7 @@ async def run_node(
                 scheduler.drain()
                 dispatcher.drain()
             delivered.set()
-        await _sign_off(services)
+        await _sign_off(services, signing)
         foundation.cancel_scope.cancel()
 
 
@@ -130,6 +134,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         tails=Tails(settings.tail, database, changes, lease, directory),
         desk=Desk(database, keyring, ledger, settings.delivery),
         screen=Screen(database),
+        notary=Notary(database, keyring, data_directory(settings)),
         archive=Archive(database, keyring),
     )
 
@@ -158,7 +163,7 @@ async def _revive(cluster: Cluster, changes: Changes) -> None:
         await trio.to_thread.run_sync(cluster.start)
 
 
-async def _sign_off(services: Services) -> None:
+async def _sign_off(services: Services, signing: rounds.Rounds) -> None:
     """Write the last outcomes and hand back every claim, so that nothing waits for the lease."""
     database, node = services.database, services.lease.term.node
     try:
@@ -166,6 +171,7 @@ async def _sign_off(services: Services) -> None:
             await services.ledger.flush()
             await services.lease.resign()
             await recover(database, services.ledger, node)
+            await signing.sign_grown()
     except (StorageError, trio.TooSlowError):
         log.warning("node.stopped_without_database")
     else:

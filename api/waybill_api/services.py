@@ -10,6 +10,7 @@ from waybill_engine.feedback.desk import Desk
 from waybill_engine.intake.acceptance import Intake
 from waybill_engine.intake.screening import Screen
 from waybill_engine.lease import Lease
+from waybill_engine.proof.notary import Notary
 from waybill_engine.routing.resolver import Resolver
 from waybill_engine.settings import Settings
 from waybill_engine.tails import Tails
@@ -31,6 +32,7 @@ class Services:
     directory: Directory
     intake: Intake
     archive: Archive
+    notary: Notary
     desk: Desk
     screen: Screen
     tails: Tails

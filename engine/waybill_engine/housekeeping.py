@@ -12,7 +12,9 @@ from waybill_engine import reputation
 from waybill_engine.delivery import recovery
 from waybill_engine.delivery.job import Depot
 from waybill_engine.lease import Lease
-from waybill_storage import destinations, outbox, rollups
+from waybill_engine.proof.notary import Notary
+from waybill_engine.proof.pruning import prune_all
+from waybill_storage import destinations, erasure, outbox, rollups
 from waybill_storage.changes import Changes
 from waybill_storage.database import StorageError, Unavailable
 from waybill_storage.ids import now
@@ -49,7 +51,7 @@ class Activity:
         self._seen = trio.Event()
 
 
-async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
+async def keep_house(depot: Depot, lease: Lease, changes: Changes, notary: Notary) -> None:
     database, ledger, delivery = depot.database, depot.ledger, depot.settings.delivery
     retention, activity = depot.settings.retention, Activity(changes)
 
@@ -65,10 +67,14 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
 
     async def fold() -> None:
         await rollups.fold(database)
+        await erasure.empty_groups(database)
         await activity.wait(SWEEP_SECONDS)
 
     async def sweep() -> None:
         await remove_content(database, now() - timedelta(seconds=retention.bodies))
+
+    async def prune(age: float) -> None:
+        await prune_all(database, notary, now() - timedelta(seconds=age))
 
     async def sweep_outbox() -> None:
         await outbox.remove_old(database, now() - timedelta(seconds=retention.outbox))
@@ -83,3 +89,5 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes) -> None:
             guard = reputation.Watch(database, changes, depot.settings.guard)
             nursery.start_soon(every, reputation.ROUND_SECONDS, guard.make_round)
         nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)
+        if age := retention.records:
+            nursery.start_soon(every, min(age / 4, 10 * SWEEP_SECONDS), partial(prune, age))

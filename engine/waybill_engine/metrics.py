@@ -12,3 +12,6 @@ COMMITS = Histogram(
     "The time that the ledger takes to commit a batch",
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
 )
+BROKEN_CHAINS = Gauge(
+    "waybill_chains_broken", "Chains that this node refuses to sign", multiprocess_mode="livemax"
+)

@@ -231,6 +231,7 @@ class Guard(Struct, frozen=True):
 
 class Retention(Struct, frozen=True):
     bodies: Duration = Duration.parse("30d")
+    records: Duration | None = None
     outbox: Duration = Duration.parse("30d")
 
 

@@ -66,7 +66,10 @@ def examine(record: Record, tenant: Tenant, keyring: Keyring) -> Waybill:
     except Unreadable:
         raw = None
     problem = next(filter(None, (event.fault(tenant) for event in record.events)), None)
-    if not problem:
+    if not problem and record.events and record.events[0].erased:
+        blank = not (record.message.recipient or record.message.address or record.message.subject)
+        problem = None if blank and raw is None else "the message was erased, and its row is not"
+    elif not problem:
         accepted = details[0] if details and record.events[0].type == "accepted" else None
         if accepted is None:
             problem = "the message has no `accepted` event"
@@ -99,6 +102,6 @@ def _content_problem(record: Record, raw: bytes | None, accepted: Detail) -> str
     if raw is not None:
         matches = sha256(raw).hexdigest() == accepted.get("contentSha256")
         return None if matches else "the content does not match the hash in `accepted`"
-    if record.sealed.header is None and record.waiting is None and record.may_have_aged_out:
+    if record.sealed.header is None and record.waiting is None and record.content_may_be_gone:
         return None
     return "the content is missing or has been altered"

@@ -69,7 +69,8 @@ async def report(database: Statements, node: UUID, reports: Mapping[Post, Report
         """
         update destinations d
         set width = r.width, most_width = r.most, cause = r.cause, updated_at = now(),
-            suspended_until = to_timestamp(r.until), last_error = coalesce(r.error, d.last_error)
+            suspended_until = to_timestamp(r.until),
+            last_error = coalesce(regexp_replace(r.error, '[^ <]+@', '…@', 'g'), d.last_error)
         from unnest(
             $2::text[], $3::text[],
             $4::integer[], $5::integer[], $6::text[], $7::float8[], $8::text[]

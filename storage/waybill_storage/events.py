@@ -24,6 +24,7 @@ class Event(NamedTuple):
     detail_hash: bytes
     prev_hash: bytes
     hash: bytes
+    erased: bool = False
 
     def digest(self, tenant: Tenant) -> bytes:
         return chain.digest(
@@ -36,14 +37,15 @@ class Event(NamedTuple):
         )
 
     def fault(self, tenant: Tenant) -> str | None:
-        if self.detail is None or sha256(self.detail.encode()).digest() != self.detail_hash:
+        if not self.erased and sha256((self.detail or "").encode()).digest() != self.detail_hash:
             return f"the detail of event {self.seq} does not match its hash"
         if chain.link(self.prev_hash, self.seq, self.digest(tenant)) != self.hash:
             return f"event {self.seq} does not match its hash"
         return None
 
 
-COLUMNS = ", ".join(f"e.{column}" for column in Event._fields)
+COLUMNS = ", ".join(f"e.{column}" for column in Event._fields[:-1])
+COLUMNS += ", e.detail is null and is_erased(e) as erased"
 
 
 async def record(
@@ -83,11 +85,11 @@ async def page(
     """The events after a `seq`, as many as fit in PAGE_BYTES, and whether there are more."""
     rows = await database.fetch(
         f"""
-        select {COLUMNS}, available from (
+        select * from (
             select *, count(*) over () as available, row_number() over (order by seq) as place,
                    sum(octet_length(detail)) over (order by seq) as size
             from (
-                select * from events
+                select {COLUMNS} from events e
                 where account = $1 and seq > $2 and (cardinality($4::text[]) = 0 or type = any ($4))
                 order by seq limit $3 + 1
             ) candidates
@@ -97,4 +99,31 @@ async def page(
         """,
         *(account, after, limit, types),
     )
-    return [Event(*fields) for *fields, _ in rows], bool(rows) and rows[0]["available"] > len(rows)
+    return [Event(*row[: len(Event._fields)]) for row in rows], bool(rows) and rows[0][
+        "available"
+    ] > len(rows)
+
+
+async def hashes(database: Statements, account: int, seqs: Sequence[int]) -> dict[int, bytes]:
+    sql = "select seq, hash from events where account = $1 and seq = any ($2)"
+    return {row[0]: row[1] for row in await database.fetch(sql, account, seqs)}
+
+
+async def digests(database: Statements, tenant: Tenant, first: int, last: int) -> list[bytes]:
+    rows = await database.fetch(
+        "select digest_of($2, e) from events e "
+        "where account = $1 and seq between $3 and $4 order by seq",
+        *(*tenant, first, last),
+    )
+    return [row[0] for row in rows]
+
+
+async def last_of_type(database: Statements, account: int, type: str) -> Event | None:
+    sql = (
+        f"select {COLUMNS} from events e where account = $1 and type = $2 order by seq desc limit 1"
+    )
+    return Event(*row) if (row := await database.row(sql, account, type)) else None
+
+
+async def append(database: Statements, events: Sequence[NewEvent]) -> None:
+    await database.fetch("select append_events($1)", events)

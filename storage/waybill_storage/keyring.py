@@ -20,6 +20,7 @@ class Unreadable(Exception):
 class Keyring:
     def __init__(self, roots: dict[int, bytes]) -> None:
         self._roots = {version: HMAC(root, SHA256()) for version, root in roots.items()}
+        self.versions = sorted(roots)
         self.version = max(roots)
 
     def derive(self, version: int, purpose: bytes, subject: bytes = b"") -> bytes:

@@ -104,7 +104,7 @@ class Record(NamedTuple):
     events: list[Event]
     sealed: Sealed
     waiting: Waiting | None
-    may_have_aged_out: bool
+    content_may_be_gone: bool
 
 
 class EarlierSend(NamedTuple):
@@ -173,7 +173,13 @@ async def record(database: Database, account: int, id: UUID) -> Record | None:
             await events.of_message(snapshot, account, id),
             await sealed(snapshot, account, id, message.group_id),
             Waiting(*waiting) if waiting else None,
-            time_of(message.group_id) < await snapshot.value("select at from content_horizon"),
+            await snapshot.value(
+                """
+                select $3 < (select at from content_horizon)
+                    or exists (select from erased_groups where account = $1 and group_id = $2)
+                """,
+                *(account, message.group_id, time_of(message.group_id)),
+            ),
         )
 
 

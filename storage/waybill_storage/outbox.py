@@ -5,8 +5,10 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
+from waybill_storage import checkpoints
+from waybill_storage.checkpoints import Checkpoint
 from waybill_storage.database import Arguments, Statements
-from waybill_storage.ids import first_id_at
+from waybill_storage.ids import first_id_at, show_id
 from waybill_storage.tails import SIGHTING, WITH_MESSAGE, Sighting
 
 LARGEST_REPLAY = 100_000
@@ -21,6 +23,8 @@ class Notice(NamedTuple):
     at: datetime
     seq: int
     sighting: Sighting | None  # None once retention has dropped its event
+    account: str
+    checkpoint: Checkpoint | None
 
 
 class OutboxMessage(NamedTuple):
@@ -44,6 +48,9 @@ NOTICE = f"""
     o.id, o.type, o.at, o.seq, (
         select ({SIGHTING}) from events e, {WITH_MESSAGE}
         where e.account = o.account and e.seq = o.seq and e.id = o.id
+    ), (select id from accounts where number = o.account), (
+        select ({checkpoints.COLUMNS}) from checkpoints c
+        where o.type = 'checkpoint.signed' and c.account = o.account and c.seq = o.seq
     )
 """
 _PENDING = "exists (select from deliveries d where d.account = o.account and d.id = o.id)"
@@ -55,8 +62,9 @@ _HAS_STATUS = {
 
 
 def notice_from(values: Sequence[Any]) -> Notice:
-    id, type, at, seq, sighting = values
-    return Notice(id, type, at, seq, sighting and Sighting(*sighting))
+    id, type, at, seq, sighting, account, checkpoint = values
+    sighting, checkpoint = sighting and Sighting(*sighting), checkpoint and Checkpoint(*checkpoint)
+    return Notice(id, type, at, seq, sighting, show_id("acc", account), checkpoint)
 
 
 async def page(

@@ -21,6 +21,7 @@ _FIRST_FAULT = """
         from (
             select e.seq, e.prev_hash, e.hash, case
                 when sha256(convert_to(e.detail, 'UTF8')) is distinct from e.detail_hash
+                     and (e.detail is not null or not is_erased(e))
                     then 'has a detail that does not match its hash'
                 when sha256(e.prev_hash || int8send(e.seq) || digest_of($2, e))
                      is distinct from e.hash then 'does not match its hash'
@@ -35,36 +36,47 @@ _FIRST_FAULT = """
 """
 
 
-class Verdict(NamedTuple):
-    checked: int
-    broken_at: int | None = None
-    problem: str | None = None
+class Position(NamedTuple):
+    seq: int = 0
+    hash: bytes = GENESIS
 
 
-def _broken(seq: int, fault: str) -> Verdict:
-    return Verdict(seq - 1, seq, f"event {seq} {fault}")
+class Head(NamedTuple):
+    position: Position
+    pruned_to: int
+    last_seq: int  # of any event
 
 
-async def verify_chain(database: Database, tenant: Tenant) -> Verdict:
-    head_seq, head_hash, last_seq = await database.value(
+class Break(NamedTuple):
+    seq: int
+    problem: str
+
+
+async def head_of(database: Database, account: int) -> Head:
+    seq, hash, pruned_to, last_seq = await database.value(
         """
-        select (coalesce(max(seq), 0), (array_agg(hash))[1],
+        select (coalesce(max(seq), 0), (array_agg(hash))[1], coalesce(max(pruned_to), 0),
                 (select coalesce(max(seq), 0) from events where account = $1))
         from chain_heads where account = $1
         """,
-        tenant.number,
+        account,
     )
-    seq, hash = 0, GENESIS
-    while seq < head_seq:
-        until = min(seq + STRETCH, head_seq)
+    return Head(Position(seq, hash), pruned_to, last_seq)
+
+
+async def first_break(
+    database: Database, tenant: Tenant, start: Position, end: Position
+) -> Break | None:
+    """Whether the events after `start` lead to `end`."""
+    seq, hash = start
+    while seq < end.seq:
+        until = min(seq + STRETCH, end.seq)
         row = await database.row(_FIRST_FAULT, tenant.number, tenant.id, seq, until, hash)
         if row is None:
-            return _broken(seq + 1, "is missing")
+            return Break(seq + 1, f"event {seq + 1} is missing")
         if row["fault"]:
-            return _broken(row["expected_seq"], row["fault"])
+            return Break(row["expected_seq"], f"event {row['expected_seq']} {row['fault']}")
         seq, hash = row["seq"], row["hash"]
-    if last_seq > head_seq:
-        return _broken(head_seq + 1, "lies beyond the head of the chain")
-    if hash != head_hash:
-        return _broken(max(head_seq, 1), "is not the one at the head of the chain")
-    return Verdict(head_seq)
+    if hash != end.hash:
+        return Break(max(seq, 1), f"event {max(seq, 1)} is not the one at the head of the chain")
+    return None

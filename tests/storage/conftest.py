@@ -16,6 +16,7 @@ from waybill_storage.ids import new_id
 from waybill_storage.keyring import Keyring
 from waybill_storage.ledger import Ledger
 from waybill_storage.migrate import migrate
+from waybill_storage.verify import Position, first_break, head_of
 
 KEYRING = Keyring({1: b"k" * 32})
 DOMAIN = SendingDomain(None, dkim.Signer("example.com", "s", dkim.new_key()))
@@ -57,6 +58,11 @@ class Books:
         waybill = examine(record, self.tenant, KEYRING)
         assert waybill.problem is None
         return waybill
+
+    async def verified_events(self):
+        head = (await head_of(self.database, self.tenant.number)).position
+        assert await first_break(self.database, self.tenant, Position(), head) is None
+        return head.seq
 
     async def story(self, id):
         record = (await self.waybill(id)).record

@@ -36,7 +36,7 @@ async def test_a_bad_entry_fails_alone(open_books):
             await tickets.pop(2).committed()
         assert [await ticket.committed() for ticket in tickets] == [{}, {}, {}]
         assert await books.database.value("select count(*) from queue") == 3
-        assert await verify.verify_chain(books.database, books.tenant) == (5, None, None)
+        assert await books.verified_events() == 5
 
 
 async def test_a_repeated_batch_writes_nothing_and_gets_the_same_answer(open_books):
@@ -64,7 +64,7 @@ async def test_writers_that_race_leave_one_gapless_chain(open_books, monkeypatch
                 writing.start_soon(write, ledger)
         running.cancel_scope.cancel()
         with trio.CancelScope(shield=True):
-            assert await verify.verify_chain(books.database, books.tenant) == (62, None, None)
+            assert await books.verified_events() == 62
 
 
 @pytest.mark.parametrize(

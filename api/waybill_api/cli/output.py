@@ -27,7 +27,7 @@ def plain(value: object) -> str:
 
 def print_json(value: object) -> None:
     # JSON escapes the C0 controls, and leaves the C1 controls that terminals also obey.
-    text = msgspec.json.encode(value).decode()
+    text = msgspec.json.encode(value, enc_hook=str).decode()
     click.echo(text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}))
 
 

@@ -8,7 +8,6 @@ from waybill_storage import allowances, standing
 from waybill_storage.accounts import Environment
 from waybill_storage.allowances import Allowance
 from waybill_storage.database import Database
-from waybill_storage.verify import verify_chain
 
 resource = Resource("account")
 
@@ -86,5 +85,6 @@ async def _sending(database: Database, account: int, allowance: Allowance) -> Ac
 @resource.route("GET /v1/account/verify", "account:read")
 async def verify(call: Call) -> ChainVerification:
     """Replay the account's whole chain."""
-    checked, broken_at, problem = await verify_chain(call.services.database, call.caller.tenant)
-    return ChainVerification(problem is None, broken_at, problem, str(checked))
+    checked, fault = await call.services.notary.verify(call.caller.tenant)
+    broken_at, problem = fault or (None, None)
+    return ChainVerification(fault is None, broken_at, problem, str(checked))

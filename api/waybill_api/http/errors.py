@@ -25,6 +25,7 @@ _STATUSES = {
     "conflict": 409,
     "domain_in_use": 409,
     "slug_taken": 409,
+    "chain_broken": 409,
     "payload_too_large": 413,
     "too_many_streams": 429,
     "rate_limited": 429,

@@ -154,7 +154,7 @@ class Intake:
     async def _repeat(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
         assert draft.idempotency is not None
         account = caller.account.number
-        earlier = await messages.earlier_send(self._database, account, draft.idempotency.key)
+        earlier = await messages.earlier_send(self._database, account, draft.idempotency.stored_key)
         if (
             not earlier
             or not earlier.stored

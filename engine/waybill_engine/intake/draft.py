@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from hashlib import sha256
 from typing import Literal, NamedTuple
 from uuid import UUID
 
@@ -27,6 +28,11 @@ class Rendered(NamedTuple):
 class Idempotency(NamedTuple):
     key: str
     fingerprint: bytes
+
+    @property
+    def stored_key(self) -> str:
+        """Hashed, because keys often hold the address that an erasure must remove."""
+        return sha256(self.key.encode()).hexdigest()[:40]
 
 
 @dataclass(frozen=True, slots=True)

@@ -104,7 +104,8 @@ def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[byte
         rows.append(row)
         events += _events(caller, row, draft, sha256(header + body).hexdigest())
 
-    key, fingerprint = draft.idempotency or (None, None)
+    once = draft.idempotency
+    key, fingerprint = (once.stored_key, once.fingerprint) if once else (None, None)
     sealed_body = messages.seal_body(keyring, group_id, body)
     group = NewGroup(account, group_id, sealed_body, [row.id for row in rows], key, fingerprint)
     return Entry(events, groups=[group], messages=rows)

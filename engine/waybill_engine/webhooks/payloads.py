@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from waybill_engine.proof.signatures import shown
 from waybill_engine.sightings import told
 from waybill_storage.ids import show_id, show_time
 from waybill_storage.outbox import Notice
@@ -11,11 +12,13 @@ MESSAGE_EVENTS = """
     accepted queued attempted delivered deferred bounced complained failed rejected suppressed
     scheduled schedule_canceled schedule_failed
 """.split()
-EVENT_TYPES = MESSAGE_EVENTS
+EVENT_TYPES = [*MESSAGE_EVENTS, "checkpoint.signed"]
 
 
 def payload(notice: Notice) -> dict[str, Any]:
-    data = told(notice.sighting) if notice.sighting else {"message": None, "detail": None}
+    data = told(notice.sighting) if notice.sighting else dict.fromkeys(["message", "detail"])
+    if notice.checkpoint:
+        data["detail"] = shown(notice.account, notice.checkpoint)
     return {
         "id": show_id("evt", notice.id),
         "type": notice.type,

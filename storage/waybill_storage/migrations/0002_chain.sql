@@ -4,6 +4,7 @@ create table chain_heads (
     account integer primary key references accounts,
     seq bigint not null default 0,
     hash bytea not null default decode(repeat('00', 32), 'hex'),
+    pruned_to bigint not null default 0,
     has_endpoints boolean not null default false  -- here, so that asking costs nothing
 ) with (fillfactor = 20);
 
@@ -18,17 +19,38 @@ create table events (
     prev_hash bytea not null,
     hash bytea not null,
     detail text,  -- RFC 8785 text, hashed as stored; jsonb would not keep the bytes
+    erased_by bigint,  -- where to look for the record of its erasure
     primary key (account, seq)
 );
 create index events_by_message on events (account, message) where message is not null;
 
+-- Whether a later event, which is itself hashed and linked, says that this detail was erased.
+create function is_erased(e events) returns boolean language sql stable as $$
+    select e.detail is null and exists (
+        select from events erasure
+        where erasure.account = e.account and erasure.seq = e.erased_by and erasure.seq > e.seq
+          and erasure.type = 'recipient.erased'
+          and strpos(translate(split_part(erasure.detail, '"seqs":', 2), '[]', ',,'),
+                     ',' || e.seq || ',') > 0
+    )
+$$;
+
 create function refuse_change() returns trigger language plpgsql as $$
 begin
+    if tg_op = 'UPDATE' and is_erased(new) then
+        old.detail := null;
+        old.erased_by := new.erased_by;
+        if new is not distinct from old then return new; end if;
+    elsif tg_op = 'DELETE' then  -- pruned, or with its whole account
+        perform from chain_heads where account = old.account and pruned_to < old.seq;
+        if not found then return old; end if;
+    end if;
     raise exception 'events are append-only';
 end $$;
 
-create trigger append_only before update or delete or truncate on events
-    for each statement execute function refuse_change();
+create trigger append_only before update or delete on events
+    for each row execute function refuse_change();
+create trigger never_emptied before truncate on events execute function refuse_change();
 
 create type new_event as (
     id uuid, account integer, message uuid, type text, at timestamptz,

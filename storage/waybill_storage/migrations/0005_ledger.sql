@@ -99,6 +99,9 @@ begin
         end if;
 
     when 'late' then  -- a superseded attempt is always recorded, but only its 2xx counts
+        perform from messages where account = c.account and id = c.message and address <> ''
+        for share;
+        if not found then return false; end if;  -- its transcript would undo an erasure
         if c.status <> 'delivered' then return true; end if;
         delete from queue where account = c.account and id = c.message;
         perform from statuses where account = c.account and id = c.message and not reported
@@ -106,6 +109,9 @@ begin
         if not found then return true; end if;
 
     when 'report' then  -- a bounce or complaint came back by mail, and counts once
+        perform from messages where account = c.account and id = c.message and address <> ''
+        for share;
+        if not found then return false; end if;
         perform from queue where account = c.account and id = c.message for update;
         update statuses
         set status = c.status, updated_at = c.at, reported = true,

@@ -5,6 +5,7 @@ create extension if not exists pg_trgm;
 create index messages_by_address on messages (account, address, id);
 create index messages_by_header_id on messages (account, header_id);
 create index messages_by_domain on messages (account, domain_id, id);
+create index messages_by_original on messages (account, replay_of) where replay_of is not null;
 create index messages_by_stream on messages (account, stream, id);
 create index statuses_by_status on statuses (account, status, id) where status <> 'delivered';
 create index suppressions_by_reason on suppressions (account, reason, id);

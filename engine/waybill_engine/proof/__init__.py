@@ -1,0 +1,1 @@
+"""Signatures over the chain, and the recorded changes that it allows."""

@@ -1,0 +1,110 @@
+-- Checkpoints, and the two changes that a chain allows: erasure and pruning.
+
+create table checkpoints (
+    seq bigint not null,
+    at timestamptz(3) not null,
+    account integer not null references accounts,
+    id uuid not null,  -- by which the outbox knows it
+    hash bytea not null,
+    key_id text not null,
+    signature bytea not null,
+    primary key (account, seq)
+);
+
+create function announce_checkpoint() returns trigger language plpgsql as $$
+begin
+    perform post_notices(array[
+        (new.account, new.id, new.seq, 'checkpoint.signed', new.at)::notice
+    ]);
+    return null;
+end $$;
+
+create trigger announce after insert on checkpoints
+    for each row execute function announce_checkpoint();
+
+-- Groups with an erased recipient. The others' copies name that address too, so their content
+-- goes once they have settled.
+create table erased_groups (
+    account integer not null,
+    group_id uuid not null,
+    emptied boolean not null default false,
+    primary key (account, group_id)
+);
+create index erased_groups_to_empty on erased_groups (account) where not emptied;
+create index idempotency_keys_by_group on idempotency_keys (account, group_id);
+
+create function empty_erased_groups() returns void language sql as $$
+    delete from headers h using erased_groups g
+    where not g.emptied and h.account = g.account and h.group_id = g.group_id
+      and not exists (select from queue where account = h.account and id = h.id);
+    with done as (
+        update erased_groups g set emptied = true
+        where not emptied
+          and not exists (select from headers where account = g.account and group_id = g.group_id)
+        returning account, group_id
+    )
+    delete from bodies b using done where b.account = done.account and b.group_id = done.group_id;
+$$;
+
+create function unlabel(owner integer, ids uuid[]) returns void language sql as $$
+    delete from labels l using messages m, labels_of(m.tags, m.metadata) held
+    where m.account = owner and m.id = any (ids)
+      and l.account = owner and l.label = held.label and l.id = m.id
+$$;
+
+create function erase(owner integer, ids uuid[], seqs bigint[], record new_event) returns void
+language plpgsql as $$
+begin
+    perform unlabel(owner, ids);
+    with blanked as (
+        update messages set recipient = '', address = '', subject = null, metadata = '{}'
+        where account = owner and id = any (ids)
+        returning *
+    ), tagged as (
+        insert into labels select label(tag, null), account, id from blanked, unnest(tags) tag
+        on conflict do nothing
+    )
+    insert into erased_groups select distinct account, group_id from blanked
+    on conflict (account, group_id) do update set emptied = false;
+    perform empty_erased_groups();
+
+    perform append_events(array[record]);
+    update events set detail = null, erased_by = (select seq from chain_heads where account = owner)
+    where account = owner and seq = any (seqs) and detail is not null;
+end $$;
+
+-- Drop the chain up to a checkpoint, with the messages that were accepted in that stretch.
+create function prune(owner integer, start bigint, stop bigint, record new_event) returns boolean
+language plpgsql as $$
+declare
+    ids uuid[];
+    groups uuid[];
+begin
+    perform pg_advisory_xact_lock(hashtext('shifts'), 0);
+    perform from chain_heads where account = owner and pruned_to = start;
+    if not found then return false; end if;
+    while fold_shifts(20000) = 20000 loop end loop;  -- statistics outlive the messages
+
+    ids := array(
+        select message from events
+        where account = owner and seq > start and seq <= stop and type = 'accepted'
+    );
+    perform unlabel(owner, ids);
+    with gone as (delete from messages where account = owner and id = any (ids) returning group_id)
+    select array_agg(distinct group_id) into groups from gone;
+    delete from statuses where account = owner and id = any (ids);
+    delete from headers
+    where account = owner and group_id = any (groups) and id in (select unnest(ids));
+    groups := array(
+        select g from unnest(groups) g
+        where not exists (select from headers where account = owner and group_id = g)
+    );
+    delete from bodies where account = owner and group_id = any (groups);
+    delete from idempotency_keys where account = owner and group_id = any (groups);
+    delete from checkpoints where account = owner and seq < stop;
+
+    -- The head is locked as late as can be. The caller then deletes the events themselves.
+    update chain_heads set pruned_to = stop where account = owner;
+    perform append_events(array[record]);
+    return true;
+end $$;
