@@ -17,6 +17,8 @@ from waybill_engine.units import Endpoint
 from waybill_storage import accounts
 from waybill_storage.database import Database
 
+MOST_WORKERS = 256
+
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 _FIRST_START = """
@@ -39,17 +41,26 @@ Then see what happened to it:
 
 @click.command()
 @config_option
-def serve() -> None:
+@click.option(
+    "--workers",
+    type=click.IntRange(1, MOST_WORKERS),
+    default=1,
+    show_default=True,
+    help="Processes, each a node of its own, that share the listeners.",
+)
+def serve(workers: int) -> None:
     """Migrate the database, then run a node until SIGTERM or Ctrl-C."""
     # Imported here, so that the other commands start without the web stack.
     from waybill_api.node import run_node
+    from waybill_api.workers import run_workers
 
     with explained():
         settings = current_settings()
         with listening(settings) as sockets, located(settings) as store:
             host, port, *_ = sockets.http.getsockname()
             url = f"http://{Endpoint(_LOOPBACK.get(host, host), port)}"
-            trio.run(run_node, settings, store, sockets, partial(_welcome, url, sockets))
+            run = run_node if workers == 1 else partial(run_workers, workers)
+            trio.run(run, settings, store, sockets, partial(_welcome, url, sockets))
 
 
 async def _welcome(url: str, sockets: Sockets, database: Database) -> None:
