@@ -1,0 +1,1 @@
+"""Faults under load, and an audit of what survived them. See `python -m bench.faults --help`."""

@@ -1,0 +1,158 @@
+"""The faults. Each strikes, heals, and tells whether it was felt."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from random import Random
+
+import httpx
+
+from bench.faults.clients import Clients, message
+from bench.faults.site import DOMAINS, LEASE, Site
+from rig.node import Node
+from rig.receiver import HangUp, Session
+from rig.waiting import wait_for
+
+STAGES = ("greeting", "EHLO", "MAIL", "RCPT", "DATA", ".")
+
+Fault = Callable[[Site, Clients, Random], bool]
+
+
+def _victim(site: Site, random: Random) -> tuple[Node, bool]:
+    """A node that is delivering, if any is."""
+    busy = site.busy_nodes()
+    return random.choice(busy or site.nodes), bool(busy)
+
+
+def kill_node(site: Site, clients: Clients, random: Random) -> bool:
+    node, busy = _victim(site, random)
+    node.kill()
+    node.start()
+    return busy
+
+
+def freeze_node(site: Site, clients: Clients, random: Random) -> bool:
+    node, _ = _victim(site, random)
+    losses = node.log.count("lease.lost")
+    node.freeze()
+    try:
+        time.sleep(LEASE * random.uniform(1.5, 2.5))
+    finally:
+        node.thaw()
+    return _within(1, lambda: node.log.count("lease.lost") > losses)
+
+
+def kill_database(site: Site, clients: Clients, random: Random) -> bool:
+    site.pair.primary.kill()
+    _expect_refusals(site, clients)
+    time.sleep(random.uniform(0, LEASE * 1.25))
+    site.pair.primary.start()
+    return True
+
+
+def cut_connections(site: Site, clients: Clients, random: Random) -> bool:
+    cut = 0
+    for _ in range(3):
+        cut += site.pair.cut_connections()
+        time.sleep(random.uniform(0, 0.3))
+    return cut > 0
+
+
+def promote_standby(site: Site, clients: Clients, random: Random) -> bool:
+    site.pair.add_standby()
+    time.sleep(random.uniform(0.2, 1))
+    site.pair.primary.kill()
+    _expect_refusals(site, clients)
+    site.pair.promote()
+    return True
+
+
+def fill_disk(site: Site, clients: Clients, random: Random) -> bool:
+    refused = clients.tallies["503"]
+    with site.pair.full_disk():
+        felt = _within(3, lambda: clients.tallies["503"] > refused)
+        time.sleep(random.uniform(0.5, 1.5))
+    return felt
+
+
+def lose_dns(site: Site, clients: Clients, random: Random) -> bool:
+    names = [*DOMAINS, *(f"mx1.{domain}" for domain in DOMAINS)]
+    spoil = random.choice([site.dns.silence, site.dns.fail])
+    for name in names:
+        spoil(name)
+    asked = len(site.dns.queries)
+    time.sleep(random.uniform(1.5, 2.5))
+    felt = any(name in names for name, _ in site.dns.queries[asked:])
+    for name in names:
+        site.dns.heal(name)
+    return felt
+
+
+def hang_up(stage: str, site: Site, clients: Clients, random: Random) -> bool:
+    met: list[Session] = []
+
+    def step(session: Session) -> HangUp:
+        met.append(session)
+        return HangUp()
+
+    receivers = random.sample(site.receivers, 3)
+    for receiver in receivers:
+        receiver.script[stage] = step
+        if stage in ("greeting", "EHLO"):  # which only a new connection reaches
+            receiver.hang_up()
+    felt = _within(2 * LEASE, lambda: bool(met))
+    time.sleep(random.uniform(0, 0.3))
+    for receiver in receivers:
+        del receiver.script[stage]
+    return felt
+
+
+def restart_node(number: int, site: Site, clients: Clients, random: Random) -> bool:
+    node = site.nodes[number]
+    busy = node in site.busy_nodes()
+    site.restart(node)
+    return busy
+
+
+def _within(seconds: float, probe: Callable[[], bool]) -> bool:
+    with suppress(TimeoutError):
+        return wait_for(probe, "a fault to be felt", seconds)
+    return False
+
+
+def _expect_refusals(site: Site, clients: Clients) -> None:
+    account = site.accounts[0]
+    send = message(account, f"refused@{DOMAINS[0]}")
+    for node in site.nodes:
+        for method, path, body in (("POST", "/v1/emails", send), ("GET", "/v1/messages", None)):
+            clients.tally("probes")
+            try:
+                answer = str(node.request(method, path, account.key, json=body).status_code)
+            except httpx.TransportError as error:
+                answer = repr(error)
+            if answer != "503":
+                clients.wrong_answers.append(f"{method} {path} got {answer} without a database")
+
+
+FAULTS: dict[str, Fault] = {
+    "node killed": kill_node,
+    "node frozen": freeze_node,
+    "database killed": kill_database,
+    "connections cut": cut_connections,
+    "standby promoted": promote_standby,
+    "disk full": fill_disk,
+    "DNS away": lose_dns,
+    **{f"hang-up at {stage}": partial(hang_up, stage) for stage in STAGES},
+}
+RESTARTS: dict[str, Fault] = {f"node {n + 1} restarted": partial(restart_node, n) for n in range(3)}
+_MORE_OFTEN = ["node killed"] * 3 + ["node frozen", "connections cut", "database killed"]
+
+
+def plan(random: Random, count: int, *, can_fill: bool) -> list[str]:
+    """Shuffled rounds, the first of which has each kind once."""
+    kinds = [name for name in FAULTS if can_fill or name != "disk full"]
+    names = random.sample(kinds, len(kinds))
+    while len(names) < count:
+        names += random.sample(kinds + _MORE_OFTEN, len(kinds) + len(_MORE_OFTEN))
+    return names[:count]
