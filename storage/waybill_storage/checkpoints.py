@@ -66,7 +66,12 @@ async def remove(database: Statements, account: int, seqs: Sequence[int]) -> Non
 
 
 async def tenants(database: Statements, numbers: Sequence[int] | None = None) -> list[Tenant]:
+    """Those that have a chain, which an account loses as its deletion begins."""
     rows = await database.fetch(
-        "select number, id from accounts where $1::integer[] is null or number = any ($1)", numbers
+        """
+        select number, id from accounts join chain_heads on account = number
+        where $1::integer[] is null or number = any ($1)
+        """,
+        numbers,
     )
     return [Tenant(number, show_id("acc", id)) for number, id in rows]

@@ -2,13 +2,18 @@
 
 from base64 import urlsafe_b64decode
 from hashlib import sha256
+from secrets import token_hex
 from uuid import UUID
 
 import asyncpg
 import pytest
 import rfc8785
+import trio
 
-from rig.sender import detail
+from rig.node import Account
+from rig.sender import Sender, detail
+from waybill_api.cli.accounts import open_account
+from waybill_storage.database import open_database
 
 
 def stored_id(shown):
@@ -133,3 +138,108 @@ def test_the_database_itself_refuses_to_change_events(sandbox, shared_database, 
 
     with pytest.raises(asyncpg.RaiseError):
         shared_database.query(change)
+
+
+def sign(sender, message):
+    """Asking for a receipt has the chain signed at once."""
+    return sender.request("GET", f"/v1/messages/{message['id']}/receipt")
+
+
+OURS = "account = (select number from accounts where id = '{account}')"
+REHASH = f"""
+    for e in select * from events where {OURS} order by seq loop
+        e.detail_hash := sha256(convert_to(e.detail, 'UTF8'));
+        update events set detail_hash = e.detail_hash, prev_hash = link,
+                          hash = sha256(link || int8send(seq) || digest_of('{{shown}}', e))
+        where {OURS} and seq = e.seq returning hash into link;
+    end loop;
+    update chain_heads set hash = link where {OURS};
+"""
+EDIT = f"update events set detail = replace(detail, 'order', 'offer') where {OURS} and seq = 3;"
+DAMAGE = {
+    "edited": EDIT,
+    "blanked": f"update events set detail = null, erased_by = 5 where {OURS} and seq = 3;",
+    "deleted": f"delete from events where {OURS} and seq = 4;",
+    "reordered": f"""
+        update events set seq = -seq where {OURS} and seq in (3, 4);
+        update events set seq = 7 + seq where {OURS} and seq < 0;
+    """,
+    "beheaded": f"""
+        delete from events where {OURS} and seq < 3;
+        update chain_heads set pruned_to = 2 where {OURS};
+    """,
+}
+REWRITES = {
+    "truncated": f"""
+        delete from events where {OURS} and seq > 2;
+        update chain_heads set seq = 2, hash = (select hash from events where {OURS} and seq = 2)
+        where {OURS};
+    """,
+    "rehashed": EDIT + REHASH,
+}
+REWRITES |= {
+    f"{name}, with no checkpoints": f"{sql} delete from checkpoints where {OURS};"
+    for name, sql in REWRITES.items()
+}
+
+
+def tamper(database, sender, sql):
+    sql = sql.format(account=stored_id(sender.account.id), shown=sender.account.id)
+    start = "do $$ declare e events; link bytea := decode(repeat('00', 32), 'hex'); begin"
+    database.query(f"{start} {sql} end $$", triggers=False)
+
+
+@pytest.fixture
+def signed(node, shared_database):
+    """An account whose one message is signed for. It is made without the cost of a command."""
+
+    async def create():
+        async with open_database(shared_database.url) as pool, pool.transaction() as transaction:
+            return await open_account(transaction, token_hex(), "test")
+
+    account, key = trio.run(create)
+    sender = Sender(node, Account(account.tenant.id, account.name, key))
+    sign(sender, sender.attempt("a@example.org")).raise_for_status()
+    return sender
+
+
+def checkpoints(sender):
+    return sender.request("GET", "/v1/audit/checkpoints").json()["data"]
+
+
+@pytest.mark.parametrize("kind", REWRITES)
+def test_a_rewrite_with_correct_hashes_is_detected_and_never_signed(signed, shared_database, kind):
+    tamper(shared_database, signed, REWRITES[kind])
+    before = checkpoints(signed)
+
+    for _ in range(2):  # also once the chain has grown past the checkpoint again
+        verdict = signed.sdk.account.verify()
+        assert verdict["intact"] is False and "signed" in verdict["problem"]
+        assert "chain_broken" in sign(signed, signed.attempt("b@example.org")).text
+    assert checkpoints(signed) == before
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_to_signed_events_is_detected_and_no_signature_covers_it(
+    signed, shared_database, kind
+):
+    before = checkpoints(signed)[-1]
+    tamper(shared_database, signed, DAMAGE[kind])
+
+    sign(signed, later := signed.attempt("b@example.org"))
+
+    assert later["waybill"][0]["prevHash"] == before["hash"]  # the original is what goes on
+    verdict = signed.sdk.account.verify()
+    assert (verdict["intact"], verdict["brokenAt"]) == (
+        False,
+        {"deleted": 4, "beheaded": 1}.get(kind, 3),
+    )
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_to_unsigned_events_stops_the_signing(signed, shared_database, kind):
+    tamper(shared_database, signed, DAMAGE[kind] + f"delete from checkpoints where {OURS};")
+    (signed.node.directory / "data/checkpoints" / f"{signed.account.id}.jsonl").unlink()
+
+    assert "chain_broken" in sign(signed, signed.attempt("b@example.org")).text
+    assert checkpoints(signed) == []

@@ -1,15 +1,18 @@
 """`waybill accounts`"""
 
 import re
+from contextlib import suppress
 
 import click
 
-from waybill_api.cli.local import checked_name, named_account, with_database
+from waybill_api.cli.local import checked_name, current_settings, named_account, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
+from waybill_engine.configuration import data_directory
+from waybill_engine.proof import witness
 from waybill_engine.refusal import quoted
 from waybill_engine.units import Rate
 from waybill_storage import accounts as stored
-from waybill_storage import allowances, keys, standing
+from waybill_storage import allowances, erasure, keys, standing
 from waybill_storage.accounts import Account, Environment
 from waybill_storage.database import Connection, Database
 from waybill_storage.ids import show_time
@@ -19,7 +22,7 @@ MOST_DAILY = 1_000_000_000
 
 @click.group()
 def accounts() -> None:
-    """Create, list, limit and suspend accounts."""
+    """Create, list, limit, suspend and delete accounts."""
 
 
 async def open_account(
@@ -123,6 +126,32 @@ async def resume(database: Database, name: str, as_json: bool) -> None:
         click.echo(f"Resumed {plain(account.name)}.")
     else:
         click.echo(f"{plain(account.name)} is neither suspended nor held by the guard.")
+
+
+@accounts.command()
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@json_option
+@with_database
+async def delete(database: Database, name: str, yes: bool, as_json: bool) -> None:
+    """Delete an account for good, with its mail, its record and its suppressions."""
+    account = await named_account(database, name)
+    if not (yes or _confirmed(f"Delete {plain(account.name)} and all its mail, for good?")):
+        raise click.ClickException("nothing was deleted; answer yes, or give --yes")
+    directory = data_directory(current_settings())
+    await erasure.empty_account(database, account.number)
+    witness.file_of(directory, account.tenant.id).unlink(missing_ok=True)
+    await erasure.remove_account(database, account.number)  # last, so that a rerun can finish
+    if as_json:
+        print_json({"deleted": account.tenant.id})
+    else:
+        click.echo(f"Deleted {plain(account.name)}.")
+
+
+def _confirmed(question: str) -> bool:
+    with suppress(click.Abort):  # there is no input
+        return click.confirm(question, err=True)
+    return False
 
 
 def _limits(allowance: allowances.Allowance) -> dict[str, object]:

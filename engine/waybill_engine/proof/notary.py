@@ -5,7 +5,6 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import structlog
 import trio
 
 from waybill_engine.proof.signatures import Seal, shown
@@ -18,8 +17,6 @@ from waybill_storage.database import Database
 from waybill_storage.ids import show_time
 from waybill_storage.keyring import Keyring
 from waybill_storage.verify import Break, Head, Position, first_break, head_of
-
-log = structlog.get_logger()
 
 INTERVAL = 1000  # events between checkpoints, at most
 STRETCH = 50 * INTERVAL
@@ -107,6 +104,10 @@ class Notary:
         head = await head_of(self._database, tenant.number)
         await self._follow(tenant, await self.start_of(tenant, head), head.position)
         stored = await checkpoints.contradicted(self._database, tenant.number, 1_000_000)
+        last = await checkpoints.latest(self._database, tenant.number)
+        while last and not self.seal.made(shown(tenant.id, last), tenant.id):
+            stored.append(last)  # nothing else would ever let signing resume
+            last = await checkpoints.latest(self._database, tenant.number, last.seq - 1)
         abandoned, restored = set(stored), await self._restored_at(tenant)
         witnessed = self._witness.read(tenant.id)
         while batch := list(islice(witnessed, INTERVAL)):
@@ -126,6 +127,9 @@ class Notary:
             await events.append(self._database, [new_event(tenant, "chain.restored", detail)])
             await self.sign(tenant)
         return len(abandoned)
+
+    async def forget_pruned(self, tenant: Tenant, start: Position) -> None:
+        await trio.to_thread.run_sync(self._witness.trim, tenant.id, start.seq)
 
     async def _follow(self, tenant: Tenant, start: Position, end: Position) -> None:
         if fault := await first_break(self._database, tenant, start, end):

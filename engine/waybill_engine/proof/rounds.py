@@ -33,11 +33,16 @@ class Rounds:
         if grown == set():
             return
         try:
-            for tenant in await checkpoints.tenants(self._database, list(grown) if grown else None):
+            tenants = await checkpoints.tenants(self._database, list(grown) if grown else None)
+            deleted = (grown or self._broken) - {tenant.number for tenant in tenants}
+            self._broken -= deleted
+            for tenant in tenants:
                 await self._sign(tenant)
         except BaseException:
             self._grown = None
             raise
+        finally:
+            metrics.BROKEN_CHAINS.set(len(self._broken))
 
     async def _sign(self, tenant: Tenant) -> None:
         try:
@@ -50,4 +55,3 @@ class Rounds:
         except OSError as error:
             log.error("checkpoint.not_written", error=error.strerror)
             self._heard(str(tenant.number))
-        metrics.BROKEN_CHAINS.set(len(self._broken))

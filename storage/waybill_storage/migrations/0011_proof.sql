@@ -1,5 +1,8 @@
 -- Checkpoints, and the two changes that a chain allows: erasure and pruning.
 
+-- While the secret is being rotated, each key is wrapped under the next one too.
+alter table keyring add next_salt bytea, add next_wrapped bytea;
+
 create table checkpoints (
     seq bigint not null,
     at timestamptz(3) not null,
@@ -33,6 +36,15 @@ create table erased_groups (
 create index erased_groups_to_empty on erased_groups (account) where not emptied;
 create index idempotency_keys_by_group on idempotency_keys (account, group_id);
 
+-- Pruned messages whose later events are still in the chain, where an erasure must find them.
+create table remnants (
+    last_seq bigint not null,
+    account integer not null,
+    id uuid not null,
+    address text collate "C" not null,
+    primary key (account, address, id)
+);
+
 create function empty_erased_groups() returns void language sql as $$
     delete from headers h using erased_groups g
     where not g.emptied and h.account = g.account and h.group_id = g.group_id
@@ -56,8 +68,16 @@ create function erase(owner integer, ids uuid[], seqs bigint[], record new_event
 language plpgsql as $$
 begin
     perform unlabel(owner, ids);
+    delete from histograms where account = owner and kind = 'tag' and name = any (array(
+        select tag from messages, unnest(tags) tag
+        where account = owner and id = any (ids) and strpos(lower(tag), address) > 0
+    ));
     with blanked as (
-        update messages set recipient = '', address = '', subject = null, metadata = '{}'
+        update messages
+        set recipient = '', address = '', subject = null, metadata = '{}',
+            sender = case when lower(sender) = address then '' else sender end,
+            header_id = case when strpos(lower(header_id), address) > 0 then '' else header_id end,
+            tags = array(select tag from unnest(tags) tag where strpos(lower(tag), address) = 0)
         where account = owner and id = any (ids)
         returning *
     ), tagged as (
@@ -90,7 +110,17 @@ begin
         where account = owner and seq > start and seq <= stop and type = 'accepted'
     );
     perform unlabel(owner, ids);
-    with gone as (delete from messages where account = owner and id = any (ids) returning group_id)
+    delete from remnants where account = owner and last_seq <= stop;
+    with gone as (
+        delete from messages where account = owner and id = any (ids)
+        returning id, group_id, address
+    ), remembered as (
+        insert into remnants select last_seq, owner, id, address from gone, lateral (
+            select max(seq + 0) as last_seq  -- the sum keeps the planner off the whole chain
+            from events where account = owner and message = gone.id
+        ) latest
+        where last_seq > stop and address <> ''
+    )
     select array_agg(distinct group_id) into groups from gone;
     delete from statuses where account = owner and id = any (ids);
     delete from headers
@@ -101,6 +131,11 @@ begin
     );
     delete from bodies where account = owner and group_id = any (groups);
     delete from idempotency_keys where account = owner and group_id = any (groups);
+    delete from erased_groups g where account = owner and group_id = any (groups) and not exists (
+        select from events e join messages m on (m.account, m.id) = (e.account, e.message)
+        where e.account = owner and e.seq in (stop + 1, stop + 2)  -- the checkpoint split the group
+          and m.group_id = g.group_id
+    );
     delete from checkpoints where account = owner and seq < stop;
 
     -- The head is locked as late as can be. The caller then deletes the events themselves.
