@@ -16,6 +16,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach the database, so it takes no mail"
 
+      - alert: WaybillChainBroken
+        expr: waybill_chains_broken > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Chains that {{ $labels.instance }} refuses to sign: {{ $value }}"
+
       - alert: WaybillMailIsLate
         expr: max by (job) (waybill_oldest_due_seconds) > 900
         for: 10m

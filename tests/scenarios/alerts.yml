@@ -8,6 +8,7 @@ tests:
       - {series: 'waybill_oldest_due_seconds{job="waybill"}', values: 2x60}
       - {series: 'waybill_destinations_suspended{job="waybill"}', values: 0x60}
       - {series: 'waybill_sessions_open{job="waybill"}', values: 20x60}
+      - {series: 'waybill_chains_broken{job="waybill"}', values: 0x60}
       - {series: 'waybill_messages_accepted_total{job="waybill"}', values: 0+100x60}
       - {series: 'waybill_attempts_total{job="waybill",outcome="delivered"}', values: 0+99x60}
       - {series: 'waybill_attempts_total{job="waybill",outcome="bounced"}', values: 0+1x60}
@@ -21,6 +22,7 @@ tests:
       - {series: 'waybill_oldest_due_seconds{job="waybill"}', values: 0+60x60}
       - {series: 'waybill_destinations_suspended{job="waybill"}', values: 1x60}
       - {series: 'waybill_sessions_open{job="waybill"}', values: 2000x60}
+      - {series: 'waybill_chains_broken{job="waybill"}', values: 1x60}
       - {series: 'waybill_messages_accepted_total{job="waybill"}', values: 0+100x60}
       - series: 'waybill_attempts_total{job="waybill",outcome="bounced",category="reputation"}'
         values: 0+10x60
@@ -30,4 +32,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 1h
-        exp_samples: [{labels: "{}", value: 10}]
+        exp_samples: [{labels: "{}", value: 11}]
