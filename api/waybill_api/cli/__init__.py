@@ -4,10 +4,15 @@ import click
 
 from waybill_api.cli import (
     accounts,
+    chain,
     doctor,
+    erase,
     find,
     keys,
+    migrate,
+    proof,
     queue,
+    secret,
     send,
     serve,
     show,
@@ -29,5 +34,7 @@ for _command in (
     *(serve.serve, accounts.accounts, keys.keys, suppressions.suppressions, find.find),
     *(queue.queue, sources.sources, doctor.doctor),
     *(send.send, show.show, tail.tail),
+    *(proof.export, proof.receipt, proof.verify),
+    *(chain.chain, erase.erase, migrate.migrate, secret.secret),
 ):
     main.add_command(_command)

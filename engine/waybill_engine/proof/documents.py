@@ -90,14 +90,21 @@ async def export(
     yield [
         _heading("export", notary, tenant) | {"after": seq, "prevHash": start.hash.hex(), "to": end}
     ]
+    erased: set[int] = set()  # in the end, those whose erasure was recorded after `end`
     while seq < end:
         page, _ = await events.page(database, tenant.number, seq, min(end - seq, INTERVAL))
         if not page:
             return
+        if page[0].seq > seq + 1 and (await head_of(database, tenant.number)).pruned_to > seq:
+            return  # overtaken by pruning: the export is cut short, and the chain is not broken
         marks = {c.seq: c for c in await checkpoints.page(database, tenant.number, seq, len(page))}
         lines = []
         for event in page:
             lines.append({"kind": "event", **event_fields(event)})
+            if event.erased:
+                erased.add(event.seq)
+            elif event.type == "recipient.erased":
+                erased.difference_update((read_detail(event.detail) or {}).get("seqs", ()))
             if event.seq in marks:
                 lines.append(
                     {"kind": "checkpoint", "checkpoint": shown(tenant.id, marks[event.seq])}
@@ -106,4 +113,5 @@ async def export(
         yield lines
     if signed:
         facts = {"after": start.seq, "seq": signed.seq, "hash": signed.hash.hex()}
-        yield [{"kind": "end", "statement": notary.seal.sign(tenant.id, type="export", **facts)}]
+        statement = notary.seal.sign(tenant.id, type="export", erased=sorted(erased), **facts)
+        yield [{"kind": "end", "statement": statement}]
