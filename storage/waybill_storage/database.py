@@ -1,6 +1,7 @@
 """PostgreSQL for Trio. This is the one module that knows about asyncio and asyncpg."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -117,11 +118,17 @@ class Connection(Statements):
         )
 
 
+def _one_for_each_host(url: str) -> list[str]:
+    """asyncpg gives all hosts one time-out together, so a silent one would hide the rest."""
+    match = re.fullmatch(r"(\w+://(?:[^/?]*@)?)([^/?]*)(.*)", url)
+    return [match[1] + host + match[3] for host in match[2].split(",")] if match else [url]
+
+
 class Database(Statements):
     """A pool of connections. One that fails or is cancelled in use is never used again."""
 
     def __init__(self, url: str, size: int = POOL_SIZE, plans: str = "force_custom_plan") -> None:
-        self._url = url
+        self._urls = _one_for_each_host(url)
         # The best plan for a read depends on how common the values are that it asks for.
         self._session = _SESSION | {"plan_cache_mode": plans}
         self._slots = trio.Semaphore(size)
@@ -130,16 +137,25 @@ class Database(Statements):
 
     def reserve(self, size: int = 1) -> "Database":
         """A pool apart, for work that must never wait behind other people's reads."""
-        self._reserved.append(Database(self._url, size, plans="auto"))
-        return self._reserved[-1]
+        self._reserved.append(pool := Database("", size, plans="auto"))
+        pool._urls = self._urls
+        return pool
 
     async def connect(self) -> Connection:
         """Open a connection outside the pool, for the caller to close."""
+        for _ in self._urls[1:]:
+            url = self._urls[0]
+            try:
+                return await self._connect(url)
+            except Unavailable:
+                self._urls.sort(key=url.__eq__)  # to the back, for every pool
+        return await self._connect(self._urls[0])
+
+    async def _connect(self, url: str) -> Connection:
+        primary = SessionAttribute.read_write
         driver = await _call(
             lambda: asyncpg.connect(
-                self._url,
-                server_settings=self._session,
-                target_session_attrs=SessionAttribute.read_write,
+                url, server_settings=self._session, target_session_attrs=primary
             ),
             CONNECT_SECONDS,
         )

@@ -22,7 +22,7 @@ OLDEST_VERSION = 15
 
 _SETTINGS = """
 listen_addresses = ''
-max_connections = 200
+max_connections = 500
 shared_buffers = 256MB
 max_wal_size = 2GB
 checkpoint_timeout = 15min
