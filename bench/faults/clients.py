@@ -41,11 +41,12 @@ class Clients:
         self._lock = threading.Lock()
         self._enough = threading.Event()
         self._over = threading.Event()
+        self._threads = ThreadPoolExecutor(SENDERS + len(self.seen) + 1)
         self._senders: list[Future[None]] = []
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with ThreadPoolExecutor(SENDERS + len(self.seen)) as threads:
+        with self._threads as threads:
             self._senders = [threads.submit(self._send) for _ in range(SENDERS)]
             tails = [threads.submit(self._follow, account) for account in self.seen]
             try:
@@ -75,9 +76,31 @@ class Clients:
                 return
             self._post(number)
 
-    def _post(self, number: int) -> None:
-        nodes, accounts = self._site.nodes, self._site.accounts
-        account = accounts[number % len(accounts)]
+    @contextmanager
+    def probing(self) -> Iterator[None]:
+        """Expect 503 of every node on entering, and have the batch accepted on leaving.
+
+        The first send to meet an outage may be held for the database's return, and be committed
+        then. So a probe repeats a request that gets no answer, as a client would.
+        """
+        number = next(self._numbers)
+        account, _, batch = self._batch(number)
+        requests = [("POST", "/v1/emails/batch", batch), ("GET", "/v1/messages", {})]
+        for node, (method, path, request) in itertools.product(self._site.nodes, requests):
+            self.tally("probes")
+            answer: int | None = None
+            for seconds in (0.5, 1, 5):
+                with suppress(httpx.TransportError):
+                    options = request | {"timeout": seconds}
+                    answer = node.request(method, path, account.key, **options).status_code
+                    break
+            if answer != 503:
+                self.wrong_answers.append(f"{method} {path} got {answer} without a database")
+        yield
+        self._senders.append(self._threads.submit(self._post, number))
+
+    def _batch(self, number: int) -> tuple[Account, list[str], dict[str, Any]]:
+        account = self._site.accounts[number % len(self._site.accounts)]
         serials = range(number * BATCH, (number + 1) * BATCH)
         recipients = [f"r{serial}@{DOMAINS[serial % len(DOMAINS)]}" for serial in serials]
         request: dict[str, Any] = {
@@ -86,6 +109,11 @@ class Clients:
             # Less than a freeze, so that a retry races the request that it repeats.
             "timeout": 2.5,
         }
+        return account, recipients, request
+
+    def _post(self, number: int) -> None:
+        nodes = self._site.nodes
+        account, recipients, request = self._batch(number)
         for turn in itertools.count(number):
             node = nodes[turn % len(nodes)]
             try:

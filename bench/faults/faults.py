@@ -6,9 +6,7 @@ from contextlib import suppress
 from functools import partial
 from random import Random
 
-import httpx
-
-from bench.faults.clients import Clients, message
+from bench.faults.clients import Clients
 from bench.faults.site import DOMAINS, LEASE, Site
 from rig.node import Node
 from rig.receiver import HangUp, Session
@@ -45,9 +43,9 @@ def freeze_node(site: Site, clients: Clients, random: Random) -> bool:
 
 def kill_database(site: Site, clients: Clients, random: Random) -> bool:
     site.pair.primary.kill()
-    _expect_refusals(site, clients)
-    time.sleep(random.uniform(0, LEASE * 1.25))
-    site.pair.primary.start()
+    with clients.probing():
+        time.sleep(random.uniform(0, LEASE * 1.25))
+        site.pair.primary.start()
     return True
 
 
@@ -63,8 +61,8 @@ def promote_standby(site: Site, clients: Clients, random: Random) -> bool:
     site.pair.add_standby()
     time.sleep(random.uniform(0.2, 1))
     site.pair.primary.kill()
-    _expect_refusals(site, clients)
-    site.pair.promote()
+    with clients.probing():
+        site.pair.promote()
     return True
 
 
@@ -119,20 +117,6 @@ def _within(seconds: float, probe: Callable[[], bool]) -> bool:
     with suppress(TimeoutError):
         return wait_for(probe, "a fault to be felt", seconds)
     return False
-
-
-def _expect_refusals(site: Site, clients: Clients) -> None:
-    account = site.accounts[0]
-    send = message(account, f"refused@{DOMAINS[0]}")
-    for node in site.nodes:
-        for method, path, body in (("POST", "/v1/emails", send), ("GET", "/v1/messages", None)):
-            clients.tally("probes")
-            try:
-                answer = str(node.request(method, path, account.key, json=body).status_code)
-            except httpx.TransportError as error:
-                answer = repr(error)
-            if answer != "503":
-                clients.wrong_answers.append(f"{method} {path} got {answer} without a database")
 
 
 FAULTS: dict[str, Fault] = {
