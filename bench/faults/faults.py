@@ -108,7 +108,7 @@ def hang_up(stage: str, site: Site, clients: Clients, random: Random) -> bool:
 
 def restart_node(number: int, site: Site, clients: Clients, random: Random) -> bool:
     node = site.nodes[number]
-    busy = node in site.busy_nodes()
+    busy = _within(1, lambda: node in site.busy_nodes())
     site.restart(node)
     return busy
 
