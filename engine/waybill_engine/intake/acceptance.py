@@ -10,8 +10,9 @@ import trio
 from waybill_engine import metrics
 from waybill_engine.budget import Budget
 from waybill_engine.directory import Caller, Directory
+from waybill_engine.gathering import Gathering
 from waybill_engine.intake.draft import Draft, Recipient
-from waybill_engine.intake.packing import Cleared, pack, seal, wrap
+from waybill_engine.intake.packing import Cleared, Parcel, pack, seal, wrap
 from waybill_engine.intake.stationery import Stationery
 from waybill_engine.refusal import Refusal, quoted
 from waybill_engine.routing.sources import Pool, Sources
@@ -67,7 +68,7 @@ class Intake:
         self._directory = directory
         self._sources = Sources(settings)
         self._stationery = Stationery.of(settings)
-        self._threads = trio.CapacityLimiter(SIGNING_THREADS)
+        self._sign = Gathering(_in_thread, SIGNING_THREADS)
         self._memory = Budget(MEMORY)
 
     async def accept_one(self, caller: Caller, draft: Draft) -> Accepted:
@@ -110,9 +111,7 @@ class Intake:
         if any(item.draft.size > LARGE_DRAFT for item in portion):  # it would hold the loop up
             return await in_thread(lambda: [pack(keyring, caller, item) for item in portion])
         parcels = await _politely(wrap(keyring, caller, item) for item in portion)
-        signatures = await in_thread(
-            lambda: [parcel.sign() for parcel in parcels], limiter=self._threads
-        )
+        signatures = await self._sign(parcels)
         signed = zip(parcels, signatures, strict=True)
         return await _politely(seal(keyring, caller, *each) for each in signed)
 
@@ -171,6 +170,10 @@ class Intake:
                 reason = await suppressions.reason_for(self._database, account, key, draft.stream)
                 copies.append(Copy(recipient, None, reason or "manual"))
         return Accepted(draft, earlier.group_id, copies, duplicate=True)
+
+
+async def _in_thread(portions: list[list[Parcel]]) -> list[list[list[bytes]]]:
+    return await trio.to_thread.run_sync(lambda: [[p.sign() for p in each] for each in portions])
 
 
 def _portions(cleared: list[Cleared]) -> Iterator[list[Cleared]]:

@@ -66,21 +66,54 @@ begin
     return null;
 end $$;
 
+-- Open attempts, then close those that delivered, and tell which changes were applied.
+-- This is nearly all changes, and one statement for many costs a fraction of one for each.
+create function apply_usual_changes(changes status_change[]) returns uuid[]
+language plpgsql
+set plan_cache_mode = force_generic_plan set enable_hashjoin = off set enable_mergejoin = off as $$
+declare
+    ours status_change[];
+    opened uuid[];
+    closed uuid[];
+begin
+    ours := array(
+        select c from unnest(changes) c, lateral (
+            select from queue q where q.account = c.account and q.id = c.message and q.node = c.node
+            for update
+        ) claimed
+    );
+    with done as (
+        update statuses s set status = c.status, attempts = c.attempt, updated_at = c.at
+        from unnest(ours) c
+        where c.guard = 'attempt' and s.account = c.account and s.id = c.message
+          and (s.status, s.attempts) is not distinct from ('queued', c.attempt - 1)
+        returning c.id
+    )
+    select array_agg(id) into opened from done;
+    with done as (
+        update statuses s
+        set status = c.status, updated_at = c.at, smtp_code = c.smtp_code, provider = c.provider,
+            delivered_at = coalesce(s.delivered_at, c.at)
+        from unnest(ours) c
+        where c.guard = 'outcome' and c.status = 'delivered'
+          and s.account = c.account and s.id = c.message
+          and (s.status, s.attempts) is not distinct from ('sending', c.attempt)
+        returning c.id, c.account, c.message
+    ), dequeued as (
+        delete from queue q using done where q.account = done.account and q.id = done.message
+    )
+    select array_agg(id) into closed from done;
+    return opened || closed;
+end $$;
+
 -- Apply one change if its guard holds. The queue row is always locked before the status row.
 create function apply_change(c status_change) returns boolean language plpgsql as $$
 declare
     requeued queue;
 begin
     case c.guard
-    when 'attempt' then  -- the claimant opens the next attempt
-        perform from queue where account = c.account and id = c.message and node = c.node
-        for update;
-        if found then
-            update statuses set status = c.status, attempts = c.attempt, updated_at = c.at
-            where account = c.account and id = c.message
-              and status = 'queued' and attempts = c.attempt - 1;
-        end if;
-        return found;
+    when 'attempt' then  -- `apply_usual_changes` has applied all that can be
+        return false;
 
     when 'outcome' then  -- the claimant, or recovery in its name, closes that attempt
         perform from queue where account = c.account and id = c.message and node = c.node
@@ -153,6 +186,7 @@ declare
     verdict text;
     wanted integer;
     change status_change;
+    applied uuid[];
     ban new_suppression;
 begin
     -- The update waits for an earlier try of this batch that may still be running.
@@ -230,7 +264,8 @@ begin
         from (select lane, min(due_at) as due_at from queued group by lane) lanes;
     end if;
 
-    foreach change in array changes loop
+    applied := apply_usual_changes(changes);
+    for change in select * from unnest(changes) c where c.id not in (select unnest(applied)) loop
         if not apply_change(change) then
             refused := refused || change.id;
             reasons := reasons || 'superseded'::text;
