@@ -25,10 +25,13 @@ class Report(NamedTuple):
 async def take(
     database: Statements,
     node: UUID,
-    posts: Collection[Post],
+    posts: Mapping[Post, bool],
     placements: Mapping[str, tuple[str, str, str]],
 ) -> set[Post]:
-    """Take the posts that no living node has, and note domains' destinations, limits and hosts."""
+    """Take the posts that no living node has, and note domains' destinations, limits and hosts.
+
+    Unless a post is marked as insisted on, it is left to the node that its name hashes to.
+    """
     rows = await database.fetch(
         """
         with placed as (
@@ -39,8 +42,13 @@ async def take(
                 hosts = excluded.hosts, updated_at = now()
         )
         insert into destinations as d (name, source, node)
-        select p.*, n.id from unnest($2::text[], $3::text[]) as p, nodes n
-        where n.id = $1 and not n.dead order by 1, 2
+        select p.name, p.source, n.id
+        from unnest($2::text[], $3::text[], $8::boolean[]) as p (name, source, insisted), nodes n
+        where n.id = $1 and not n.dead and (insisted or n.id = coalesce(
+            (select node from destinations where name = p.name and source = p.source),
+            (select id from nodes where not dead order by md5(id || p.name || p.source) limit 1)
+        ))
+        order by 1, 2
         on conflict (name, source) do update set node = $1, updated_at = now()
         where d.node is null or d.node = $1 or (select dead from nodes where id = d.node)
         returning name, source
@@ -49,6 +57,7 @@ async def take(
         *_columns(posts, 2),
         list(placements),
         *_columns(placements.values(), 3),
+        list(posts.values()),
     )
     return {Post(*row) for row in rows}
 

@@ -174,7 +174,7 @@ class Scheduler:
         for lane, source in sources.items():
             post = Post(lanes[lane].destination, source.name)
             if lane.domain != SIMULATOR and not self._tenancy.holds(post):
-                self._wake_in(lane, self._lease.seconds)
+                self._timetable.add(lane, self._tenancy.ask_again_at(post))
                 continue
             destination = self._destinations.get(post) or self._open(lanes[lane], source)
             if destination.suspended:

@@ -15,6 +15,7 @@ from waybill_storage.destinations import Post, Report
 from waybill_storage.queue import Lane
 
 REPORT_SECONDS = 0.5
+FIRST_REFUSAL = 0.2  # for so long a new destination is left to one node, which spreads them
 
 
 class Tenancy:
@@ -33,6 +34,9 @@ class Tenancy:
     def holds(self, post: Post) -> bool:
         return post in self._held
 
+    def ask_again_at(self, post: Post) -> float:
+        return self._refused.get(post, trio.current_time() + FIRST_REFUSAL)
+
     def doubt(self) -> None:
         """Ask afresh about every post: a node has died, and it may be this one."""
         self._held.clear()
@@ -50,19 +54,20 @@ class Tenancy:
         }
         if not unsure:
             return
-        posts = {post for post, _ in unsure.values()}
+        posts = {post: post in self._refused for post, _ in unsure.values()}
         placements = {
             lane.domain: (p.destination, p.in_words, p.hosts) for lane, (_, p) in unsure.items()
         }
         taken = await destinations.take(self._database, self._lease.term.node, posts, placements)
         self._leaving -= taken  # only now, because a destination may have retired meanwhile
-        self._refused = {post: until for post, until in self._refused.items() if until > now}
+        self._refused = {post: until for post, until in self._refused.items() if until > now - self._lease.seconds}
         for lane, (post, _) in unsure.items():
             if post in taken:
                 self._held.setdefault(post, set()).add(lane.domain)
+                self._refused.pop(post, None)
             else:
                 self._held.pop(post, None)
-                self._refused[post] = now + self._lease.seconds / 2
+                self._refused[post] = now + (self._lease.seconds / 2 if posts[post] else FIRST_REFUSAL)
 
     def leave(self, post: Post) -> None:
         for table in (self._held, self._reported, self._news):
