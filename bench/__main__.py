@@ -5,14 +5,33 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import VoidRun, report, sink
-from bench.scenarios import Scenario, priority, reads, tail, throughput, webhooks
+from bench import VoidRun, chart, report, sink
+from bench.scenarios import (
+    Scenario,
+    backlog,
+    light,
+    load,
+    overload,
+    priority,
+    reads,
+    scale,
+    slow,
+    tail,
+    throughput,
+    webhooks,
+)
 
 _SCENARIOS: dict[str, Scenario] = {
     "throughput": throughput,
     "tail": tail,
     "reads": reads,
     "priority": priority,
+    "slow": slow,
+    "backlog": backlog,
+    "scale": scale,
+    "light": light,
+    "overload": overload,
+    "load": load,
     "webhooks": webhooks,
 }
 
@@ -29,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         scenario.add_options(command)
         command.add_argument("--json", type=_new_file, metavar="FILE", help="for the results")
+        command.add_argument("--chart", type=_new_file, metavar="FILE", help="for them in SVG")
     return parser
 
 
@@ -41,7 +61,7 @@ def _new_file(text: str) -> Path:
 def main() -> int:
     options = _parser().parse_args()
     scenario = _SCENARIOS[options.scenario]
-    if obstacle := scenario.obstacle(options) or sink.why_unavailable():
+    if obstacle := scenario.obstacle(options) or (scenario is not load and sink.why_unavailable()):
         print(f"bench: {obstacle}", file=sys.stderr)
         return 2
     # Unwind on SIGTERM as on Ctrl-C, so that every server is stopped.
@@ -58,6 +78,8 @@ def main() -> int:
         report.show(options.scenario, rows)
     if options.json:
         report.write(options.json, vars(options), rows)
+    if options.chart:
+        chart.write(options.chart, rows)
     return 1 if any(row.met is False for row in rows) else 0
 
 

@@ -25,6 +25,7 @@ class Reply:
     status: int
     body: bytes
     seconds: float  # from when the request was due
+    retry_after: bytes | None
 
     def expect(self, status: int, what: str) -> bytes:
         if self.status != status:
@@ -35,9 +36,11 @@ class Reply:
 class Exchange:
     """One connection, which carries a request and its reply at a time."""
 
-    def __init__(self, stream: trio.SocketStream, headers: list[tuple[str, str]]) -> None:
+    def __init__(self, stream: trio.abc.Stream, headers: list[tuple[str, str]]) -> None:
         self.stream = stream
+        self.socket = getattr(stream, "transport_stream", stream).socket
         self.used_at = time.perf_counter()
+        self.retry_after: bytes | None = None
         self._headers = headers
         self._http = h11.Connection(h11.CLIENT)
 
@@ -52,6 +55,7 @@ class Exchange:
         await self.stream.send_all(b"".join(self._http.send(event) or b"" for event in events))
         while not isinstance(event := await self._next_event(), h11.Response):
             pass
+        self.retry_after = dict(event.headers).get(b"retry-after")
         return event.status_code
 
     async def read(self) -> bytes:
@@ -89,8 +93,10 @@ class Client:
             if time.perf_counter() - exchange.used_at < _IDLE_SECONDS:
                 return exchange
             await exchange.stream.aclose()
-        stream = await trio.open_tcp_stream(self._target.hostname or "", self._target.port or 80)
-        return Exchange(stream, self._headers)
+        host, port = self._target.hostname or "", self._target.port
+        if self._target.scheme == "https":
+            return Exchange(await trio.open_ssl_over_tcp_stream(host, port or 443), self._headers)
+        return Exchange(await trio.open_tcp_stream(host, port or 80), self._headers)
 
     async def request(self, path: str, body: bytes | None = None, due: float = 0) -> Reply:
         began = due or time.perf_counter()
@@ -106,13 +112,15 @@ class Client:
                     if kept:
                         self._idle.append(exchange)
                     else:
-                        exchange.stream.socket.close()
-                return Reply(status, bytes(content), time.perf_counter() - began)
+                        exchange.socket.close()
+                return Reply(
+                    status, bytes(content), time.perf_counter() - began, exchange.retry_after
+                )
         raise VoidRun(f"{path} had no answer in {_REQUEST_SECONDS} s")
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().stream.socket.close()
+            self._idle.pop().socket.close()
 
 
 @asynccontextmanager

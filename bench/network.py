@@ -15,17 +15,18 @@ class Network:
     dns: DnsStub
     sink: Sink
     sample_sink: Sink  # apart, because keeping mail on disk would slow the timed part
+    tls: bool
 
 
 @contextmanager
-def running() -> Iterator[Network]:
+def running(tls_delay: float | None = None) -> Iterator[Network]:
     port = free_port()
     with (
         DnsStub() as dns,
-        sink.running("127.0.0.1", port) as counting,
+        sink.running("127.0.0.1", port, tls_delay=tls_delay) as counting,
         sink.running("127.0.0.2", port, keep=True) as keeping,
     ):
         for domain in workload.DOMAINS:
             dns.route(domain, counting.host)
         dns.route(workload.SAMPLE_DOMAIN, keeping.host)
-        yield Network(dns, counting, keeping)
+        yield Network(dns, counting, keeping, tls_delay is not None)

@@ -32,6 +32,10 @@ class Row:
     target: Target | None = None
 
     @property
+    def shown(self) -> str:
+        return f"{self.value:,.{0 if self.value >= 100 else 2}f} {self.unit}"
+
+    @property
     def met(self) -> bool | None:
         if self.target is None:
             return None
@@ -54,9 +58,8 @@ def show(scenario: str, rows: Sequence[Row]) -> None:
         table.add_column(heading, justify="right", no_wrap=True)
     verdicts = {None: "", True: "[green]yes", False: "[bold red]NO"}
     for row in rows:
-        value = f"{row.value:,.{0 if row.value >= 100 else 2}f} {row.unit}"
         target = f"{row.target.relation} {row.target.bound:,g}" if row.target else ""
-        table.add_row(Text(row.measure), value, target, verdicts[row.met])
+        table.add_row(Text(row.measure), row.shown, target, verdicts[row.met])
     Console(width=None if sys.stdout.isatty() else 120).print(table)
 
 

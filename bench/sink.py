@@ -5,6 +5,7 @@ import pwd
 import re
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -26,12 +27,13 @@ class Sink:
     host: str
     port: int
     directory: Path
+    process: subprocess.Popen[bytes]
 
-    def count(self) -> int:
+    def count(self, total: bytes = b"mesg") -> int:
         """Messages received, from the last of the running totals that it prints."""
         with (self.directory / "totals").open("rb") as totals:
             totals.seek(max(0, totals.seek(0, os.SEEK_END) - 200))
-            counts = re.findall(rb"mesg=(\d+)\r", totals.read())
+            counts = re.findall(total + rb"=(\d+)\s", totals.read())
         return int(counts[-1]) if counts else 0
 
     def await_count(self, expected: int) -> None:
@@ -53,9 +55,11 @@ def why_unavailable() -> str | None:
 
 
 @contextmanager
-def running(host: str, port: int, *, keep: bool = False) -> Iterator[Sink]:
+def running(
+    host: str, port: int, *, keep: bool = False, tls_delay: float | None = None
+) -> Iterator[Sink]:
+    """With a `tls_delay`, even of zero, it is `tls_sink` instead."""
     with tempfile.TemporaryDirectory(prefix="sink-") as name:
-        sink = Sink(host, port, Path(name))
         options = ["-4", "-c", "-h", "sink.example", "-m", str(_MAX_CONNECTIONS)]
         if os.geteuid() == 0:
             options += ["-u", "nobody"]
@@ -63,10 +67,13 @@ def running(host: str, port: int, *, keep: bool = False) -> Iterator[Sink]:
         if keep:
             options += ["-d", f"{name}/mail/"]
         command = [str(SMTP_SINK), *options, f"{host}:{port}", str(_MAX_CONNECTIONS)]
+        if tls_delay is not None:
+            command = [sys.executable, "-m", "bench.tls_sink", host, str(port), str(tls_delay)]
         with (
-            (sink.directory / "totals").open("wb") as totals,
+            Path(name, "totals").open("wb") as totals,
             subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=totals) as process,
         ):
+            sink = Sink(host, port, Path(name), process)
             try:
                 wait_for(lambda: process.poll() is not None or _listens(sink), "smtp-sink")
                 if process.returncode is not None:

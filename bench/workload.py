@@ -86,6 +86,7 @@ def _html() -> str:
 
 TEXT = _text()
 HTML = _html()
+LARGE_HTML = HTML * 14  # which makes a message of 100 KB
 
 
 def spread(messages: int) -> Shares:
@@ -106,7 +107,7 @@ def recipients(shares: Shares) -> list[str]:
     ]
 
 
-def composed(domain: str) -> bytes:
+def composed(domain: str, html: str = HTML) -> bytes:
     """The message as an SMTP client would submit it, with LF line ends."""
     message = EmailMessage()
     message["From"] = FROM
@@ -115,5 +116,5 @@ def composed(domain: str) -> bytes:
     message["Date"] = "Mon, 06 Oct 2025 12:20:00 +0000"
     message["Message-ID"] = f"<48213.{domain}@{SENDER_DOMAIN}>"
     message.set_content(TEXT, cte="quoted-printable")
-    message.add_alternative(HTML, subtype="html", cte="quoted-printable")
+    message.add_alternative(html, subtype="html", cte="quoted-printable")
     return message.as_bytes()

@@ -41,7 +41,7 @@ def run(options: Namespace) -> Iterator[Row]:
         rate = options.rate or peak / 2
         progress(f"The peak is {peak:,.0f}/s; sending {rate:,.0f}/s for {options.seconds} s")
         bodies = waybill.single_sends(max(1, round(rate * options.seconds)))
-        replies, delays = trio.run(_steady_load, system, bodies, rate)
+        replies, delays = trio.run(steady_load, system, bodies, rate)
         net.sink.await_count(earlier + len(bodies))
         system.check(earlier + len(bodies))
 
@@ -67,7 +67,7 @@ def _flood(system: waybill.Waybill, net: network.Network, messages: int) -> tupl
     return messages / (accepted - began), messages / (time.perf_counter() - began)
 
 
-async def _steady_load(
+async def steady_load(
     system: waybill.Waybill, bodies: list[bytes], rate: float
 ) -> tuple[list[float], list[float]]:
     """For each send, the seconds to its reply and the seconds to its event."""

@@ -1,4 +1,4 @@
-"""Signed 10 KB messages a second, first submission to last receipt, beside Postfix."""
+"""Signed messages a second, first submission to last receipt, beside Postfix and Haraka."""
 
 import statistics
 import time
@@ -13,11 +13,25 @@ import dkim
 from bench import VoidRun, network, profiler, workload
 from bench.report import Row, Target, progress
 from bench.scenarios import positive
-from bench.systems import Starter, System, postfix, waybill
+from bench.systems import Setup, Starter, System, haraka, postfix, waybill
 from rig import opendkim
 
-_TITLES = {"waybill": "Waybill", "postfix": "Postfix with OpenDKIM"}
-_LEAD = Target(">=", 2)
+_TITLES = {
+    "batch": "Waybill, batch API",
+    "single": "Waybill, a request each",
+    "smtp": "Waybill, SMTP",
+    "postfix": "Postfix with OpenDKIM",
+    "unsigned": "Postfix unsigned",
+    "haraka": "Haraka with DKIM",
+}
+_LEADS = {
+    ("batch", "postfix"): 4,
+    ("batch", "unsigned"): 1,
+    ("single", "postfix"): 2,
+    ("smtp", "postfix"): 2.5,
+    ("smtp", "haraka"): 1,
+}
+_LEADS_ON_OTHER_WORK = {("batch", "postfix"): 1, ("batch", "haraka"): 1}
 _SAMPLE_SIZE = 10
 
 
@@ -25,7 +39,10 @@ def add_options(parser: ArgumentParser) -> None:
     option = parser.add_argument
     option("--messages", type=positive, default=20_000, metavar="N", help="in each run")
     option("--runs", type=positive, default=3, metavar="N", help="for each median")
-    option("--systems", nargs="+", choices=_TITLES, default=list(_TITLES), help="to measure")
+    option("--systems", nargs="+", choices=_TITLES, help="to measure, if not all that are here")
+    option("--workers", type=positive, default=1, metavar="N", help="of Waybill")
+    option("--large", action="store_true", help="100 KB messages in place of 10 KB")
+    option("--tls", action="store_true", help="STARTTLS to the receiver")
     option(
         "--connections",
         nargs="+",
@@ -48,49 +65,64 @@ def _connections(text: str) -> int:
     return int(text)
 
 
+def _missing(system: str) -> str | None:
+    if system == "haraka":
+        return haraka.why_unavailable()
+    return opendkim.why_unavailable() if system in ("postfix", "unsigned") else None
+
+
 def obstacle(options: Namespace) -> str | None:
-    if "postfix" in options.systems and (reason := opendkim.why_unavailable()):
-        return f"{reason}; `--systems waybill` runs without a peer"
-    return profiler.why_unavailable() if options.profile else None
+    reasons = [
+        *map(_missing, options.systems or ()),
+        options.profile and profiler.why_unavailable(),
+    ]
+    return next(filter(None, reasons), None)
 
 
 def run(options: Namespace) -> Iterator[Row]:
+    ours = partial(waybill.running, profile=options.profile, workers=options.workers)
     starters: dict[str, Starter] = {
-        "waybill": partial(waybill.running, profile=options.profile),
+        **{way: partial(ours, way=way) for way in ("batch", "single", "smtp")},
         "postfix": postfix.running,
+        "unsigned": partial(postfix.running, signing=False),
+        "haraka": haraka.running,
     }
+    systems = options.systems or [system for system in _TITLES if not _missing(system)]
     rates: dict[tuple[str, int], list[float]] = defaultdict(list)
     # The systems take turns, so that a slow spell of the machine falls on all of them.
     for _ in range(options.runs):
         for connections in options.connections:
-            for system in options.systems:
-                rate = _rate(starters[system], connections, options.messages)
+            setup = Setup(connections, workload.LARGE_HTML if options.large else workload.HTML)
+            for system in systems:
+                with (
+                    network.running(0 if options.tls else None) as net,
+                    starters[system](net, setup) as started,
+                ):
+                    rate = timed(started, net, options.messages)
+                    _check_work(started, net, options.messages, signs=system != "unsigned")
                 progress(f"{_TITLES[system]}, {connections} connections: {rate:,.0f}/s")
                 rates[system, connections].append(rate)
 
     best: dict[str, float] = defaultdict(float)
     for (system, connections), each in rates.items():
-        median = statistics.median(each)
-        best[system] = max(best[system], median)
-        measure = f"{_TITLES[system]}, {connections} connections, median of {len(each)}"
-        yield Row(measure, median, "messages/s")
-    if best.keys() == _TITLES.keys():
-        yield Row("Waybill's best over its peer's", best["waybill"] / best["postfix"], "×", _LEAD)
+        best[system] = max(best[system], median := statistics.median(each))
+        yield Row(f"{_TITLES[system]}, {connections} connections", median, "messages/s")
+    leads = _LEADS_ON_OTHER_WORK if options.large or options.tls else _LEADS
+    for (way, peer), lead in leads.items():
+        if way in best and peer in best:
+            ratio = best[way] / best[peer]
+            yield Row(f"{_TITLES[way]} over {_TITLES[peer]}", ratio, "×", Target(">=", lead))
 
 
-def _rate(start: Starter, connections: int, messages: int) -> float:
-    with network.running() as net, start(net, connections) as system:
-        submit = system.prepare(workload.spread(messages))
-        began = time.perf_counter()
-        submit()
-        net.sink.await_count(messages)
-        seconds = time.perf_counter() - began
-
-        _check_work(system, net, messages)
-    return messages / seconds
+def timed(system: System, net: network.Network, messages: int) -> float:
+    submit, before = system.prepare(workload.spread(messages)), net.sink.count()
+    began = time.perf_counter()
+    submit()
+    net.sink.await_count(before + messages)
+    return messages / (time.perf_counter() - began)
 
 
-def _check_work(system: System, net: network.Network, messages: int) -> None:
+def _check_work(system: System, net: network.Network, messages: int, *, signs: bool) -> None:
     system.prepare({workload.SAMPLE_DOMAIN: _SAMPLE_SIZE})()
     net.sample_sink.await_count(_SAMPLE_SIZE)
     system.check(messages + _SAMPLE_SIZE)
@@ -103,5 +135,5 @@ def _check_work(system: System, net: network.Network, messages: int) -> None:
     signed = sum(
         dkim.verify(message, dnsfunc=published, minkey=2048) for message in net.sample_sink.kept()
     )
-    if signed != _SAMPLE_SIZE:
+    if signs and signed != _SAMPLE_SIZE:
         raise VoidRun(f"{signed} of {_SAMPLE_SIZE} sampled messages have a valid signature")

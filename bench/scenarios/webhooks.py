@@ -15,10 +15,9 @@ from bench import VoidRun, http_load, network, workload
 from bench.report import Row, Target, progress
 from bench.scenarios import positive
 from bench.sink import Sink
-from bench.systems.waybill import Waybill
-from rig.node import Node, scratch_directory
+from bench.systems.waybill import Waybill, running
 
-_CONNECTIONS_PER_DOMAIN = 2
+_CONNECTIONS = 20
 _WARM_UP_MESSAGES = 300
 _BATCH_SIZE = 100
 _SAMPLE_SECONDS = 0.05
@@ -38,25 +37,9 @@ def obstacle(options: Namespace) -> str | None:
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    with network.running() as net, _running(net) as system:
+    settings = {"webhooks": {"allow_networks": ["127.0.0.1/32"]}}
+    with network.running() as net, running(net, _CONNECTIONS, settings=settings) as system:
         yield from trio.run(_measure, system, net.sink, options)
-
-
-@contextmanager
-def _running(net: network.Network) -> Iterator[Waybill]:
-    settings = {
-        "delivery": {"port": net.sink.port},
-        "destinations": {"default": {"max_connections": _CONNECTIONS_PER_DOMAIN}},
-        "webhooks": {"allow_networks": ["127.0.0.1/32"]},
-    }
-    with scratch_directory() as directory, Node(directory, net.dns, settings) as node:
-        account = node.create_account("bench")
-        node.verify_domain(account, workload.SENDER_DOMAIN)
-        try:
-            yield Waybill(node, account.key)
-        except Exception as error:
-            error.add_note(f"The end of Waybill's log:\n{node.log[-3000:]}")
-            raise
 
 
 class _Receiver:

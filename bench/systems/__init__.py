@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Protocol
 
 from bench.network import Network
-from bench.workload import Shares
+from bench.workload import HTML, Shares
 
 
 class System(Protocol):
@@ -16,5 +17,10 @@ class System(Protocol):
         """Raise VoidRun unless its own record of that many deliveries is in order."""
 
 
-# Starts a system that delivers into the network over so many connections in all.
-Starter = Callable[[Network, int], AbstractContextManager[System]]
+@dataclass(frozen=True)
+class Setup:
+    connections: int = 100  # for delivery, in all
+    html: str = HTML
+
+
+Starter = Callable[[Network, Setup], AbstractContextManager[System]]

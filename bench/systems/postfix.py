@@ -1,37 +1,23 @@
-"""Debian's Postfix with OpenDKIM, fed by `smtp-source`."""
+"""Debian's Postfix, with OpenDKIM or unsigned."""
 
-import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from bench import VoidRun, workload
+from bench import workload
 from bench.network import Network
+from bench.systems import Setup, source
 from rig import opendkim, postfix
 from rig.waiting import wait_for
 
-SMTP_SOURCE = "/usr/sbin/smtp-source"
-
-_SESSIONS_PER_DOMAIN = 2
-
 
 @dataclass(frozen=True)
-class SigningPostfix:
+class Relay:
     relay: postfix.Postfix
+    setup: Setup
 
     def prepare(self, shares: workload.Shares) -> Callable[[], None]:
-        # smtp-source can vary only the local part, so each domain has its own.
-        commands = [self._source(domain, messages) for domain, messages in shares.items()]
-        return lambda: _run_together(commands)
-
-    def _source(self, domain: str, messages: int) -> list[str]:
-        content = self.relay.directory / f"{domain}.eml"
-        content.write_bytes(workload.composed(domain))
-        return [
-            *(SMTP_SOURCE, "-4", "-d", "-N", "-M", workload.SENDER_DOMAIN),
-            *("-s", str(_SESSIONS_PER_DOMAIN), "-m", str(messages), "-F", str(content)),
-            *("-f", workload.SENDER, "-t", f"reader@{domain}", f"127.0.0.1:{self.relay.port}"),
-        ]
+        return source.prepare(self.relay.directory, self.relay.port, shares, self.setup.html)
 
     def check(self, messages: int) -> None:
         wait_for(
@@ -40,28 +26,20 @@ class SigningPostfix:
         )
 
 
-def _run_together(commands: list[list[str]]) -> None:
-    with ExitStack() as stack:
-        sources = []
-        for command in commands:
-            source = stack.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL))
-            stack.callback(source.kill)
-            sources.append(source)
-        if any(source.wait() for source in sources):
-            raise VoidRun("smtp-source could not submit every message")
-
-
 @contextmanager
-def running(network: Network, connections: int) -> Iterator[SigningPostfix]:
+def running(network: Network, setup: Setup, *, signing: bool = True) -> Iterator[Relay]:
     sample = network.sample_sink
-    route = f"inline:{{{workload.SAMPLE_DOMAIN}=smtp:[{sample.host}]:{sample.port}}}"
+    overrides = {
+        "transport_maps": f"inline:{{{workload.SAMPLE_DOMAIN}=smtp:[{sample.host}]:{sample.port}}}"
+    }
+    if network.tls:
+        overrides |= {"smtp_tls_security_level": "may", "smtp_tls_connection_reuse": "yes"}
     with (
-        opendkim.signer(workload.SENDER_DOMAIN, network.dns) as milter,
+        opendkim.signer(workload.SENDER_DOMAIN, network.dns)
+        if signing
+        else nullcontext() as milter,
         postfix.relay(
-            network.sink.port,
-            connections=connections,
-            milter=milter,
-            overrides={"transport_maps": route},
+            network.sink.port, connections=setup.connections, milter=milter, overrides=overrides
         ) as relay,
     ):
-        yield SigningPostfix(relay)
+        yield Relay(relay, setup)

@@ -60,14 +60,20 @@ class Tenancy:
         }
         taken = await destinations.take(self._database, self._lease.term.node, posts, placements)
         self._leaving -= taken  # only now, because a destination may have retired meanwhile
-        self._refused = {post: until for post, until in self._refused.items() if until > now - self._lease.seconds}
+        self._refused = {
+            post: until
+            for post, until in self._refused.items()
+            if until > now - self._lease.seconds
+        }
         for lane, (post, _) in unsure.items():
             if post in taken:
                 self._held.setdefault(post, set()).add(lane.domain)
                 self._refused.pop(post, None)
             else:
                 self._held.pop(post, None)
-                self._refused[post] = now + (self._lease.seconds / 2 if posts[post] else FIRST_REFUSAL)
+                self._refused[post] = now + (
+                    self._lease.seconds / 2 if posts[post] else FIRST_REFUSAL
+                )
 
     def leave(self, post: Post) -> None:
         for table in (self._held, self._reported, self._news):
