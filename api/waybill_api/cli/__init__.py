@@ -5,6 +5,7 @@ import click
 from waybill_api.cli import (
     accounts,
     chain,
+    demo,
     doctor,
     erase,
     find,
@@ -36,5 +37,6 @@ for _command in (
     *(send.send, show.show, tail.tail),
     *(proof.export, proof.receipt, proof.verify),
     *(chain.chain, erase.erase, migrate.migrate, secret.secret),
+    demo.demo,
 ):
     main.add_command(_command)

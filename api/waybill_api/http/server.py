@@ -16,6 +16,7 @@ from quart_trio import QuartTrio
 from waybill_api.http import (
     account,
     audit,
+    console,
     domains,
     emails,
     health,
@@ -40,19 +41,8 @@ RESOURCES = [
     module.resource
     for module in (
         *(emails, messages, tail, statistics, audit),
-        *(
-            domains,
-            suppressions,
-            streams,
-            keys,
-            account,
-            webhooks,
-            outbox,
-            unsubscribe,
-            health,
-            metrics,
-            openapi,
-        ),
+        *(domains, suppressions, streams, keys, account, webhooks, outbox),
+        *(unsubscribe, health, metrics, openapi, console),
     )
 ]
 

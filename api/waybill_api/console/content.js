@@ -1,0 +1,50 @@
+// What was in a message.
+
+import { download } from "./api.js";
+import { h, put } from "./dom.js";
+import { bytes } from "./format.js";
+import { action, card, empty, quiet } from "./parts.js";
+
+const LONGEST_SHOWN = 200_000;
+
+/**
+ * The inner frame has no origin and no scripts. It inherits the outer one's policy, which unlike
+ * the console's allows inline styles, and which loads nothing from anywhere.
+ */
+function preview(html) {
+  const onload = ({ currentTarget: { contentDocument: outer } }) => {
+    const inner = outer.createElement("iframe");
+    inner.setAttribute("sandbox", "");
+    inner.title = "The message's HTML";
+    inner.srcdoc = html.replace(/<link/gi, "<x-link"); // no policy stops a preconnect
+    outer.body.replaceChildren(inner);
+  };
+  return [
+    h("iframe", { class: "preview", title: "Preview", sandbox: "allow-same-origin", src: "console/frame.html", onload }),
+    h("p", {}, quiet("Scripts and remote images are off.")),
+  ];
+}
+
+const plain = (text) =>
+  h("pre", { tabindex: 0 }, text.slice(0, LONGEST_SHOWN), text.length > LONGEST_SHOWN && "\n… (cut here; the API has all of it)");
+
+export function contentCard({ id, content }) {
+  if (!content) return card("Content", empty("The content has aged out or was erased. The record remains."));
+  const views = Object.entries({
+    HTML: content.html && (() => preview(content.html)),
+    Text: content.text && (() => plain(content.text)),
+    Source: () => plain(content.raw ?? atob(content.rawBase64)),
+  }).filter(([, view]) => view);
+  const [panel, outcome] = [h("div"), h("div")];
+  const tabs = views.map(([name, view]) => h("button", {
+    onclick: ({ currentTarget }) => {
+      for (const tab of tabs) tab.ariaPressed = String(tab === currentTarget);
+      put(panel, view());
+    },
+  }, name));
+  tabs[0].click();
+  const files = content.attachments.map((file) =>
+    action(`${file.filename} (${bytes(file.sizeBytes)})`, outcome, () =>
+      download(`messages/${id}/attachments/${file.id}`, file.filename)));
+  return card("Content", h("div", { class: "tools" }, tabs), panel, h("div", { class: "tools" }, files), outcome);
+}
