@@ -16,7 +16,7 @@ from waybill_storage.database import Unavailable
 
 LARGEST_BODY = 25 << 20
 SMALL_BODY = 64 << 10  # so much of any request is read without asking
-MEMORY = 100 << 20
+MEMORY = 64 << 20
 READ_SECONDS = 60
 DISCARD_SECONDS = 5
 
@@ -28,6 +28,7 @@ class _Upload:
         self._receive = receive
         self.finished = False
         self.abandoned = False
+        self.room = 0  # what it has taken from the budget
 
     async def next_chunk(self) -> bytes:
         event: Any = await self._receive()
@@ -68,42 +69,45 @@ class Admission:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        upload, taken = _Upload(receive), list[int]()
+        upload = _Upload(receive)
         try:
             try:
-                scope["waybill.body"] = await self._read(upload, dict(scope["headers"]), taken)
+                scope["waybill.body"] = await self._read(upload, dict(scope["headers"]))
             except Refusal as refusal:
                 scope["waybill.refusal"] = refusal.with_traceback(None)
-                self._give_back(taken)
+                self._give_back(upload)
                 await upload.discard()
             if not upload.abandoned:
                 async with AsyncExitStack() as scope["waybill.held"]:
                     await self._app(scope, upload.watch_for_disconnect, partial(_send, send))
         finally:
             scope.pop("waybill.body", None)
-            self._give_back(taken)
+            self._give_back(upload)
 
-    def _give_back(self, taken: list[int]) -> None:
-        self._memory.give_back(sum(taken))
-        taken.clear()
+    def _give_back(self, upload: _Upload) -> None:
+        self._memory.give_back(upload.room)
+        upload.room = 0
 
-    async def _read(self, upload: _Upload, headers: dict[bytes, bytes], taken: list[int]) -> bytes:
-        if int(headers.get(b"content-length", 0)) > LARGEST_BODY:
-            raise Refusal("payload_too_large", _TOO_LARGE)
+    async def _read(self, upload: _Upload, headers: dict[bytes, bytes]) -> bytes:
+        # What is announced is taken at once, or many uploads would each get a part and all fail.
+        await self._make_room(int(headers.get(b"content-length", 0)), headers, upload)
         chunks, size = [], 0
         with trio.move_on_after(READ_SECONDS):
             while not upload.finished:
                 chunks.append(chunk := await upload.next_chunk())
-                if (size := size + len(chunk)) > LARGEST_BODY:
-                    raise Refusal("payload_too_large", _TOO_LARGE)
-                if size > SMALL_BODY:
-                    if not taken:
-                        await self._require_key(headers)
-                    if not self._memory.try_take(len(chunk)):
-                        raise unavailable("This node is reading too many large requests.")
-                    taken.append(len(chunk))
+                await self._make_room(size := size + len(chunk), headers, upload)
             return b"".join(chunks)
         raise Refusal("request_timeout", f"The body did not arrive within {READ_SECONDS} seconds.")
+
+    async def _make_room(self, size: int, headers: dict[bytes, bytes], upload: _Upload) -> None:
+        if size > LARGEST_BODY:
+            raise Refusal("payload_too_large", _TOO_LARGE)
+        if size > max(SMALL_BODY, upload.room):
+            if not upload.room:
+                await self._require_key(headers)
+            if not self._memory.try_take(size - upload.room):
+                raise unavailable("This node is reading too many large requests.")
+            upload.room = size
 
     async def _require_key(self, headers: dict[bytes, bytes]) -> None:
         """Strangers must not be able to spend the budget."""
