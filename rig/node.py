@@ -15,9 +15,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import httpx
+import trio
 
 from rig.dns_stub import DnsStub
 from rig.waiting import PATIENCE, wait_for
+from waybill_api.cli.accounts import open_account
+from waybill_api.store import Store
 
 WAYBILL = Path(sysconfig.get_path("scripts")) / "waybill"
 
@@ -62,6 +65,12 @@ class Account:
     id: str
     name: str
     key: str
+
+
+async def _open_account(url: str, name: str, test: bool) -> Account:
+    async with Store(url).open() as database, database.transaction() as transaction:
+        account, key = await open_account(transaction, name, "test" if test else "live")
+    return Account(account.tenant.id, name, key)
 
 
 class Node:
@@ -227,6 +236,8 @@ class Node:
         return self._http.request(method, self.url + path, headers=headers, **options)
 
     def create_account(self, name: str, *, test: bool = False) -> Account:
+        if url := self.settings.get("database_url"):  # spares starting a command, which is slow
+            return trio.run(_open_account, url, name, test)
         flags = ["--test"] if test else []
         created = json.loads(self.run("accounts", "create", name, *flags, "--json").stdout)
         return Account(created["id"], name, created["key"])
