@@ -16,7 +16,8 @@ function preview(html) {
     const inner = outer.createElement("iframe");
     inner.setAttribute("sandbox", "");
     inner.title = "The message's HTML";
-    inner.srcdoc = html.replace(/<link/gi, "<x-link"); // no policy stops a preconnect
+    // A browser connects ahead for links and frames, which no policy stops.
+    inner.srcdoc = `<base target="_blank">${html.replace(/<(?=link|i?frame|object|embed)/gi, "<x-")}`;
     outer.body.replaceChildren(inner);
   };
   return [

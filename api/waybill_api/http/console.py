@@ -43,6 +43,7 @@ async def console_file(services: Services, file: str) -> Response:
     headers = {
         "Content-Security-Policy": _FRAME_POLICY if file == "frame.html" else _POLICY,
         "X-Content-Type-Options": "nosniff",
+        "X-DNS-Prefetch-Control": "off",
         "Referrer-Policy": "no-referrer",
         "Cache-Control": "no-cache",
     }
