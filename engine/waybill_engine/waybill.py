@@ -12,8 +12,6 @@ from waybill_storage.events import Event
 from waybill_storage.keyring import Keyring, Unreadable
 from waybill_storage.messages import Message, Record
 
-OUTCOMES = ("delivered", "deferred", "bounced", "failed", "rejected")
-
 _STATUS_AFTER = {
     "attempted": "sending",
     "deferred": "queued",
@@ -50,7 +48,6 @@ class Standing:
 
 class Waybill(NamedTuple):
     record: Record
-    details: list[Detail | None]
     standing: Standing
     raw: bytes | None
     problem: str | None
@@ -77,7 +74,7 @@ def examine(record: Record, tenant: Tenant, keyring: Keyring) -> Waybill:
             problem = _row_problem(record.message, accepted, standing) or _content_problem(
                 record, raw, accepted
             )
-    return Waybill(record, details, standing, raw, problem)
+    return Waybill(record, standing, raw, problem)
 
 
 def _row_problem(message: Message, accepted: Detail, standing: Standing) -> str | None:

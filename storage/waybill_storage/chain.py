@@ -1,4 +1,4 @@
-"""The hash chain, format 1, as pure functions. docs/record.md is its specification."""
+"""The hash chain, format 1, as pure functions. docs/proof.md is its specification."""
 
 from datetime import datetime
 from hashlib import sha256

@@ -78,7 +78,8 @@ async def update(database: Statements, tenant: Tenant, endpoint: Endpoint) -> bo
         database,
         _event(tenant, "updated", endpoint.id, **_described(endpoint)),
         """
-        update endpoints set url = $3, types = $4, status = $5, failing_since = null
+        update endpoints set url = $3, types = $4, status = $5,
+            failing_since = case when (url, status) = ($3, $5) then failing_since end
         where account = $1 and id = $2
         """,
         tenant.number,

@@ -61,22 +61,7 @@ class Unsettled(NamedTuple):
 
 async def lanes(database: Database) -> dict[Lane, float]:
     """Every lane with unclaimed mail, and the seconds until it is due: a probe for each."""
-    rows = await database.fetch(
-        """
-        with recursive heads as (
-            (select lane, due_at from queue where node is null and hold is null
-             order by lane, due_at limit 1)
-            union all
-            select next.* from heads, lateral (
-                select lane, due_at from queue
-                where node is null and hold is null and lane > heads.lane
-                order by lane, due_at limit 1
-            ) next
-        )
-        select lane, seconds_until(due_at) from heads
-        """,
-        seconds=120,
-    )
+    rows = await database.fetch("select lane, seconds_until(due_at) from lane_heads", seconds=120)
     return {Lane.parse(lane): seconds for lane, seconds in rows}
 
 

@@ -7,18 +7,8 @@ async def oldest_due(database: Statements) -> float:
     """How long the oldest due message has been due: a probe for each lane, and the claims."""
     seconds: float = await database.value(
         """
-        with recursive heads as (
-            (select lane, due_at from queue where node is null and hold is null
-             order by lane, due_at limit 1)
-            union all
-            select next.* from heads, lateral (
-                select lane, due_at from queue
-                where node is null and hold is null and lane > heads.lane
-                order by lane, due_at limit 1
-            ) next
-        )
         select greatest(0, -seconds_until(least(
-            (select min(due_at) from heads),
+            (select min(due_at) from lane_heads),
             (select min(due_at) from queue where node is not null)
         )))
         """

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import trio
 
@@ -19,6 +21,10 @@ def conclusion(attempt, outcome, code):
         address="a@example.org",
         otherwise=lambda: entries.concluded(attempt, outcome, detail, late=True),
     )
+
+
+def last_detail(waybill):
+    return json.loads(waybill.record.events[-1].detail)
 
 
 async def test_each_migration_is_applied_once(open_books):
@@ -86,7 +92,7 @@ async def test_recovery_releases_a_bare_claim_in_silence_and_closes_an_open_atte
         await recovery.recover_dead_nodes(books.database, books.ledger)
         assert await books.story(bare) == ("queued", ["accepted"])
         assert await books.story(opened) == ("queued", ["accepted", "attempted", "deferred"])
-        assert (await books.waybill(opened)).details[-1]["outcome"] == "unknown"
+        assert last_detail(await books.waybill(opened))["outcome"] == "unknown"
         assert await books.database.value("select count(*) from queue where node is null") == 2
         assert await books.database.value("select count(*) from nodes") == 0
 
@@ -108,7 +114,7 @@ async def test_a_late_outcome_is_recorded_and_only_a_2xx_counts(open_books, outc
             ["accepted", "attempted", "deferred", outcome.type],
         )
         waybill = await books.waybill(id)
-        assert waybill.details[-1]["late"] is True
+        assert last_detail(waybill)["late"] is True
         assert (waybill.record.waiting is None) == (status == "delivered")
         assert await books.database.value("select count(*) from suppressions") == 0
 

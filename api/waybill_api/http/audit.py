@@ -10,10 +10,10 @@ from msgspec import Meta, field
 from quart import Response
 
 from waybill_api.http.errors import not_found
+from waybill_api.http.message_views import EventView
 from waybill_api.http.routing import Call, Input, Resource, View
 from waybill_engine.mail.addresses import parse_mailbox
 from waybill_engine.proof import documents
-from waybill_engine.proof.documents import event_fields
 from waybill_engine.proof.erasure import erase
 from waybill_engine.proof.signatures import shown
 from waybill_engine.refusal import Refusal
@@ -37,20 +37,8 @@ class AuditQuery(CheckpointsQuery):
     type: Annotated[list[EventType], Meta(max_length=50)] = field(default_factory=list)
 
 
-class AuditEvent(View):
-    seq: int
-    id: str
-    message_id: str | None
-    type: str
-    at: str
-    detail: dict[str, Any] | None
-    detail_hash: str
-    hash: str
-    prev_hash: str
-
-
 class AuditPage(View):
-    data: list[AuditEvent]
+    data: list[EventView]
     has_more: bool
 
 
@@ -75,7 +63,7 @@ async def list_events(call: Call, query: AuditQuery) -> AuditPage:
     """List every event of the account, oldest first."""
     database = call.services.database
     found, more = await events.page(database, call.account, query.after, query.limit, query.type)
-    return AuditPage([AuditEvent(*event_fields(event).values()) for event in found], more)
+    return AuditPage([EventView.of(event) for event in found], more)
 
 
 @resource.route("GET /v1/audit/checkpoints", "messages:read")

@@ -1,7 +1,7 @@
 """How a message and its waybill are shown."""
 
 from base64 import b64encode
-from typing import Any
+from typing import Any, Self
 from uuid import UUID, uuid5
 
 from msgspec import UNSET, UnsetType, field
@@ -9,9 +9,11 @@ from msgspec import UNSET, UnsetType, field
 from waybill_api.http.routing import View
 from waybill_engine.delivery.waiting import waiting_for
 from waybill_engine.mail import reading
+from waybill_engine.proof.documents import event_fields
 from waybill_engine.waybill import Waybill
 from waybill_storage.chain import Tenant
 from waybill_storage.entries import Status
+from waybill_storage.events import Event
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
 from waybill_storage.messages import Message
 
@@ -64,9 +66,10 @@ class QueueView(View):
     waiting_for: str
 
 
-class WaybillEntry(View):
+class EventView(View):
     seq: int
     id: str
+    message_id: str | None
     type: str
     at: str
     detail: dict[str, Any] | None
@@ -74,13 +77,17 @@ class WaybillEntry(View):
     hash: str
     prev_hash: str
 
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        return cls(*event_fields(event).values())
+
 
 class MessageView(MessageSummary, kw_only=True):
     account_id: str
     smtp: SmtpView | None
     queue: QueueView | None
     content: ContentView | None
-    waybill: list[WaybillEntry]
+    waybill: list[EventView]
     record_intact: bool
     record_problem: str | None
 
@@ -121,19 +128,7 @@ def message_view(waybill: Waybill, tenant: Tenant) -> MessageView:
         else None,
         queue=QueueView(show_time(waiting.due_at), waiting_for(waybill)) if waiting else None,
         content=None if waybill.raw is None else _content(message.id, waybill.raw),
-        waybill=[
-            WaybillEntry(
-                seq=event.seq,
-                id=show_id("evt", event.id),
-                type=event.type,
-                at=show_time(event.at),
-                detail=detail,
-                detail_hash=event.detail_hash.hex(),
-                hash=event.hash.hex(),
-                prev_hash=event.prev_hash.hex(),
-            )
-            for event, detail in zip(events, waybill.details, strict=True)
-        ],
+        waybill=[EventView.of(event) for event in events],
         record_intact=waybill.problem is None,
         record_problem=waybill.problem,
     )

@@ -80,11 +80,9 @@ async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> Webh
         types=endpoint.types if body.event_types is None else _subscribed(body.event_types),
         url=endpoint.url if body.url is None else await _checked_url(call, body.url),
         status=body.status or endpoint.status,
-        failing_since=None,
     )
-    if not await endpoints.update(call.services.database, call.caller.tenant, endpoint):
-        raise not_found("webhook")
-    return _view(endpoint)
+    await endpoints.update(call.services.database, call.caller.tenant, endpoint)
+    return _view(await find_endpoint(call, webhook))
 
 
 @resource.route("POST /v1/webhooks/<webhook>/rotate-secret", "webhooks:write")

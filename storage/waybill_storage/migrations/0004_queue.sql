@@ -29,6 +29,17 @@ create index queue_by_lane on queue (lane, due_at) where node is null and hold i
 create index queue_by_node on queue (node) where node is not null;
 create index queue_by_hold on queue (hold) where hold is not null;
 
+-- The earliest waiting message of each lane, found with one probe of the index for each.
+create recursive view lane_heads (lane, due_at) as
+    (select lane, due_at from queue where node is null and hold is null
+     order by lane, due_at limit 1)
+    union all
+    select next.* from lane_heads head, lateral (
+        select lane, due_at from queue
+        where node is null and hold is null and lane > head.lane
+        order by lane, due_at limit 1
+    ) next;
+
 -- Waits are given in seconds from now, so that no node's clock need agree with this one.
 create function seconds_until(due_at timestamptz) returns float8 language sql stable
 return extract(epoch from due_at - now())::float8;
