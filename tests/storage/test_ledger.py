@@ -119,6 +119,21 @@ async def test_a_late_outcome_is_recorded_and_only_a_2xx_counts(open_books, outc
         assert await books.database.value("select count(*) from suppressions") == 0
 
 
+async def test_changes_of_one_batch_are_applied_in_the_order_of_their_events(open_books):
+    async with open_books() as books:
+        id = await books.accept()
+        first = entries.AttemptId(books.tenant, id, await books.claim(lease=0), 1)
+        await books.ledger.write(entries.attempted(first, {}))
+        await recovery.recover_dead_nodes(books.database, books.ledger)
+        second = entries.AttemptId(books.tenant, id, await books.claim(), 2)
+
+        books.ledger.submit(entries.concluded(first, Outcome("delivered"), {}, late=True))
+        await books.ledger.write(entries.attempted(second, {}))
+
+        events = ["accepted", "attempted", "deferred", "delivered"]
+        assert await books.story(id) == ("delivered", events)
+
+
 async def test_a_withdrawn_message_cannot_be_attempted(open_books):
     async with open_books() as books:
         id = await books.accept()

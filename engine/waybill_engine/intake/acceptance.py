@@ -134,10 +134,13 @@ class Intake:
         self, caller: Caller, drafts: list[Draft], entries: list[Entry]
     ) -> list[Accepted | Refusal]:
         tickets = [self._ledger.submit(entry) for entry in entries]
-        with trio.move_on_after(COMMIT_SECONDS) as patience:
-            refusals = [await _refusals(ticket) for ticket in tickets]
-        if patience.cancelled_caught:
-            raise Unavailable("the commit is taking too long")
+        deadline = trio.current_time() + COMMIT_SECONDS
+        while not tickets[-1].done:  # entries are committed in order
+            if self._ledger.statistics().stalled or trio.current_time() > deadline:
+                raise Unavailable("the commit is taking too long")
+            with trio.move_on_after(0.5):
+                await tickets[-1].wait()
+        refusals = [await _refusals(ticket) for ticket in tickets]
         answers: list[Accepted | Refusal] = []
         for draft, entry, refused in zip(drafts, entries, refusals, strict=True):
             if refused is None:

@@ -81,6 +81,9 @@ begin
             select from queue q where q.account = c.account and q.id = c.message and q.node = c.node
             for update
         ) claimed
+        where c.message not in (  -- these must be applied in the order of their events
+            select message from unnest(changes) where guard not in ('attempt', 'outcome')
+        )
     );
     with done as (
         update statuses s set status = c.status, attempts = c.attempt, updated_at = c.at
@@ -112,8 +115,15 @@ declare
     requeued queue;
 begin
     case c.guard
-    when 'attempt' then  -- `apply_usual_changes` has applied all that can be
-        return false;
+    when 'attempt' then  -- the claimant opens the next attempt
+        perform from queue where account = c.account and id = c.message and node = c.node
+        for update;
+        if found then
+            update statuses set status = c.status, attempts = c.attempt, updated_at = c.at
+            where account = c.account and id = c.message
+              and status = 'queued' and attempts = c.attempt - 1;
+        end if;
+        return found;
 
     when 'outcome' then  -- the claimant, or recovery in its name, closes that attempt
         perform from queue where account = c.account and id = c.message and node = c.node
