@@ -7,6 +7,7 @@ from uuid import UUID
 import msgspec
 
 from waybill_storage import events
+from waybill_storage.compression import compress, decompress
 from waybill_storage.database import SNAPSHOT, Database, Row, Statements
 from waybill_storage.entries import Status
 from waybill_storage.events import Event
@@ -70,7 +71,7 @@ class Sealed(NamedTuple):
             raise Unreadable
         return Content(
             keyring.open(b"header", self.id, self.header),
-            keyring.open(b"body", self.group_id, self.body),
+            decompress(keyring.open(b"body", self.group_id, self.body)),
         )
 
 
@@ -79,7 +80,7 @@ def seal_header(keyring: Keyring, id: UUID, header: bytes) -> bytes:
 
 
 def seal_body(keyring: Keyring, group_id: UUID, body: bytes) -> bytes:
-    return keyring.seal(b"body", group_id, body)
+    return keyring.seal(b"body", group_id, compress(body))
 
 
 class Waiting(NamedTuple):
