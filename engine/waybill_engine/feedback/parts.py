@@ -20,7 +20,7 @@ LONGEST_FIELD = 4000
 
 Fields = dict[str, str]
 
-_FIELD = re.compile(r"^([\w-]{1,80})[ \t]*+:(.*+(?:\n(?![\w-]{1,80}[ \t]*+:).++)*+)", re.MULTILINE)
+_FIELD = re.compile(r"^([\w-]{1,80})[ \t]*+:(.*+(?:\n(?![\w-]{1,80}[ \t]*+:).++)*)", re.MULTILINE)
 _BOUNDARY = re.compile(r'boundary ?= ?(?:"([^"]{1,200})"|([^\s;"]{1,200}))', re.IGNORECASE)
 _FIRST_DELIMITER = re.compile(r"^--(\S{1,200})\ncontent-", re.IGNORECASE | re.MULTILINE)
 # Python also has codecs that are no charset of mail, and some of them take quadratic time.

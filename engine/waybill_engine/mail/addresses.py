@@ -12,7 +12,7 @@ _DOT_STRING = re.compile(rf"{_ATOM}(?:\.{_ATOM})*")
 _QUOTED_STRING = re.compile(r'"((?:[^"\\]|\\[ -~])+)"')
 _LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
 _NAME_AND_ADDRESS = re.compile(r'(.*?)<((?:"(?:[^"\\]|\\.)*")?[^<>"]*)>')
-_LIST_ITEM = re.compile(r'(?:"(?:[^"\\]|\\.)*+"?|[^,;"]++)++')
+_LIST_ITEM = re.compile(r'(?:"(?:[^"\\]|\\.)*"?|[^,;"]++)+')
 
 LONGEST_MAILBOX = 600
 

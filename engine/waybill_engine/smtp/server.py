@@ -18,7 +18,7 @@ SMALL_MESSAGE = 128 << 10  # so much of any message is read without asking
 SLOWEST_BYTES_A_SECOND = 5000
 
 _PATH = re.compile(
-    r'(FROM|TO) ?: *(?:<((?:"(?:[^"\\]|\\.)*+"|[^<>"])*+)>|([^<>\s]+))(?: +(.*))?', re.IGNORECASE
+    r'(FROM|TO) ?: *(?:<((?:"(?:[^"\\]|\\.)*"|[^<>"])*)>|([^<>\s]+))(?: +(.*))?', re.IGNORECASE
 )
 _PARAMETER = re.compile(r"SIZE=(\d{1,20})|BODY=(?:7BIT|8BITMIME)|SMTPUTF8|AUTH=\S+", re.IGNORECASE)
 _UNPRINTABLE = re.compile(r"[^\n -~]")
@@ -124,16 +124,18 @@ class ServerSession:
 
     async def _receive(self, deadline: float) -> int:
         """Replies to pipelined commands go out together, when there is nothing more to read."""
-        with trio.fail_at(deadline):
+        with trio.move_on_at(deadline) as scope:
             if self._unsent:
                 await self._flush()
-            with trio.CancelScope() as self._awaiting_command:
-                if self._closing and not self._in_data:
-                    return 0
-                if not (data := await self._stream.receive_some()):
-                    raise trio.BrokenResourceError
-                self._reader.feed(data)
-                return len(data)
+            if self._closing and not self._in_data:
+                return 0
+            self._awaiting_command = scope  # only now, so that winding down cuts no reply short
+            if not (data := await self._stream.receive_some()):
+                raise trio.BrokenResourceError
+            self._reader.feed(data)
+            return len(data)
+        if trio.current_time() >= deadline:
+            raise trio.TooSlowError
         return 0
 
     async def _line(self) -> str:
