@@ -14,6 +14,7 @@ import trio
 from waybill_engine.configuration import BadSetting
 from waybill_engine.settings import Settings
 from waybill_engine.units import Endpoint
+from waybill_engine.wire import Wire
 
 log = structlog.get_logger()
 
@@ -62,13 +63,14 @@ def _listen(endpoint: Endpoint, setting: str) -> socket.socket:
 async def accept_until(
     closing: trio.Event,
     listener: socket.socket,
-    converse: Callable[[trio.SocketStream], Awaitable[None]],
+    converse: Callable[[Wire], Awaitable[None]],
 ) -> AsyncIterator[None]:
     """The block runs once no more are accepted. Its exit waits a while for the open ones."""
 
     async def contained(stream: trio.SocketStream) -> None:
         try:
-            await converse(stream)
+            async with Wire(stream) as wire:
+                await converse(wire)
         except Exception as error:
             log.warning("connection.failed", error=type(error).__name__)
 

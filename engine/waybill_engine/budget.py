@@ -26,11 +26,15 @@ class Budget:
 
     @asynccontextmanager
     async def holding(self, amount: int) -> AsyncIterator[None]:
-        async with self._turn:
-            while not self.try_take(amount):
-                self._freed = trio.Event()
-                await self._freed.wait()
+        if self._turn.locked() or not self.try_take(amount):
+            await self._wait_to_take(amount)
         try:
             yield
         finally:
             self.give_back(amount)
+
+    async def _wait_to_take(self, amount: int) -> None:
+        async with self._turn:
+            while not self.try_take(amount):
+                self._freed = trio.Event()
+                await self._freed.wait()

@@ -14,6 +14,7 @@ from waybill_engine.budget import Budget
 from waybill_engine.configuration import BadSetting
 from waybill_engine.settings import Settings
 from waybill_engine.smtp.server import Answer, Handler, ServerSession, Service
+from waybill_engine.wire import Wire
 
 log = structlog.get_logger()
 
@@ -50,7 +51,7 @@ class Listener:
             for session in self._sessions:
                 session.wind_down()
 
-    async def _converse(self, stream: trio.SocketStream) -> None:
+    async def _converse(self, stream: Wire) -> None:
         client = ip_address(stream.socket.getpeername()[0])
         if len(self._sessions) >= self._most or self._clients[client] >= self._most_each:
             await stream.send_all(bytes(Answer(421, "4.7.0 Too many connections")))

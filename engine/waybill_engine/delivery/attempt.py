@@ -1,7 +1,7 @@
 """One attempt at one message, as the ledger sees it."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 
 import structlog
 import trio
@@ -66,15 +66,17 @@ class Attempt:
             entry = entries.attempted(self._id, {"host": self.peer.host if self.peer else None})
             self._opening = entry, self._depot.ledger.submit(entry)
 
-    @asynccontextmanager
-    async def content(self) -> AsyncIterator[bytes]:
+    def content(self) -> AbstractAsyncContextManager[bytes]:
+        if not self.job.prefetched:
+            return self._read_now()
         message = self.job.message
         sealed = messages.Sealed(
             message.id, message.group_id, message.sealed_header, message.sealed_body
         )
-        if self.job.prefetched:
-            yield self._unseal(sealed)
-            return
+        return nullcontext(self._unseal(sealed))
+
+    @asynccontextmanager
+    async def _read_now(self) -> AsyncIterator[bytes]:
         async with AsyncExitStack() as stack:
             if self.job.size > SMALL_MESSAGE:
                 await stack.enter_async_context(self._memory.holding(self.job.size))

@@ -56,6 +56,7 @@ class Session:
             attempt.transcript.note(str(route.failure))
             return route.failure
         if (connection := self.connection) and await self._may_reuse(connection, route, attempt):
+            assert connection.opening is not None
             attempt.transcript.note("Reusing a connection, which opened like this")
             attempt.transcript.repeat(connection.opening)
             result = await self._transact(attempt, connection)

@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 from email.utils import getaddresses
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -113,12 +114,17 @@ def _author(message: Submitted) -> Address:
     try:
         if len(fields) != 1 or len(fields[0]) > 1000 or fields[0].count("(") > 20:
             raise ValueError("a message needs one From field, of at most 1,000 characters")
-        authors = [address for _, address in getaddresses(fields) if "@" in address]
-        if len(authors) != 1:
-            raise ValueError("it must hold one address")
-        return parse_address(authors[0])
+        return _only_address(fields[0])
     except ValueError as error:
         raise Refusal("invalid_address", str(error), field="From") from None
+
+
+@lru_cache(maxsize=1000)
+def _only_address(field: str) -> Address:
+    authors = [address for _, address in getaddresses([field]) if "@" in address]
+    if len(authors) != 1:
+        raise ValueError("it must hold one address")
+    return parse_address(authors[0])
 
 
 def _fingerprint(message: Submitted, recipients: list[Address]) -> bytes:

@@ -50,6 +50,7 @@ def _text(subtype: str, text: str, alone: bool) -> Part:
     encoding = "7bit"
     if (
         unfinished
+        or not data.isascii()
         or data.translate(None, _TEXT_BYTES)
         or max(map(len, data.split(b"\n"))) > LONGEST_LINE
     ):

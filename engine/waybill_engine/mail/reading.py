@@ -36,6 +36,8 @@ def is_reserved(name: str) -> bool:
 
 
 def decoded_field(value: str) -> str:
+    if "=?" not in value and value.isprintable():  # the parser would take 40 µs to change nothing
+        return value
     try:
         return str(_AS_TEXT.header_fetch_parse("field", value))
     except UnicodeError:  # an encoded word that stands for half a surrogate pair

@@ -37,7 +37,8 @@ class Router:
             note = "A test account's mail goes to the simulator"
             return Route(domain, (Exchanger(0, SIMULATOR_HOST),), note=note)
         if (
-            not self._some_provider_is_routed
+            self._settings.smarthosts
+            and not self._some_provider_is_routed
             and (relayed := self._directed(Route(domain))).smarthost
         ):
             return relayed  # a host that must relay may have no view of public DNS

@@ -1,9 +1,8 @@
 """One outgoing connection, which moves a dialogue's bytes and writes its transcript."""
 
 import os
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from hashlib import sha256
-from socket import AF_INET, AF_INET6
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import trio
@@ -13,8 +12,9 @@ from waybill_engine.smtp import client
 from waybill_engine.smtp.client import Broken, Dialogue, Envelope, Result, Stage
 from waybill_engine.smtp.replies import NotSmtp, Reply, ReplyParser
 from waybill_engine.smtp.tls import ENCRYPTED, TlsPolicy
-from waybill_engine.smtp.transcript import Line, Transcript
+from waybill_engine.smtp.transcript import Excerpt, Transcript
 from waybill_engine.units import Endpoint
+from waybill_engine.wire import connect
 
 T = TypeVar("T")
 
@@ -63,18 +63,6 @@ class _Socket(trio.abc.Stream):
         await self._stream.aclose()
 
 
-async def connect(endpoint: Endpoint, source: str | None = None) -> trio.SocketStream:
-    socket = trio.socket.socket(AF_INET6 if ":" in endpoint.host else AF_INET)
-    try:
-        if source:
-            await socket.bind((source, 0))
-        await socket.connect((endpoint.host, endpoint.port))
-    except BaseException:
-        socket.close()
-        raise
-    return trio.SocketStream(socket)
-
-
 class Connection:
     def __init__(
         self, stream: trio.abc.Stream, peer: Peer, timeouts: Timeouts, transcript: Transcript
@@ -84,7 +72,7 @@ class Connection:
         self.tls: str | None = None
         self.transactions = 0
         self.in_step = False  # whether the server is waiting for a command
-        self.opening: list[Line] = []  # the lines that belong to every message it carries
+        self.opening: Excerpt | None = None  # the lines that belong to every message it carries
         self._socket = _Socket(stream)
         self._stream: trio.abc.Stream = self._socket
         self._timeouts = timeouts
@@ -108,7 +96,7 @@ class Connection:
 
     @property
     def greeted(self) -> bool:
-        return bool(self.opening)
+        return self.opening is not None
 
     def meets(self, policy: TlsPolicy | None) -> bool:
         if policy is None or not policy.required:
@@ -137,7 +125,7 @@ class Connection:
             ):
                 self._transcript.note(str(broken.result))
             raise
-        self.opening = self._transcript.lines[first:]
+        self.opening = self._transcript.excerpt(first)
         self.in_step = True
 
     async def send(self, envelope: Envelope, cargo: Cargo, transcript: Transcript) -> Result:
@@ -282,9 +270,8 @@ class Connection:
             await self._write(b"".join((rest, b".\r\n")), last=True)
 
     async def _write(self, data: bytes | memoryview, *, last: bool = False) -> None:
-        try:
-            with trio.fail_after(self._timeouts.data_block):
-                await self._stream.send_all(data)
-        except (trio.TooSlowError, trio.BrokenResourceError):
-            problem = "The server stopped reading the message"
-            raise Broken(Result(Stage.MESSAGE, error=problem, unknown=last)) from None
+        with trio.move_on_after(self._timeouts.data_block), suppress(trio.BrokenResourceError):
+            await self._stream.send_all(data)
+            return
+        problem = "The server stopped reading the message"
+        raise Broken(Result(Stage.MESSAGE, error=problem, unknown=last))

@@ -2,8 +2,7 @@
 
 import time
 from base64 import b64encode
-from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from waybill_engine.smtp.replies import as_text
 
@@ -11,6 +10,17 @@ LARGEST = 64 * 1024
 _LINE_OVERHEAD = 32
 
 Line = dict[str, str | int]
+
+
+class Excerpt(NamedTuple):
+    """The opening of a connection, as the attempts that reuse it repeat it."""
+
+    lines: list[Line]
+    size: int
+
+
+def _size(line: Line) -> int:
+    return len(str(line["text"])) + len(str(line.get("base64", ""))) + _LINE_OVERHEAD
 
 
 class Transcript:
@@ -32,16 +42,23 @@ class Transcript:
     def note(self, text: str) -> None:
         self._add({"dir": "*", "ms": self.elapsed_ms, "text": text})
 
-    def repeat(self, lines: Iterable[Line]) -> None:
-        """Add lines from before this attempt: the opening of the connection that it reuses."""
+    def excerpt(self, first: int) -> Excerpt:
+        lines = [{**line, "ms": 0} for line in self.lines[first:]]
+        return Excerpt(lines, sum(map(_size, lines)))
+
+    def repeat(self, excerpt: Excerpt) -> None:
         now = self.elapsed_ms
-        for line in lines:
-            self._add({**line, "ms": now})
+        if now == 0 and excerpt.size <= self._room:  # nearly always, and then nothing is copied
+            self.lines += excerpt.lines
+            self._room -= excerpt.size
+        else:
+            for line in excerpt.lines:
+                self._add({**line, "ms": now})
 
     def _add(self, line: Line) -> None:
         if self._room < 0:
             return
-        self._room -= len(str(line["text"])) + len(str(line.get("base64", ""))) + _LINE_OVERHEAD
+        self._room -= _size(line)
         if self._room < 0:
             cut = f"The transcript is truncated here: it passed its cap of {LARGEST} bytes"
             line = {"dir": "*", "ms": line["ms"], "text": cut}

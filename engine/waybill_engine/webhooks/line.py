@@ -12,10 +12,10 @@ import trio
 
 from waybill_engine.routing.resolver import Resolver
 from waybill_engine.settings import Settings
-from waybill_engine.smtp.connection import connect
 from waybill_engine.smtp.tls import verifying_context
 from waybill_engine.units import Endpoint
 from waybill_engine.webhooks.targets import Forbidden, Target
+from waybill_engine.wire import connect
 
 MOST_READ = 16 << 10  # of a response; a longer one costs its connection
 BODY_SECONDS = 1

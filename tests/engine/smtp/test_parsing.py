@@ -72,6 +72,21 @@ def test_a_transcript_past_its_cap_says_so():
     assert "truncated" in record.lines[-1]["text"]
 
 
+@pytest.mark.parametrize("lines", [3, 5000])
+def test_a_repeated_opening_counts_against_the_cap(lines):
+    first, second = transcript.Transcript(), transcript.Transcript()
+    first.note("Before the connection")
+    for _ in range(lines):
+        first.wire("S", b"250-" + b"x" * 100)
+    second.note("Reusing a connection")
+    second.repeat(first.excerpt(1))
+    assert [line["text"] for line in second.lines[1:4]] == ["250-" + "x" * 100] * 3
+    for _ in range(5000):
+        second.wire("S", b"250-" + b"y" * 100)
+    assert len(second.lines) <= transcript.LARGEST // 136 + 2
+    assert "truncated" in second.lines[-1]["text"]
+
+
 @given(st.lists(st.sampled_from([b".", b"..", b"\r\n", b"a", b"\r\n.\r\n"]), max_size=20), cuts)
 def test_dots_are_stuffed_once_and_unstuffed_at_any_split(parts, places):
     raw = b"".join(parts) + b"\r\n"
