@@ -9,13 +9,13 @@ from bench import VoidRun, network, workload
 from bench.queueing import queue_newsletter
 from bench.report import Row, Target, percentile, progress
 from bench.scenarios import positive
-from bench.systems import waybill
+from bench.systems import Setup, waybill
 from rig.node import Account
 from rig.postgres import Database
 from rig.sender import Sender
 from waybill_storage.ids import parse_id
 
-_DELIVERY_CONNECTIONS = 100  # ten for each domain, as by default
+_SETUP = Setup(connections=100)  # ten for each domain, as by default
 _DOMAIN = workload.DOMAINS[0]
 _WARM_UP_MESSAGES = 200
 _SPARE_PER_SAMPLE = 250  # so that the backlog is still whole at the last sample
@@ -32,7 +32,7 @@ def obstacle(options: Namespace) -> str | None:
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    with network.running() as net, waybill.running(net, _DELIVERY_CONNECTIONS) as system:
+    with network.running() as net, waybill.running(net, _SETUP) as system:
         database = system.database
         sender = Sender(system.node, Account("", "bench", system.key))
         count = options.backlog + _WARM_UP_MESSAGES + options.samples * _SPARE_PER_SAMPLE

@@ -12,9 +12,9 @@ from bench import VoidRun, http_load, network
 from bench.http_load import Client, Exchange
 from bench.report import Row, Target, percentile, progress
 from bench.scenarios import positive
-from bench.systems import waybill
+from bench.systems import Setup, waybill
 
-_DELIVERY_CONNECTIONS = 20
+_SETUP = Setup(connections=20)
 _HTTP_CONNECTIONS = 32
 _WARM_UP_MESSAGES = 100
 _STRAGGLER_SECONDS = 30
@@ -32,7 +32,7 @@ def obstacle(options: Namespace) -> str | None:
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    with network.running() as net, waybill.running(net, _DELIVERY_CONNECTIONS) as system:
+    with network.running() as net, waybill.running(net, _SETUP) as system:
         _flood(system, net, _WARM_UP_MESSAGES)
         peak, delivered = _flood(system, net, options.peak_messages)
         earlier = _WARM_UP_MESSAGES + options.peak_messages

@@ -15,9 +15,10 @@ from bench import VoidRun, http_load, network, workload
 from bench.report import Row, Target, progress
 from bench.scenarios import positive
 from bench.sink import Sink
+from bench.systems import Setup
 from bench.systems.waybill import Waybill, running
 
-_CONNECTIONS = 20
+_SETUP = Setup(connections=20)
 _WARM_UP_MESSAGES = 300
 _BATCH_SIZE = 100
 _SAMPLE_SECONDS = 0.05
@@ -38,7 +39,7 @@ def obstacle(options: Namespace) -> str | None:
 
 def run(options: Namespace) -> Iterator[Row]:
     settings = {"webhooks": {"allow_networks": ["127.0.0.1/32"]}}
-    with network.running() as net, running(net, _CONNECTIONS, settings=settings) as system:
+    with network.running() as net, running(net, _SETUP, settings=settings) as system:
         yield from trio.run(_measure, system, net.sink, options)
 
 

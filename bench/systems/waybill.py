@@ -20,6 +20,7 @@ from rig.waiting import wait_for
 _BATCH_SIZE = 100
 _HTTP_CONNECTIONS = {"batch": 4, "single": 100}
 _EVENTS_PER_MESSAGE = 3  # accepted, attempted, delivered
+_USUAL_SETUP = Setup()
 
 Way = Literal["batch", "single", "smtp"]
 
@@ -86,15 +87,13 @@ class Waybill:
 @contextmanager
 def running(
     network: Network,
-    setup: Setup | int = Setup(),  # noqa: B008
+    setup: Setup = _USUAL_SETUP,
     profile: Path | None = None,
     *,
     way: Way = "batch",
     workers: int = 1,
     settings: Settings | None = None,
 ) -> Iterator[Waybill]:
-    """A number for `setup` is its connections."""
-    setup = Setup(setup) if isinstance(setup, int) else setup
     each = setup.connections // len(workload.DOMAINS)
     usual = {
         "delivery": {"port": network.sink.port},
