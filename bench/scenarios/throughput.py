@@ -40,7 +40,7 @@ def add_options(parser: ArgumentParser) -> None:
     option("--messages", type=positive, default=20_000, metavar="N", help="in each run")
     option("--runs", type=positive, default=3, metavar="N", help="for each median")
     option("--systems", nargs="+", choices=_TITLES, help="to measure, if not all that are here")
-    option("--workers", type=positive, default=1, metavar="N", help="of Waybill")
+    option("--workers", type=positive, default=2, metavar="N", help="of Waybill: one a core")
     option("--large", action="store_true", help="100 KB messages in place of 10 KB")
     option("--tls", action="store_true", help="STARTTLS to the receiver")
     option(

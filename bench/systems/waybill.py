@@ -18,7 +18,7 @@ from rig.postgres import Database
 from rig.waiting import wait_for
 
 _BATCH_SIZE = 100
-_HTTP_CONNECTIONS = {"batch": 4, "single": 100}
+_HTTP_CONNECTIONS = {"batch": 8, "single": 100}
 _EVENTS_PER_MESSAGE = 3  # accepted, attempted, delivered
 _USUAL_SETUP = Setup()
 

@@ -36,9 +36,9 @@ class _Upload:
         self.finished = not event.get("more_body")
         return bytes(event.get("body", b""))
 
-    async def discard(self) -> None:
+    async def discard(self, seconds: float) -> None:
         """A client that is still sending would see a reset instead of our answer."""
-        with trio.move_on_after(DISCARD_SECONDS):
+        with trio.move_on_after(seconds):
             while not self.finished:
                 await self.next_chunk()
 
@@ -76,7 +76,8 @@ class Admission:
             except Refusal as refusal:
                 scope["waybill.refusal"] = refusal.with_traceback(None)
                 self._give_back(upload)
-                await upload.discard()
+                blameless = refusal.type == "unavailable"
+                await upload.discard(READ_SECONDS if blameless else DISCARD_SECONDS)
             if not upload.abandoned:
                 async with AsyncExitStack() as scope["waybill.held"]:
                     await self._app(scope, upload.watch_for_disconnect, partial(_send, send))
