@@ -68,6 +68,8 @@ end $$;
 
 -- Open attempts, then close those that delivered, and tell which changes were applied.
 -- This is nearly all changes, and one statement for many costs a fraction of one for each.
+-- Here and below, `is not distinct from` keeps the planner to the primary key: beside a backlog it
+-- takes claims for rare, and would walk all of a node's to find each one.
 create function apply_usual_changes(changes status_change[]) returns uuid[]
 language plpgsql
 set plan_cache_mode = force_generic_plan set enable_hashjoin = off set enable_mergejoin = off as $$
@@ -78,7 +80,8 @@ declare
 begin
     ours := array(
         select c from unnest(changes) c, lateral (
-            select from queue q where q.account = c.account and q.id = c.message and q.node = c.node
+            select from queue q
+            where q.account = c.account and q.id = c.message and q.node is not distinct from c.node
             for update
         ) claimed
         where c.message not in (  -- these must be applied in the order of their events
@@ -116,8 +119,8 @@ declare
 begin
     case c.guard
     when 'attempt' then  -- the claimant opens the next attempt
-        perform from queue where account = c.account and id = c.message and node = c.node
-        for update;
+        perform from queue
+        where account = c.account and id = c.message and node is not distinct from c.node for update;
         if found then
             update statuses set status = c.status, attempts = c.attempt, updated_at = c.at
             where account = c.account and id = c.message
@@ -126,8 +129,8 @@ begin
         return found;
 
     when 'outcome' then  -- the claimant, or recovery in its name, closes that attempt
-        perform from queue where account = c.account and id = c.message and node = c.node
-        for update;
+        perform from queue
+        where account = c.account and id = c.message and node is not distinct from c.node for update;
         if not found then return false; end if;
         perform from statuses
         where account = c.account and id = c.message and status = 'sending' and attempts = c.attempt;
