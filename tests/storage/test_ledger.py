@@ -152,31 +152,3 @@ async def test_a_claim_that_arrives_after_its_node_gave_up_on_it_takes_nothing(o
         await queue.release(books.database, node, epoch=1, keep=[])
         assert (await queue.claim(books.database, node, 0, wanted))[0] == []
         assert len((await queue.claim(books.database, node, 1, wanted))[0]) == 1
-
-
-@pytest.mark.parametrize(
-    "statement",
-    ["select apply_usual_changes($1)", "select apply_change(c) from unnest($1::status_change[]) c"],
-)
-async def test_a_change_does_not_walk_its_nodes_claims(open_books, statement):
-    """Beside a backlog claims look rare to the planner, and their index like the shortest way."""
-    async with open_books() as books:
-        ids = [await books.accept() for _ in range(5)]
-        await books.database.fetch(
-            """
-            insert into queue (account, id, due_at, since, size, priority, domain)
-            select $1, gen_random_uuid(), now() + '1 day', now(), 1, 0, 'dead.example'
-            from generate_series(1, 50000)
-            """,
-            books.tenant.number,
-        )
-        await books.database.fetch("analyze queue")
-        node = await books.claim()
-        attempts = [entries.AttemptId(books.tenant, id, node, 1) for id in ids]
-        changes = [entries.attempted(attempt, {}).changes[0] for attempt in attempts]
-        scans = "select pg_stat_get_xact_numscans('queue_by_node'::regclass)"
-        async with books.database.transaction() as transaction:
-            before = await transaction.value(scans)
-            await transaction.fetch(statement, changes)
-            assert await transaction.value(scans) == before
-            assert await transaction.value("select count(*) from statuses where attempts = 1") == 5

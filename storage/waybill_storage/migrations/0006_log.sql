@@ -2,13 +2,15 @@
 
 create extension if not exists pg_trgm;
 
-create index messages_by_address on messages (account, address, id);
-create index messages_by_header_id on messages (account, header_id);
-create index messages_by_domain on messages (account, domain_id, id);
+-- `is not null` keeps an index to the queries that name its column. While the table is small, the
+-- planner would otherwise take it for the primary key, and read all of an account's entries.
+create index messages_by_address on messages (account, address, id) where address is not null;
+create index messages_by_header_id on messages (account, header_id) where header_id is not null;
+create index messages_by_domain on messages (account, domain_id, id) where domain_id is not null;
 create index messages_by_original on messages (account, replay_of) where replay_of is not null;
-create index messages_by_stream on messages (account, stream, id);
+create index messages_by_stream on messages (account, stream, id) where stream is not null;
 create index statuses_by_status on statuses (account, status, id) where status <> 'delivered';
-create index suppressions_by_reason on suppressions (account, reason, id);
+create index suppressions_by_reason on suppressions (account, reason, id) where reason is not null;
 create index events_by_type on events (account, type, seq)
     where type not in ('accepted', 'attempted', 'delivered');
 

@@ -34,7 +34,7 @@ create table erased_groups (
     primary key (account, group_id)
 );
 create index erased_groups_to_empty on erased_groups (account) where not emptied;
-create index idempotency_keys_by_group on idempotency_keys (account, group_id);
+create index idempotency_keys_by_group on idempotency_keys (group_id);
 
 -- Pruned messages whose later events are still in the chain, where an erasure must find them.
 create table remnants (
