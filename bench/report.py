@@ -33,7 +33,8 @@ class Row:
 
     @property
     def shown(self) -> str:
-        return f"{self.value:,.{0 if self.value >= 100 else 2}f} {self.unit}"
+        whole = isinstance(self.value, int) or self.value >= 100
+        return f"{self.value:,.{0 if whole else 2}f} {self.unit}"
 
     @property
     def met(self) -> bool | None:

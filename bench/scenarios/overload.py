@@ -44,7 +44,7 @@ def run(options: Namespace) -> Iterator[Row]:
             net.sink.await_count(acknowledged)
             refused = sum(reply.status == 503 for reply in replies)
             yield Row(f"{title} accepted", count - refused, "requests")
-            yield Row(f"{title} told to retry", refused, "requests")
+            yield Row(f"{title} told to retry", refused, "requests", Target(">=", 1))
         system.check(acknowledged)
         peak = processes.peak_megabytes(system.node.process.pid)
         yield Row("Acknowledged, and received", acknowledged, "messages")

@@ -3,6 +3,8 @@
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
 
 from bench import network, processes
 from bench.report import Row, Target, progress
@@ -22,26 +24,42 @@ def obstacle(options: Namespace) -> str | None:
     return None
 
 
+class _Run(NamedTuple):
+    rate: float
+    peak: float
+    used: list[float]  # for each message, as in `_used`
+
+
 def run(options: Namespace) -> Iterator[Row]:
-    rates, peaks = [], []
-    for messages in (options.messages, 10 * options.messages):
-        with network.running() as net, waybill.running(net) as system:
-            timed(system, net, _WARM_UP_MESSAGES)
-            before = _used(system)
-            rates.append(timed(system, net, messages))
-            loop, node, postgres, disk = (b - a for a, b in zip(before, _used(system), strict=True))
-            peaks.append(processes.peak_megabytes(system.node.process.pid))
-            system.check(messages + _WARM_UP_MESSAGES)
-        progress(f"{messages:,} messages: {rates[-1]:,.0f}/s")
-        yield Row(f"{messages:,} messages", rates[-1], "messages/s")
-        yield Row(f"{messages:,} messages, peak memory", peaks[-1], "MB")
-    yield Row("Throughput at ten times", rates[1] / rates[0], "×", Target(">=", 0.85))
-    yield Row("Memory at ten times", peaks[1] / peaks[0], "×", Target("<=", 1.15))
+    few, many = options.messages, 10 * options.messages
+    # The short runs lie on both sides of the long one, in case the machine's speed drifts.
+    *short, long, last = [_run(messages) for messages in (few, few, many, few)]
+    rate = median(run.rate for run in (*short, last))
+    peak = median(run.peak for run in (*short, last))
+    loop, node, postgres, disk = long.used
+    yield Row(f"{few:,} messages", rate, "messages/s")
+    yield Row(f"{few:,} messages, peak memory", peak, "MB")
+    yield Row(f"{many:,} messages", long.rate, "messages/s")
+    yield Row(f"{many:,} messages, peak memory", long.peak, "MB")
+    yield Row("Throughput at ten times", long.rate / rate, "×", Target(">=", 0.85))
+    yield Row("Memory at ten times", long.peak / peak, "×", Target("<=", 1.15))
     yield Row("One RSA signature, alone", _signature_seconds() * 1000, "ms")
-    yield Row("CPU a message, signing threads", (node - loop) / messages * 1000, "ms")
-    yield Row("CPU a message, Trio's thread", loop / messages * 1000, "ms")
-    yield Row("CPU a message, PostgreSQL", postgres / messages * 1000, "ms")
-    yield Row("Disk a message, without the WAL", disk / messages, "bytes")
+    yield Row("CPU a message, signing threads", (node - loop) * 1000, "ms")
+    yield Row("CPU a message, Trio's thread", loop * 1000, "ms")
+    yield Row("CPU a message, PostgreSQL", postgres * 1000, "ms")
+    yield Row("Disk a message, without the WAL", disk, "bytes")
+
+
+def _run(messages: int) -> _Run:
+    with network.running() as net, waybill.running(net) as system:
+        timed(system, net, _WARM_UP_MESSAGES)
+        before = _used(system)
+        rate = timed(system, net, messages)
+        used = [(b - a) / messages for a, b in zip(before, _used(system), strict=True)]
+        peak = processes.peak_megabytes(system.node.process.pid)
+        system.check(messages + _WARM_UP_MESSAGES)
+    progress(f"{messages:,} messages: {rate:,.0f}/s")
+    return _Run(rate, peak, used)
 
 
 def _used(system: waybill.Waybill) -> tuple[float, float, float, float]:
