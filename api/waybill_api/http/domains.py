@@ -155,7 +155,7 @@ def _view(call: Call, domain: Domain, sent: dict[UUID, int]) -> DomainView:
 
 
 def _record(record: sending.Record) -> DnsRecord:
-    merge = f"If there is a {record.kind.upper()} record already, change that one: two void both."
+    merge = f"If one {record.kind.upper()} record exists already, change that one: two void both."
     return DnsRecord(
         name=record.name,
         type="TXT",
