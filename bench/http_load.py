@@ -133,15 +133,24 @@ async def tasks() -> AsyncIterator[trio.Nursery]:
         raise group.exceptions[0] from None
 
 
-async def post_all(url: str, key: str, bodies: Sequence[bytes], connections: int) -> list[Reply]:
-    """Post each body once, as fast as replies come. They are in the order of their arrival."""
+async def post_all(
+    url: str, key: str, bodies: Sequence[bytes], connections: int, retries: int = 10
+) -> list[Reply]:
+    """Post each body as fast as replies come, obeying `Retry-After`. Gives each one's last."""
     client, path = Client(url, key), urlsplit(url).path
     waiting = deque(bodies)
     replies: list[Reply] = []
 
     async def post() -> None:
         while waiting:
-            replies.append(await client.request(path, waiting.popleft()))
+            body = waiting.popleft()
+            reply = await client.request(path, body)
+            for _ in range(retries):
+                if not reply.retry_after:
+                    break
+                await trio.sleep(int(reply.retry_after))
+                reply = await client.request(path, body)
+            replies.append(reply)
 
     with closing(client):
         async with tasks() as nursery:

@@ -5,6 +5,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from base64 import b64encode
 from collections.abc import Iterator
+from functools import partial
 
 import trio
 
@@ -33,13 +34,12 @@ def run(options: Namespace) -> Iterator[Row]:
         ("Batches", "/v1/emails/batch", batch, options.batches),
         ("10 MiB sends", "/v1/emails", large, options.large),
     ]
+    post_once = partial(http_load.post_all, retries=0)
     with network.running() as net, waybill.running(net) as system:
         acknowledged = 0
         for title, path, body, count in floods:
             bodies = [json.dumps(body).encode()] * count
-            replies = trio.run(
-                http_load.post_all, system.node.url + path, system.key, bodies, count
-            )
+            replies = trio.run(post_once, system.node.url + path, system.key, bodies, count)
             acknowledged += sum(map(_acknowledged, replies))
             net.sink.await_count(acknowledged)
             refused = sum(reply.status == 503 for reply in replies)
