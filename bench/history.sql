@@ -98,7 +98,7 @@ returns void language sql as $$
     select append_events(array(
         select (id, tenant, message, type, at, detail, detail_hash, digest_of(
                    shown_id,
-                   (0, at, tenant, id, message, type, detail_hash, null, null, null)::events
+                   (0, at, tenant, id, message, type, detail_hash, null, null, null, null)::events
                ), null)::new_event
         from hashed order by n, step
     ))

@@ -10,20 +10,46 @@ import pytest
 
 from bench import sink
 
+pytestmark = pytest.mark.skipif(
+    bool(sink.why_unavailable()), reason="the bench needs Postfix's smtp-sink"
+)
 
-@pytest.mark.skipif(bool(sink.why_unavailable()), reason="the bench needs Postfix's smtp-sink")
-def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
-    results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
-    command = [sys.executable, "-m", "bench", "throughput", "--systems", "batch", "smtp"]
-    command += ["--messages=50", "--runs=1", "--connections=20", "--workers=1"]
-    table = subprocess.check_output(
-        [*command, f"--json={results}", f"--chart={chart}"],
+
+def measure(tmp_path, arguments):
+    """The table and the rows of a run that counts, whether or not it meets its targets."""
+    results = tmp_path / "results.json"
+    run = subprocess.run(
+        [sys.executable, "-m", "bench", *arguments.split(), f"--json={results}"],
         cwd=Path(__file__).parents[1],
+        capture_output=True,
         text=True,
+        check=False,
     )
-    rows = json.loads(results.read_text())["rows"]
+    assert results.exists(), run.stderr
+    return run.stdout, json.loads(results.read_text())["rows"]
+
+
+def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
+    chart = tmp_path / "chart.svg"
+    table, rows = measure(
+        tmp_path,
+        "throughput --systems batch smtp --messages=50 --runs=1 --connections=20 --workers=1"
+        f" --chart={chart}",
+    )
     assert len(rows) == 2
     for row in rows:
         assert row["value"] > 0
         assert row["measure"] in table
         assert row["measure"] in "".join(ElementTree.parse(chart).getroot().itertext())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "reads --sizes=2000 --requests=3 --only=verify",
+        "backlog --backlog=500 --messages=50 --runs=1",
+    ],
+)
+def test_mail_loaded_by_sql_fits_the_schema(tmp_path, arguments):
+    _, rows = measure(tmp_path, arguments)
+    assert rows[0]["value"] > 0
