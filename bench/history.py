@@ -98,6 +98,11 @@ def _load(node: Node, database: Database, messages: int) -> Manifest:
     manifest = Manifest(account.key, number, domains, until.isoformat())
     asyncio.run(_fill(database, account, manifest, model, messages))
     wait_for(lambda: not database.query("select from shifts limit 1"), "rollups", timeout=600)
+    signed = (
+        "select (select max(seq) from checkpoints where account = $1) >= seq"
+        " from chain_heads where account = $1"
+    )
+    wait_for(lambda: database.value(signed, number), "the chain to be signed", timeout=600)
     # What autovacuum would have done in the course of the year.
     asyncio.run(_maintain(database, "vacuum analyze", "checkpoint"))
     return manifest

@@ -95,7 +95,7 @@ async def _follow(
     tail: Exchange, seen_at: dict[str, float], expected: int, task_status: trio.TaskStatus[None]
 ) -> None:
     """Read the tail with no filter, so that it also carries every attempt and delivery."""
-    if (status := await tail.ask("/v1/messages/tail")) != 200:
+    if (status := await tail.ask("/v1/messages/tail?replay=0")) != 200:
         raise VoidRun(f"the tail got {status}")
     rest = b""
     while len(seen_at) < expected:
