@@ -15,26 +15,28 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def measure(tmp_path, arguments):
-    """The table and the rows of a run that counts, whether or not it meets its targets."""
+def measure(tmp_path, *arguments):
+    """The table and the rows of a run that counts. Only a missed target excuses status 1."""
     results = tmp_path / "results.json"
     run = subprocess.run(
-        [sys.executable, "-m", "bench", *arguments.split(), f"--json={results}"],
+        [sys.executable, "-m", "bench", *arguments, f"--json={results}"],
         cwd=Path(__file__).parents[1],
         capture_output=True,
         text=True,
         check=False,
     )
     assert results.exists(), run.stderr
-    return run.stdout, json.loads(results.read_text())["rows"]
+    rows = json.loads(results.read_text())["rows"]
+    assert run.returncode == int(any(row["met"] is False for row in rows)), run.stderr
+    return run.stdout, rows
 
 
 def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
     chart = tmp_path / "chart.svg"
     table, rows = measure(
         tmp_path,
-        "throughput --systems batch smtp --messages=50 --runs=1 --connections=20 --workers=1"
-        f" --chart={chart}",
+        *("throughput", "--systems", "batch", "smtp", "--messages=50", "--runs=1"),
+        *("--connections=20", "--workers=1", f"--chart={chart}"),
     )
     assert len(rows) == 2
     for row in rows:
@@ -51,5 +53,5 @@ def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
     ],
 )
 def test_mail_loaded_by_sql_fits_the_schema(tmp_path, arguments):
-    _, rows = measure(tmp_path, arguments)
+    _, rows = measure(tmp_path, *arguments.split())
     assert rows[0]["value"] > 0
