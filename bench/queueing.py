@@ -7,9 +7,10 @@ import trio
 
 from bench import workload
 from bench.systems import waybill
-from waybill_storage import keyring, messages
-from waybill_storage.database import open_database
+from waybill_storage.db import keyring
+from waybill_storage.db.database import open_database
 from waybill_storage.ids import new_id, parse_id
+from waybill_storage.messages import messages
 
 _AT_ONCE = 50_000
 _WITH_CONTENT = 150_000  # the rest are due later than any that a run can send

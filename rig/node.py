@@ -19,8 +19,8 @@ import trio
 
 from rig.dns_stub import DnsStub
 from rig.waiting import PATIENCE, wait_for
-from waybill_api.cli.accounts import open_account
-from waybill_api.store import Store
+from waybill_api.cli.commands.accounts import open_account
+from waybill_api.node.open_database import Store
 
 WAYBILL = Path(sysconfig.get_path("scripts")) / "waybill"
 

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from rig.node import scratch_directory
 from rig.postgres import empty_database
-from waybill_storage.embedded import cluster
+from waybill_storage.db.embedded import cluster
 
 settings.register_profile(
     "repeatable",

@@ -4,20 +4,20 @@ from dataclasses import dataclass, field
 
 import trio
 
-from waybill_engine.archive import Archive
-from waybill_engine.directory import Directory
-from waybill_engine.feedback.desk import Desk
-from waybill_engine.intake.acceptance import Intake
-from waybill_engine.intake.screening import Screen
+from waybill_engine.accounts.cache import Directory
+from waybill_engine.config.settings import Settings
+from waybill_engine.feedback.handler import Desk
+from waybill_engine.intake.accept import Intake
+from waybill_engine.intake.rcpt_check import Screen
 from waybill_engine.lease import Lease
-from waybill_engine.proof.notary import Notary
-from waybill_engine.routing.resolver import Resolver
-from waybill_engine.settings import Settings
-from waybill_engine.tails import Tails
-from waybill_storage.changes import Changes
-from waybill_storage.database import Database
-from waybill_storage.keyring import Keyring
-from waybill_storage.ledger import Ledger
+from waybill_engine.net.resolver import Resolver
+from waybill_engine.proof.checkpointer import Notary
+from waybill_engine.record.loader import Archive
+from waybill_engine.record.tail import Tails
+from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.db.notifications import Changes
+from waybill_storage.ledger.writer import Ledger
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import structlog
 import trio
 
-from waybill_engine.configuration import BadSetting
-from waybill_engine.settings import Settings
-from waybill_engine.units import Endpoint
-from waybill_engine.wire import Wire
+from waybill_engine.config.load import BadSetting
+from waybill_engine.config.settings import Settings
+from waybill_engine.config.units import Endpoint
+from waybill_engine.net.stream import Wire
 
 log = structlog.get_logger()
 

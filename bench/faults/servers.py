@@ -15,7 +15,7 @@ import asyncpg
 
 from rig.postgres import Database
 from rig.waiting import wait_for
-from waybill_storage.embedded import find_binaries
+from waybill_storage.db.embedded import find_binaries
 
 _DISK = 6 << 30  # a ceiling: a tmpfs takes only the memory that its files need
 _SLOW_SECONDS = 120

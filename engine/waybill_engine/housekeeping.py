@@ -8,17 +8,20 @@ from typing import NoReturn
 import structlog
 import trio
 
-from waybill_engine import reputation
-from waybill_engine.delivery import recovery
+from waybill_engine.admin import guard
 from waybill_engine.delivery.job import Depot
 from waybill_engine.lease import Lease
-from waybill_engine.proof.notary import Notary
+from waybill_engine.proof.checkpointer import Notary
 from waybill_engine.proof.pruning import prune_all
-from waybill_storage import destinations, erasure, outbox, rollups
-from waybill_storage.changes import Changes
-from waybill_storage.database import StorageError, Unavailable
+from waybill_engine.scheduler import recovery
+from waybill_storage.db.database import StorageError, Unavailable
+from waybill_storage.db.notifications import Changes
 from waybill_storage.ids import now
-from waybill_storage.retention import remove_content
+from waybill_storage.ledger import erasure
+from waybill_storage.ledger.retention import remove_content
+from waybill_storage.messages import rollups
+from waybill_storage.queue import destinations
+from waybill_storage.webhooks import outbox
 
 log = structlog.get_logger()
 
@@ -86,8 +89,8 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes, notary: Notar
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)
         if depot.settings.guard.enabled:
-            guard = reputation.Watch(database, changes, depot.settings.guard)
-            nursery.start_soon(every, reputation.ROUND_SECONDS, guard.make_round)
+            watch = guard.Watch(database, changes, depot.settings.guard)
+            nursery.start_soon(every, guard.ROUND_SECONDS, watch.make_round)
         nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)
         if age := retention.records:
             nursery.start_soon(every, min(age / 4, 10 * SWEEP_SECONDS), partial(prune, age))

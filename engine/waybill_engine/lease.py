@@ -9,10 +9,10 @@ from uuid import UUID
 import structlog
 import trio
 
-from waybill_storage import nodes
-from waybill_storage.changes import Changes
-from waybill_storage.database import Database, StorageError
+from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.notifications import Changes
 from waybill_storage.ids import new_id
+from waybill_storage.queue import nodes
 
 log = structlog.get_logger()
 

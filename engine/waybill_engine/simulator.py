@@ -4,14 +4,14 @@ from contextlib import suppress
 
 import trio
 
-from waybill_engine.budget import Budget
-from waybill_engine.feedback.desk import Desk
-from waybill_engine.mail.tokens import Reference, read_token
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.config.units import Endpoint
+from waybill_engine.feedback.handler import Desk
+from waybill_engine.mail.verp import Reference, read_token
 from waybill_engine.routing.router import SIMULATOR_HOST
 from waybill_engine.smtp.server import Answer, Handler, ServerSession, Service, Transaction
-from waybill_engine.units import Endpoint
-from waybill_storage.database import StorageError
-from waybill_storage.keyring import Keyring
+from waybill_storage.db.database import StorageError
+from waybill_storage.db.keyring import Keyring
 
 _REFUSALS = {
     "bounce": Answer(550, "5.1.1 No such user here (simulated)"),

@@ -4,19 +4,21 @@ from dataclasses import dataclass, replace
 import pytest
 import trio
 
-from waybill_engine.directory import Caller, SendingDomain
-from waybill_engine.intake.drafting import draft_of
-from waybill_engine.intake.packing import Cleared, pack
+from waybill_engine.accounts.cache import Caller, SendingDomain
+from waybill_engine.intake.compose import Cleared, pack
+from waybill_engine.intake.from_json import draft_of
 from waybill_engine.intake.request import SendRequest
 from waybill_engine.mail import dkim
-from waybill_engine.waybill import examine
-from waybill_storage import accounts, keys, messages, nodes, queue
-from waybill_storage.database import Database, open_database
+from waybill_engine.record.waybill import examine
+from waybill_storage.accounts import accounts, api_keys
+from waybill_storage.db.database import Database, open_database
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.db.migrate import migrate
 from waybill_storage.ids import new_id
-from waybill_storage.keyring import Keyring
-from waybill_storage.ledger import Ledger
-from waybill_storage.migrate import migrate
-from waybill_storage.verify import Position, first_break, head_of
+from waybill_storage.ledger.verify import Position, first_break, head_of
+from waybill_storage.ledger.writer import Ledger
+from waybill_storage.messages import messages
+from waybill_storage.queue import claims, nodes
 
 KEYRING = Keyring({1: b"k" * 32})
 DOMAIN = SendingDomain(None, dkim.Signer("example.com", "s", dkim.new_key()))
@@ -49,8 +51,8 @@ class Books:
     async def claim(self, lease=60):
         """Claim everything for a new node."""
         await nodes.register(self.database, node := new_id(), "test", lease)
-        wanted = dict.fromkeys(await queue.lanes(self.database), 100)
-        await queue.claim(self.database, node, 0, wanted)
+        wanted = dict.fromkeys(await claims.lanes(self.database), 100)
+        await claims.claim(self.database, node, 0, wanted)
         return node
 
     async def waybill(self, id):
@@ -77,8 +79,8 @@ def open_books(database_url):
             await migrate(database)
             async with database.transaction() as transaction:
                 account = await accounts.create(transaction, "books", "live")
-                _, token = await keys.create(transaction, account, "key", keys.SCOPES)
-            _, key = await keys.use(database, token)
+                _, token = await api_keys.create(transaction, account, "key", api_keys.SCOPES)
+            _, key = await api_keys.use(database, token)
             nursery.start_soon((ledger := Ledger(database)).run)
             yield Books(database, ledger, Caller(account, account.tenant, key))
             nursery.cancel_scope.cancel()

@@ -2,7 +2,7 @@
 
 import click
 
-from waybill_api.cli import (
+from waybill_api.cli.commands import (
     accounts,
     chain,
     demo,
@@ -21,7 +21,7 @@ from waybill_api.cli import (
     suppressions,
     tail,
 )
-from waybill_api.cli.local import config_option
+from waybill_api.cli.database_access import config_option
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

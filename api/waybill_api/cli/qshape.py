@@ -7,13 +7,14 @@ from typing import Any
 import click
 
 from waybill_api.cli.output import print_rows
-from waybill_engine.steering import selectors
-from waybill_storage import accounts, backlog, holds
-from waybill_storage.backlog import AGE_MINUTES, Outlet, Pile
-from waybill_storage.database import Database
-from waybill_storage.holds import Hold
+from waybill_engine.admin.queue_control import selectors
+from waybill_storage.accounts import accounts
+from waybill_storage.db.database import Database
 from waybill_storage.ids import show_optional_time, show_time
-from waybill_storage.selection import Selection
+from waybill_storage.queue import backlog, holds
+from waybill_storage.queue.backlog import AGE_MINUTES, Outlet, Pile
+from waybill_storage.queue.holds import Hold
+from waybill_storage.queue.selection import Selection
 
 Json = dict[str, Any]
 

@@ -7,14 +7,14 @@ from typing import Any, TypedDict, TypeVar
 
 import click
 
-from waybill_api.cli.local import named_account
+from waybill_api.cli.database_access import named_account
+from waybill_engine.config.units import Duration, parse_time
+from waybill_engine.errors import quoted
 from waybill_engine.mail.addresses import normal_host
-from waybill_engine.refusal import quoted
-from waybill_engine.units import Duration, parse_time
-from waybill_storage import accounts, keys
-from waybill_storage.database import Database
+from waybill_storage.accounts import accounts, api_keys
+from waybill_storage.db.database import Database
 from waybill_storage.ids import now, parse_id
-from waybill_storage.selection import Selection
+from waybill_storage.queue.selection import Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -78,7 +78,7 @@ async def selected(database: Database, given: Selectors) -> Selection:
     if given["key"]:
         numbers = [account] if account else [each.number for each in await accounts.every(database)]
         for account in numbers:
-            if any(key.id == key_id for key in await keys.page(database, account)):
+            if any(key.id == key_id for key in await api_keys.page(database, account)):
                 break
         else:
             # What was typed is not repeated: it may be the key itself.

@@ -1,1 +1,1 @@
-"""The HTTP API: a blueprint per resource."""
+"""The HTTP server, and what all routes share: limits, decoding, errors and paging."""

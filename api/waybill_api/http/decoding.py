@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from werkzeug.datastructures import MultiDict
 
-from waybill_engine.refusal import from_validation, invalid
+from waybill_engine.errors import from_validation, invalid
 
 T = TypeVar("T")
 

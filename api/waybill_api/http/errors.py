@@ -7,8 +7,8 @@ import structlog
 from quart import Response
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from waybill_engine.refusal import Refusal
-from waybill_storage.database import Unavailable
+from waybill_engine.errors import Refusal
+from waybill_storage.db.database import Unavailable
 
 log = structlog.get_logger()
 

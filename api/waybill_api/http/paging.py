@@ -7,9 +7,9 @@ from uuid import UUID
 
 from msgspec import Meta
 
-from waybill_api.http.routing import Input, View
-from waybill_engine.refusal import invalid
-from waybill_engine.units import parse_time
+from waybill_api.http.resource import Input, View
+from waybill_engine.config.units import parse_time
+from waybill_engine.errors import invalid
 from waybill_storage.ids import parse_id
 
 

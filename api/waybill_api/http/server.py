@@ -13,7 +13,9 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from quart_trio import QuartTrio
 
-from waybill_api.http import (
+from waybill_api.http.body_limits import Admission
+from waybill_api.http.errors import respond_to
+from waybill_api.http.routes import (
     account,
     audit,
     console,
@@ -32,8 +34,6 @@ from waybill_api.http import (
     unsubscribe,
     webhooks,
 )
-from waybill_api.http.admission import Admission
-from waybill_api.http.errors import respond_to
 from waybill_api.services import Services
 from waybill_api.sockets import accept_until
 

@@ -1,9 +1,9 @@
 """The listener for mail that comes back. It relays nothing."""
 
 from waybill_api.services import Services
-from waybill_api.smtp.answers import answering
+from waybill_api.smtp.errors import answering
 from waybill_engine.feedback.postmaster import forward
-from waybill_engine.mail.tokens import Reference, read_token
+from waybill_engine.mail.verp import Reference, read_token
 from waybill_engine.smtp.server import Answer, Handler, Transaction
 
 _ROLES = ("postmaster", "abuse")  # RFC 2142

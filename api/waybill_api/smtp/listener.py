@@ -10,11 +10,11 @@ import structlog
 import trio
 
 from waybill_api.sockets import accept_until
-from waybill_engine.budget import Budget
-from waybill_engine.configuration import BadSetting
-from waybill_engine.settings import Settings
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.config.load import BadSetting
+from waybill_engine.config.settings import Settings
+from waybill_engine.net.stream import Wire
 from waybill_engine.smtp.server import Answer, Handler, ServerSession, Service
-from waybill_engine.wire import Wire
 
 log = structlog.get_logger()
 

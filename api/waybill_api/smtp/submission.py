@@ -5,14 +5,14 @@ from ipaddress import IPv4Address, IPv6Address
 import trio
 
 from waybill_api.services import Services
-from waybill_api.smtp.answers import answering
-from waybill_engine.directory import Caller
-from waybill_engine.intake.acceptance import LARGE_DRAFT
-from waybill_engine.intake.submission import submitted_draft
+from waybill_api.smtp.errors import answering
+from waybill_engine.accounts.cache import Caller
+from waybill_engine.errors import Refusal, quoted
+from waybill_engine.intake.accept import LARGE_DRAFT
+from waybill_engine.intake.from_smtp import submitted_draft
 from waybill_engine.mail.addresses import parse_address
-from waybill_engine.refusal import Refusal, quoted
 from waybill_engine.smtp.server import Answer, Handler, Transaction
-from waybill_storage.database import Unavailable
+from waybill_storage.db.database import Unavailable
 from waybill_storage.ids import show_id
 
 

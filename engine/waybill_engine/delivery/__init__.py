@@ -1,1 +1,1 @@
-"""From a row in the queue to an outcome in the ledger."""
+"""One attempt to deliver a claimed message, and what its result means."""

@@ -7,23 +7,23 @@ import structlog
 import trio
 
 from waybill_engine import metrics
-from waybill_engine.budget import Budget
-from waybill_engine.delivery import entries, outcomes
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.config.providers import OTHER
+from waybill_engine.delivery import ledger_entries, outcomes
 from waybill_engine.delivery.job import Depot, Job
 from waybill_engine.delivery.outcomes import Outcome
-from waybill_engine.mail.tokens import Reference, make_token
-from waybill_engine.routing.providers import OTHER
+from waybill_engine.mail.verp import Reference, make_token
 from waybill_engine.smtp.client import Broken, Envelope, Result, Stage
-from waybill_engine.smtp.connection import Peer
+from waybill_engine.smtp.client_connection import Peer
 from waybill_engine.smtp.replies import enhanced_code
 from waybill_engine.smtp.transcript import Transcript
-from waybill_storage import messages
-from waybill_storage.chain import Detail
-from waybill_storage.database import StorageError
-from waybill_storage.entries import Entry
+from waybill_storage.db.database import StorageError
+from waybill_storage.db.keyring import Unreadable
 from waybill_storage.ids import show_id
-from waybill_storage.keyring import Unreadable
-from waybill_storage.ledger import Ticket
+from waybill_storage.ledger.chain import Detail
+from waybill_storage.ledger.entries import Entry
+from waybill_storage.ledger.writer import Ticket
+from waybill_storage.messages import messages
 
 log = structlog.get_logger()
 
@@ -40,7 +40,7 @@ class Attempt:
         self.provider: str | None = None
         self.past_the_dot = False
         self.verdict: Outcome | None = None  # ours, where no server has a say
-        self._id = entries.AttemptId(
+        self._id = ledger_entries.AttemptId(
             message.tenant, message.id, job.term.node, message.attempts + 1
         )
         self._depot = depot
@@ -63,7 +63,9 @@ class Attempt:
     def open(self) -> None:
         """Start writing `attempted`, which commits while the envelope is being exchanged."""
         if self._opening is None:
-            entry = entries.attempted(self._id, {"host": self.peer.host if self.peer else None})
+            entry = ledger_entries.attempted(
+                self._id, {"host": self.peer.host if self.peer else None}
+            )
             self._opening = entry, self._depot.ledger.submit(entry)
 
     def content(self) -> AbstractAsyncContextManager[bytes]:
@@ -143,12 +145,12 @@ class Attempt:
             return (
                 None
                 if self._superseded
-                else entries.concluded(self._id, outcome, detail, late=True)
+                else ledger_entries.concluded(self._id, outcome, detail, late=True)
             )
 
         address = self.job.message.address
         self._depot.ledger.submit(
-            entries.concluded(self._id, outcome, detail, address=address, otherwise=late)
+            ledger_entries.concluded(self._id, outcome, detail, address=address, otherwise=late)
         )
         labels = outcome.type, detail["provider"], detail["source"], outcome.category or ""
         metrics.OUTCOMES.labels(*labels).inc()

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from waybill_engine.budget import Budget
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.config.settings import Settings
 from waybill_engine.lease import Term
 from waybill_engine.routing.router import Router
-from waybill_engine.routing.security import Security
 from waybill_engine.routing.sources import Sources
-from waybill_engine.settings import Settings
-from waybill_storage.database import Database
-from waybill_storage.keyring import Keyring
-from waybill_storage.ledger import Ledger
-from waybill_storage.queue import Claimed, Lane
+from waybill_engine.tls_policy.select import Security
+from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.ledger.writer import Ledger
+from waybill_storage.queue.claims import Claimed, Lane
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -3,9 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
-from waybill_engine.delivery.categories import Category, classify
+from waybill_engine.config.settings import Delivery
 from waybill_engine.delivery.retries import retry_delay
-from waybill_engine.settings import Delivery
+from waybill_engine.smtp.classify import Category, classify
 from waybill_engine.smtp.client import Result, Stage
 
 OutcomeType = Literal["delivered", "deferred", "bounced", "failed", "rejected"]

@@ -3,15 +3,15 @@
 import structlog
 import trio
 
+from waybill_engine.config.settings import Smarthost
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import Depot
 from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.net.tls import TlsPolicy
 from waybill_engine.routing.mx import Route
 from waybill_engine.routing.sources import Source
-from waybill_engine.settings import Smarthost
 from waybill_engine.smtp.client import Broken, Result, Stage
-from waybill_engine.smtp.connection import Connection, Peer
-from waybill_engine.smtp.tls import TlsPolicy
+from waybill_engine.smtp.client_connection import Connection, Peer
 
 log = structlog.get_logger()
 

@@ -2,14 +2,14 @@
 
 from email.utils import format_datetime
 
-from waybill_engine.directory import Caller
-from waybill_engine.intake.acceptance import Intake
-from waybill_engine.intake.submission import Submitted
+from waybill_engine.accounts.cache import Caller
+from waybill_engine.config.settings import Settings
+from waybill_engine.errors import Refusal
+from waybill_engine.intake.accept import Intake
+from waybill_engine.intake.from_smtp import Submitted
 from waybill_engine.mail.addresses import Address, parse_address
-from waybill_engine.refusal import Refusal
-from waybill_engine.settings import Settings
-from waybill_storage import accounts, keys
-from waybill_storage.database import Database
+from waybill_storage.accounts import accounts, api_keys
+from waybill_storage.db.database import Database
 from waybill_storage.ids import now
 
 ACCOUNT = "(postmaster)"
@@ -33,6 +33,6 @@ async def _caller(database: Database) -> Caller:
         async with database.transaction() as transaction:
             if made := await accounts.create(transaction, ACCOUNT, "live"):
                 await accounts.limit_daily(transaction, made.number, DAILY_LIMIT)
-                await keys.create(transaction, made, "forwarding", scopes=())
+                await api_keys.create(transaction, made, "forwarding", scopes=())
         return await _caller(database)
-    return Caller(account, account.tenant, (await keys.page(database, account.number))[-1])
+    return Caller(account, account.tenant, (await api_keys.page(database, account.number))[-1])

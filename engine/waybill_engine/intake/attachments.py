@@ -4,9 +4,9 @@ import mimetypes
 import re
 from base64 import b64decode
 
+from waybill_engine.errors import Refusal
 from waybill_engine.intake.request import ATTACHMENT_BYTES, MOST_ATTACHMENTS, AttachmentRequest
 from waybill_engine.mail.mime import Attachment
-from waybill_engine.refusal import Refusal
 
 # The large mailbox providers refuse a message that carries one of these.
 _EXECUTABLE = frozenset(

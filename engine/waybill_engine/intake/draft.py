@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from uuid import UUID
 
 from waybill_engine.mail.addresses import Address
-from waybill_storage import streams
+from waybill_storage.accounts import streams
 
 COPY_BYTES = 4096  # a message's rows and events, apart from its own text
 

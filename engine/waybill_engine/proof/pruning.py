@@ -4,12 +4,12 @@ from datetime import datetime
 
 import structlog
 
-from waybill_engine.proof.notary import Broken, Notary
+from waybill_engine.proof.checkpointer import Broken, Notary
 from waybill_engine.proof.signatures import shown
-from waybill_storage import checkpoints, retention
-from waybill_storage.chain import Tenant, new_event
-from waybill_storage.database import Database
-from waybill_storage.verify import Break, Position, first_break, head_of
+from waybill_storage.db.database import Database
+from waybill_storage.ledger import checkpoints, retention
+from waybill_storage.ledger.chain import Tenant, new_event
+from waybill_storage.ledger.verify import Break, Position, first_break, head_of
 
 log = structlog.get_logger()
 

@@ -8,10 +8,10 @@ from typing import Any
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from waybill_storage.chain import canonical
-from waybill_storage.checkpoints import Checkpoint
+from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import now, show_time
-from waybill_storage.keyring import Keyring
+from waybill_storage.ledger.chain import canonical
+from waybill_storage.ledger.checkpoints import Checkpoint
 
 FORMAT = 1
 

@@ -1,1 +1,1 @@
-"""Where mail for a domain goes, and how it may travel there."""
+"""Finding the hosts that take mail for a domain, and the source address to send from."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import trio
 
-from waybill_engine.routing.resolver import Answer, Resolver
-from waybill_engine.settings import Smarthost
+from waybill_engine.config.settings import Smarthost
+from waybill_engine.net.resolver import Answer, Resolver
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import Reply
 

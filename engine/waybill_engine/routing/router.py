@@ -2,20 +2,19 @@
 
 from typing import Any
 
+from waybill_engine.config.providers import KNOWN, Providers
+from waybill_engine.config.settings import Settings
+from waybill_engine.config.units import Endpoint
+from waybill_engine.net.address_filter import may_dial
+from waybill_engine.net.resolver import Answer, Resolver
 from waybill_engine.routing import mx
-from waybill_engine.routing.guard import may_dial
 from waybill_engine.routing.mx import Exchanger, Route
-from waybill_engine.routing.providers import KNOWN, Providers
-from waybill_engine.routing.resolver import Answer, Resolver
-from waybill_engine.settings import Settings
 from waybill_engine.smtp.client import Result, Stage
-from waybill_engine.smtp.connection import Peer
-from waybill_engine.units import Endpoint
+from waybill_engine.smtp.client_connection import Peer
 
 # Where test accounts' mail is queued. No address can have this for its domain.
 SIMULATOR = "(simulator)"
 SIMULATOR_HOST = "simulator.invalid"
-DIRECT = "direct"  # as a destination's smarthost: none, whatever the default is
 
 KEPT_ROUTES = 10_000
 

@@ -4,8 +4,8 @@ import socket
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_engine.settings import Settings
-from waybill_storage.accounts import Account
+from waybill_engine.config.settings import Settings
+from waybill_storage.accounts.accounts import Account
 
 DEFAULT = "default"
 

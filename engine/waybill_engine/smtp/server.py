@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import trio
 
-from waybill_engine.budget import Budget
-from waybill_engine.smtp.lines import LineReader, TooLong
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.smtp.server_input import LineReader, TooLong
 
 MOST_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
 MOST_ERRORS = 50  # bad commands since the last message; a refused recipient is not one

@@ -7,11 +7,11 @@ import trio
 
 from waybill_engine.delivery.job import Depot
 from waybill_engine.lease import Lease
-from waybill_engine.routing.resolver import Resolver
-from waybill_engine.webhooks.courier import Courier
-from waybill_storage import endpoints
-from waybill_storage.changes import Changes
-from waybill_storage.database import StorageError
+from waybill_engine.net.resolver import Resolver
+from waybill_engine.webhooks.sender import Courier
+from waybill_storage.db.database import StorageError
+from waybill_storage.db.notifications import Changes
+from waybill_storage.webhooks import endpoints
 
 log = structlog.get_logger()
 

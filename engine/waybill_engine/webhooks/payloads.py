@@ -3,9 +3,9 @@
 from typing import Any
 
 from waybill_engine.proof.signatures import shown
-from waybill_engine.sightings import told
+from waybill_engine.record.event_json import told
 from waybill_storage.ids import show_id, show_time
-from waybill_storage.outbox import Notice
+from waybill_storage.webhooks.outbox import Notice
 
 # As the SDK lists them. Waybill never writes `queued` or `schedule_failed`.
 MESSAGE_EVENTS = """

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 from uuid import UUID
 
-from waybill_storage.endpoints import Endpoint
-from waybill_storage.keyring import Keyring
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.webhooks.endpoints import Endpoint
 
 OVERLAP = timedelta(days=1)
 

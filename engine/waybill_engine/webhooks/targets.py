@@ -6,12 +6,12 @@ from ipaddress import ip_address
 from typing import NamedTuple, Self
 from urllib.parse import quote, urlsplit
 
+from waybill_engine.config.settings import Network
+from waybill_engine.config.units import Endpoint
 from waybill_engine.mail.addresses import normal_host
+from waybill_engine.net.address_filter import may_dial
+from waybill_engine.net.resolver import Resolver
 from waybill_engine.routing import mx
-from waybill_engine.routing.guard import may_dial
-from waybill_engine.routing.resolver import Resolver
-from waybill_engine.settings import Network
-from waybill_engine.units import Endpoint
 
 
 class Forbidden(Exception):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from waybill_engine.config.settings import Delivery
 from waybill_engine.delivery.outcomes import decide
-from waybill_engine.settings import Delivery
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import Reply
 

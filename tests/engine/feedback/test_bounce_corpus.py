@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from waybill_engine.config.settings import Delivery
 from waybill_engine.delivery.outcomes import suppresses
-from waybill_engine.feedback.reading import read_returned
-from waybill_engine.settings import Delivery
+from waybill_engine.feedback.parse_report import read_returned
 
 CORPUS = Path(__file__).parents[4] / "shared" / "bounces"
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from waybill_engine.intake.drafting import draft_of
+from waybill_engine.intake.from_json import draft_of
 from waybill_engine.intake.request import SendRequest
-from waybill_engine.mail import dkim, headers, mime, reading
+from waybill_engine.mail import dkim, headers, mime, parse
 from waybill_engine.mail.addresses import Address, Mailbox
 
 SIGNER = dkim.Signer("example.com", "s", dkim.new_key())
@@ -59,7 +59,7 @@ def test_bodies_come_back_whole_with_their_line_breaks_normalised(text, html):
     raw = composed(text=text, html=html)
     assert_safe_for_any_relay(raw)
     assert verifies(raw)
-    read = reading.read(raw)
+    read = parse.read(raw)
     for given_text, subtype, ours in ((text, "plain", read.text), (html, "html", read.html)):
         expected = given_text and re.sub("\r\n?", "\n", given_text)
         assert ours == expected
@@ -96,7 +96,7 @@ def test_a_file_keeps_its_name_and_bytes(name, content):
     part = mime.compose("see file", None, [mime.Attachment(name, "application/pdf", content)])
     raw = f"{part.fields}\r\n".encode() + part.body
     assert_safe_for_any_relay(raw)
-    [ours] = reading.read(raw).attachments
+    [ours] = parse.read(raw).attachments
     assert (ours.filename, ours.content) == (name, content)
     assert next(parsed(raw).iter_attachments()).get_content() == content
 

@@ -5,11 +5,11 @@ import pytest
 import trio
 import trio.testing
 
-from waybill_engine.settings import Timeouts
+from waybill_engine.config.settings import Timeouts
+from waybill_engine.config.units import Endpoint
 from waybill_engine.smtp.client import Broken, Envelope
-from waybill_engine.smtp.connection import Connection, Peer
+from waybill_engine.smtp.client_connection import Connection, Peer
 from waybill_engine.smtp.transcript import Transcript
-from waybill_engine.units import Endpoint
 
 RAW = b"Subject: s\r\n\r\nbody\r\n"
 

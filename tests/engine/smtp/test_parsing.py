@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from waybill_engine.smtp import replies, transcript
 from waybill_engine.smtp.client import stuffed
-from waybill_engine.smtp.lines import LineReader, TooLong
 from waybill_engine.smtp.replies import NotSmtp, Reply, ReplyParser
+from waybill_engine.smtp.server_input import LineReader, TooLong
 
 cuts = st.lists(st.integers(0, 200), max_size=20)
 line_bytes = st.binary(max_size=20).map(lambda data: data.replace(b"\n", b""))

@@ -11,7 +11,7 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waybill_engine.budget import Budget
+from waybill_engine.concurrency.memory_budget import Budget
 from waybill_engine.smtp.server import OK, Answer, Handler, ServerSession, Service
 
 SERVICE = Service("mta.example.com", 1000, 300, Budget(1 << 20))

@@ -11,12 +11,12 @@ from rig.policy_host import response
 from rig.sender import notes
 from rig.transport import PRIVATE, STRANGER, TRUSTED, delivered, policy, refused
 from rig.waiting import wait_for
-from waybill_engine.routing import sts_fetch
-from waybill_engine.routing.resolver import Resolver
-from waybill_engine.routing.sts_policy import BadPolicy
-from waybill_engine.settings import Delivery, Dns, Nameserver, Network
-from waybill_storage import sts_policies
-from waybill_storage.database import open_database
+from waybill_engine.config.settings import Delivery, Dns, Nameserver, Network
+from waybill_engine.net.resolver import Resolver
+from waybill_engine.tls_policy import sts_fetch
+from waybill_engine.tls_policy.sts_parse import BadPolicy
+from waybill_storage.db.database import open_database
+from waybill_storage.queue import sts_policies
 
 
 def test_an_enforced_policy_delivers_to_a_listed_and_certified_host(

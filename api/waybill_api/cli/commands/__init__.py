@@ -1,0 +1,1 @@
+"""One module for each `waybill` command, or group of commands."""

@@ -1,0 +1,95 @@
+"""`waybill doctor`"""
+
+import click
+import trio
+
+from waybill_api.cli.database_access import config_option, current_settings, explained
+from waybill_api.cli.output import json_option, plain, print_json
+from waybill_api.node.open_database import Store, located
+from waybill_engine.admin.doctor import Checkup, Finding, Outcome, Record
+from waybill_engine.config.load import BadSetting, data_directory, load_secret
+from waybill_engine.config.settings import Settings
+from waybill_engine.mail.addresses import normal_domain
+from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.keyring import unlock
+from waybill_storage.queue import gauges
+
+_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
+_TROUBLE = (BadSetting, StorageError, OSError)
+
+
+@click.command()
+@click.option("--probe", metavar="DOMAIN", help="Greet its MX.  [default: the bounce domain]")
+@json_option
+@config_option
+def doctor(probe: str | None, as_json: bool) -> None:
+    """Check DNS, the way out and the database, and print the records to publish."""
+    try:
+        probe = None if probe is None else normal_domain(probe)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--probe") from None
+    with explained():
+        settings = current_settings()
+        checkup = Checkup(settings)
+    findings, records = trio.run(_examine_host, checkup, probe or settings.bounce_domain)
+    findings += _examine_store(settings)
+    ok = all(finding.status != "fail" for finding in findings)
+    if as_json:
+        print_json({"ok": ok, "checks": _objects(findings), "records": _objects(records)})
+    else:
+        _print(findings, records)
+    click.get_current_context().exit(0 if ok else 1)
+
+
+async def _examine_host(checkup: Checkup, probe: str) -> tuple[list[Finding], list[Record]]:
+    return await checkup.findings(probe), await checkup.records()
+
+
+def _examine_store(settings: Settings) -> list[Finding]:
+    async def examine(store: Store) -> Outcome:
+        async with store.open() as database:
+            return await _try_secret(settings, database)
+
+    place = "database_url" if settings.database_url else "embedded"
+    holder = "the setting" if settings.secret else "the data directory"
+    try:
+        with explained(), located(settings) as store:
+            secret = trio.run(examine, store)
+    except (click.ClickException, OSError) as error:
+        return [
+            Finding("database", place, "fail", str(error)),
+            Finding("secret", holder, "warn", "Cannot tell without the database."),
+        ]
+    return [
+        Finding("database", place, "pass", "It answers, and its schema is current."),
+        Finding("secret", holder, *secret),
+    ]
+
+
+async def _try_secret(settings: Settings, database: Database) -> Outcome:
+    """Make neither a secret nor a keyring: a check must not decide which secret is right."""
+    try:
+        if not await gauges.has_keyring(database):
+            return "warn", "No node has started yet; the first will tie the database to its secret."
+        if not settings.secret and not (file := data_directory(settings) / "secret").exists():
+            return "fail", f"There is no file {file}. Restore it, or set `secret`."
+        await unlock(database, load_secret(settings))
+    except _TROUBLE as error:
+        return "fail", str(error)
+    return "pass", "It opens the database's keys."
+
+
+def _objects(rows: list[Finding] | list[Record]) -> list[dict[str, str]]:
+    # Names from the settings are subclasses of str, which the encoder refuses.
+    return [{name: str(value) for name, value in row._asdict().items()} for row in rows]
+
+
+def _print(findings: list[Finding], records: list[Record]) -> None:
+    for check, subject, status, detail in findings:
+        mark = click.style(status, fg=_COLOURS[status])
+        click.echo(f"{mark}  {check:<10}{plain(subject)}: {plain(detail)}")
+    click.echo("\nRecords to publish:")
+    for name, type, value in records:
+        if type == "TXT":
+            value = " ".join(f'"{value[n : n + 255]}"' for n in range(0, len(value), 255))
+        click.echo(f"{name}. IN {type} {value}")

@@ -1,0 +1,44 @@
+"""`waybill erase`"""
+
+import click
+import trio
+
+from waybill_api.cli.database_access import with_database
+from waybill_api.cli.output import json_option, plain, print_json, print_rows
+from waybill_engine.admin import erasure
+from waybill_engine.errors import Refusal, quoted
+from waybill_engine.mail.addresses import parse_mailbox
+from waybill_storage.accounts import accounts
+from waybill_storage.db.database import Database
+from waybill_storage.ledger.writer import Ledger
+
+
+@click.command()
+@click.argument("given", metavar="ADDRESS")
+@json_option
+@with_database
+async def erase(database: Database, given: str, as_json: bool) -> None:
+    """Cancel a recipient's waiting mail, and erase them from every account's record."""
+    try:
+        address = parse_mailbox(given).address
+    except ValueError as error:
+        raise click.ClickException(f"{quoted(given)} is not an address: {error}") from None
+    rows, busy = [], []
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon((ledger := Ledger(database)).run)
+        for account in await accounts.every(database):
+            try:
+                erased = await erasure.erase(database, ledger, account.tenant, address)
+            except Refusal:
+                busy.append(account.name)
+                continue
+            if any(erased):
+                rows.append({"id": account.tenant.id, "account": account.name, **erased._asdict()})
+        nursery.cancel_scope.cancel()
+    if as_json:
+        print_json({"erased": rows, "busy": busy})
+    else:
+        print_rows(rows, as_json=False, empty="Nothing was erased.")
+    if busy:
+        names = plain(", ".join(busy))
+        raise click.ClickException(f"mail to this address is being sent by {names}; run this again")

@@ -1,0 +1,212 @@
+"""`waybill export`, `waybill receipt` and `waybill verify`"""
+
+import os
+import re
+import sys
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import TextIOWrapper
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+from urllib.parse import quote
+
+import click
+import httpx
+import msgspec
+from rich.console import Console
+from rich.progress import Progress
+from rich.text import Text
+
+from waybill_api.cli.api_client import Remote, checked, with_remote
+from waybill_api.cli.output import console, json_option, plain, print_json
+from waybill_engine.proof import verify_file
+
+_PATIENCE = httpx.Timeout(60, read=600)  # the node first signs whatever is still unsigned
+
+_output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    metavar="FILE",
+    help="Write here, and not to standard output.",
+)
+
+
+class _Line(msgspec.Struct):
+    """As much of an export's line as tells how far it has come."""
+
+    kind: str
+    seq: int = 0
+    after: int = 0
+    to: int = 0
+
+
+class _NotProof(click.ClickException):
+    exit_code = 2
+
+
+@click.command()
+@_output_option
+@with_remote
+def export(remote: Remote, output: Path | None) -> None:
+    """Save the account's whole chain, signed, as JSON Lines."""
+    with remote.client.stream("GET", "/v1/audit/export", timeout=_PATIENCE) as response:
+        checked(response)
+        with _saving(output) as file, _progress(shown=not file.isatty()) as progress:
+            task, heading, last = progress.add_task("Exporting", total=None), None, None
+            events = 0
+            with suppress(httpx.TransportError, msgspec.DecodeError):
+                for text in _lines(response):
+                    file.write(text + b"\n")
+                    last = msgspec.json.decode(text, type=_Line)
+                    heading = heading or last
+                    events += last.kind == "event"
+                    progress.update(task, total=heading.to - heading.after, completed=events)
+            if last is None or last.kind != "end":
+                raise click.ClickException(
+                    f"the export stops after {events:,} events, with no closing statement: "
+                    "it was cut short, or the chain is broken"
+                )
+
+
+@click.command()
+@click.argument("message_id")
+@_output_option
+@with_remote
+def receipt(remote: Remote, message_id: str, output: Path | None) -> None:
+    """Save signed proof of what happened to one message."""
+    path = f"/v1/messages/{quote(message_id.strip(), safe='')}/receipt"
+    with _progress() as progress:
+        progress.add_task("Signing", total=None)
+        content = checked(remote.client.get(path, timeout=_PATIENCE)).content
+    try:
+        content = msgspec.json.format(content)
+    except msgspec.DecodeError:
+        raise click.ClickException("the answer is not a receipt") from None
+    with _saving(output) as file:
+        file.write(_harmless(content) + b"\n")
+
+
+def _public_keys(_context: click.Context, _option: object, texts: tuple[str, ...]) -> list[bytes]:
+    keys = []
+    for text in (re.sub(r"[\s:]", "", text) for text in texts):
+        if match := re.fullmatch(r"(?:0x)?([0-9a-f]{64})", text, re.IGNORECASE):
+            keys.append(bytes.fromhex(match[1]))
+        elif re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
+            keys.append(b64decode(text[:43] + "=", altchars="-_"))
+        else:
+            raise click.BadParameter("a key is 32 bytes: 64 hex digits, or 44 characters of base64")
+    return keys
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@click.option(
+    "--public-key",
+    "public_keys",
+    metavar="KEY",
+    multiple=True,
+    callback=_public_keys,
+    help="Trust only this key, in hex or base64. May repeat.",
+)
+@json_option
+def verify(file: BinaryIO, public_keys: list[bytes], as_json: bool) -> None:
+    """Check a receipt or an export, with no server, database or network.
+
+    Exits with 0 if it is intact, 1 if it is broken, and 2 if it is neither kind of file.
+    """
+    name = plain(click.format_filename(file.name))
+    try:
+        with _progress() as progress:
+            if size := os.fstat(file.fileno()).st_size:  # a pipe has none
+                file = progress.wrap_file(file, size, description="Verifying")
+            text = TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+            report = verify_file.verify(text, public_keys)
+    except verify_file.Unreadable as error:
+        raise _NotProof(f"{name} is no receipt or export: {plain(error)}") from None
+    except OSError as error:
+        raise _NotProof(f"cannot read {name}: {error.strerror}") from None
+    if as_json:
+        print_json(report)
+    else:
+        _print(report)
+    if report.keys_from_file:
+        click.echo(
+            "Warning: the key came from the file itself, and anyone can sign with a key of their "
+            "own. Give --public-key the key that you know to be the sender's.",
+            err=True,
+        )
+    sys.exit(0 if report.intact else 1)
+
+
+def _print(report: verify_file.Report) -> None:
+    source = "from the file itself" if report.keys_from_file else "from --public-key"
+    verdict = "intact" if report.intact else f"BROKEN: {report.problem}"
+    rows: list[tuple[str, Any]] = [
+        (report.kind.title(), verdict),
+        ("Account", report.account),
+        ("Message", report.message),
+    ]
+    if report.intact:
+        rows += [
+            ("Events", f"{report.events:,}"),
+            ("Checkpoints", f"{report.checkpoints:,}"),
+            ("Erased", report.erased and f"the details of {report.erased:,} of these events"),
+            ("Pruned", report.pruned and f"events 1 to {report.pruned}"),
+            ("Restores", report.restores and f"{report.restores}, after which events were lost"),
+            ("Signed", report.signed_at),
+        ]
+    rows += [
+        ("Trusted key", f"{key} (id {id}), {source}") for id, key in report.trusted_keys.items()
+    ]
+    out, style = console(), "bold green" if report.intact else "bold red"
+    for name, value in rows:
+        if value:
+            shown = (plain(value), style if value is verdict else "")
+            out.print(Text.assemble((f"{name:<13}", "dim"), shown))
+
+
+def _progress(*, shown: bool = True) -> Progress:
+    return Progress(
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not (shown and sys.stderr.isatty()),
+    )
+
+
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    """Whole lines only. `iter_lines` would also split at a U+2028 in somebody's subject."""
+    rest = b""
+    for chunk in response.iter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from map(_harmless, lines)
+
+
+def _harmless(json: bytes) -> bytes:
+    """The same JSON, with the C1 controls that terminals obey written as escapes."""
+    return re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], json)
+
+
+@contextmanager
+def _saving(path: Path | None) -> Iterator[IO[bytes]]:
+    """A file gets its name only once it is whole, so a failure spares an earlier one."""
+    if path is None or path == Path("-"):
+        yield sys.stdout.buffer
+        return
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device
+            with path.open("wb") as file:
+                yield file
+            return
+        path = path.resolve()
+        partial = path.with_name(f"{path.name}.partial")
+        with partial.open("wb") as file:
+            try:
+                yield file
+            except click.ClickException as error:
+                raise click.ClickException(f"{error.message}. What came is in {partial}") from None
+        partial.replace(path)
+    except OSError as error:
+        raise click.ClickException(f"cannot write {path}: {error.strerror}") from None

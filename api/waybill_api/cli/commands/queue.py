@@ -1,0 +1,201 @@
+"""`waybill queue`"""
+
+from datetime import datetime
+from typing import Unpack
+
+import click
+import trio
+
+from waybill_api.cli import qshape
+from waybill_api.cli.database_access import current_settings, with_database
+from waybill_api.cli.output import json_option, print_json
+from waybill_api.cli.selectors import (
+    Selectors,
+    all_option,
+    check_scope,
+    moment,
+    selected,
+    selector_options,
+)
+from waybill_engine.accounts.cache import Directory
+from waybill_engine.admin import queue_control
+from waybill_engine.admin.bulk_replay import FATES, Resending
+from waybill_engine.config.load import load_secret
+from waybill_engine.intake.accept import Intake
+from waybill_engine.record.loader import Archive
+from waybill_engine.smtp.classify import Category
+from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import unlock
+from waybill_storage.db.notifications import Changes
+from waybill_storage.ledger.writer import Ledger
+from waybill_storage.messages import bounces
+from waybill_storage.queue import backlog, holds
+from waybill_storage.queue.selection import Selection
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
+
+
+@click.group()
+def queue() -> None:
+    """See and steer waiting mail."""
+
+
+@queue.command()
+@selector_options
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 100_000),
+    default=20,
+    show_default=True,
+    help="Most destinations.",
+)
+@json_option
+@with_database
+async def show(database: Database, limit: int, as_json: bool, **given: Unpack[Selectors]) -> None:
+    """Show destination against age in minutes, each source's state, and the holds."""
+    shape = await qshape.shape(database, await selected(database, given), limit)
+    if as_json:
+        print_json(shape)
+    else:
+        qshape.print_shape(shape)
+
+
+@queue.command()
+@selector_options
+@all_option
+@json_option
+@with_database
+async def pause(
+    database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
+) -> None:
+    """Keep mail from leaving, that which is still to come included."""
+    placed, count = await queue_control.pause(database, await _scope(database, everything, given))
+    if as_json:
+        print_json({"changed": placed, "messages": count})
+    else:
+        click.echo(f"{'Paused' if placed else 'Already paused'}, with {_messages(count)} waiting.")
+
+
+@queue.command()
+@selector_options
+@all_option
+@json_option
+@with_database
+async def resume(
+    database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
+) -> None:
+    """Lift the pauses that lie within the selection."""
+    lifted = await queue_control.resume(database, await _scope(database, everything, given))
+    left = await qshape.hold_rows(database, await holds.in_force(database))
+    if as_json:
+        print_json({"lifted": await qshape.hold_rows(database, lifted), "holds": left})
+        return
+    if lifted:
+        click.echo(f"Lifted {len(lifted)} {'pause' if len(lifted) == 1 else 'pauses'}.")
+    else:
+        click.echo("Nothing was resumed: no pause lies within that selection.")
+    qshape.print_holds(left)
+
+
+@queue.command()
+@selector_options
+@all_option
+@json_option
+@with_database
+async def flush(
+    database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
+) -> None:
+    """Retry deferred mail now, and end its destinations' suspensions."""
+    count = await queue_control.flush(database, await _scope(database, everything, given))
+    if as_json:
+        print_json({"flushed": count})
+    else:
+        click.echo(f"Made {_messages(count)} due now.")
+
+
+@queue.command()
+@selector_options
+@all_option
+@dry_run_option
+@json_option
+@with_database
+async def cancel(
+    database: Database, everything: bool, dry_run: bool, as_json: bool, **given: Unpack[Selectors]
+) -> None:
+    """Settle waiting mail as rejected, for good."""
+    selection = await _scope(database, everything, given)
+    if dry_run:
+        count, missed = sum((await backlog.by_account(database, selection)).values()), 0
+    else:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon((ledger := Ledger(database)).run)
+            count, missed = await queue_control.cancel(database, ledger, selection)
+            nursery.cancel_scope.cancel()
+    if as_json:
+        print_json({"dryRun": dry_run, "canceled": count, "missed": missed})
+        return
+    click.echo(f"{'Dry run: this would cancel' if dry_run else 'Canceled'} {_messages(count)}.")
+    if missed:
+        click.echo(f"Missed {_messages(missed)} in mid-attempt; run this again for any deferred.")
+
+
+@queue.command()
+@click.option(
+    "--category",
+    "categories",
+    multiple=True,
+    type=click.Choice([category.value for category in Category], case_sensitive=False),
+    help="The bounce's category. May repeat.",
+)
+@click.option("--since", callback=moment, help="Bounced at or after this time, or age like 2h.")
+@click.option("--until", callback=moment, help="Bounced before this time or age.")
+@selector_options
+@all_option
+@click.option("--again", is_flag=True, help="Also replay the replays that bounced.")
+@dry_run_option
+@json_option
+@with_database
+async def replay(
+    database: Database,
+    categories: tuple[str, ...],
+    since: datetime | None,
+    until: datetime | None,
+    everything: bool,
+    again: bool,
+    dry_run: bool,
+    as_json: bool,
+    **given: Unpack[Selectors],
+) -> None:
+    """Send bounced mail again, each message once."""
+    check_scope(everything, any([categories, since, until, *given.values()]))
+    if since and until and since >= until:
+        raise click.ClickException("--since must be earlier than --until")
+    wanted = bounces.Filter(await selected(database, given), categories, since, until)
+    settings = current_settings()
+    keyring = await unlock(database, load_secret(settings))
+    ledger, changes = Ledger(database), Changes(database)
+    directory = Directory(database, keyring, changes)
+    intake = Intake(database, keyring, ledger, directory, settings)
+    archive = Archive(database, keyring)
+    resending = Resending(database, archive, directory, intake, wanted, again, dry_run)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ledger.run)
+        await nursery.start(changes.run)  # the directory caches only while it can hear of changes
+        await resending.run()
+        nursery.cancel_scope.cancel()
+
+    counts = {fate: resending.fates[fate] for fate in FATES}
+    if as_json:
+        print_json({"dryRun": dry_run, **counts})
+        return
+    shown = [f"{n:,} {FATES[fate]}" for fate, n in counts.items() if n or fate == "replayed"]
+    click.echo(f"{'Dry run, nothing changed' if dry_run else 'Bounces'}: {'; '.join(shown)}.")
+
+
+async def _scope(database: Database, everything: bool, given: Selectors) -> Selection:
+    check_scope(everything, any(given.values()))
+    return await selected(database, given)
+
+
+def _messages(count: int) -> str:
+    return f"{count:,} {'message' if count == 1 else 'messages'}"

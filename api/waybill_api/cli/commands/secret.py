@@ -1,0 +1,78 @@
+"""`waybill secret`"""
+
+import os
+import secrets
+import sys
+from pathlib import Path
+
+import click
+
+from waybill_api.cli.database_access import current_settings, with_database
+from waybill_engine.config.load import data_directory, load_secret
+from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import rewrapping
+
+SHORTEST, LONGEST = 16, 1024
+
+
+@click.group()
+def secret() -> None:
+    """Look after the secret that opens the database's keys."""
+
+
+@secret.command()
+@click.option("--stdin", is_flag=True, help="Read the new secret, instead of generating one.")
+@with_database
+async def rotate(database: Database, stdin: bool) -> None:
+    """Rewrap the keyring under a new secret. The keys themselves stay."""
+    settings = current_settings()
+    if settings.secret and not stdin:
+        raise click.ClickException(
+            "`secret` is a setting, which this cannot change; give the new one with --stdin"
+        )
+    new = _read_secret() if stdin else secrets.token_urlsafe(32)
+    file = None if settings.secret else data_directory(settings) / "secret"
+    async with rewrapping(database, load_secret(settings), new):
+        if file:
+            try:
+                _replace(file.resolve(), new + "\n")
+            except OSError as error:
+                raise click.ClickException(
+                    f"cannot write {file}: {error.strerror}. The secret in it still works."
+                ) from None
+    if file:
+        click.echo(f"The new secret is in {file}. Back it up, and copy it to any other machine.")
+    else:
+        click.echo("Only the new secret works now. Set `secret` to it wherever a node starts.")
+
+
+def _read_secret() -> str:
+    if sys.stdin.isatty():
+        text: str = click.prompt("New secret", hide_input=True, confirmation_prompt=True)
+    else:
+        try:
+            text = sys.stdin.buffer.read(8 * LONGEST).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise click.ClickException("the new secret is not UTF-8") from None
+    text = text.strip()
+    if not SHORTEST <= len(text) <= LONGEST or not text.isprintable():
+        raise click.ClickException(
+            f"the new secret must be one line of {SHORTEST} to {LONGEST:,} characters"
+        )
+    return text
+
+
+def _replace(file: Path, text: str) -> None:
+    """Whole and durable before it has its name, and still the node's own if root runs this."""
+    draft, old = file.with_suffix(".new"), file.stat()
+    with open(
+        draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
+    ) as stream:
+        os.fchown(stream.fileno(), old.st_uid, -1)
+        stream.write(text)
+        stream.flush()
+        os.fsync(stream)
+    draft.replace(file)
+    directory = os.open(file.parent, os.O_RDONLY)
+    os.fsync(directory)
+    os.close(directory)

@@ -1,0 +1,85 @@
+"""`waybill serve`"""
+
+import json
+import shlex
+import shutil
+import sys
+from functools import partial
+
+import click
+import trio
+
+from waybill_api.cli.commands.accounts import open_account
+from waybill_api.cli.database_access import config_option, current_settings, explained
+from waybill_api.node.open_database import located
+from waybill_api.sockets import Sockets, listening
+from waybill_engine.config.units import Endpoint
+from waybill_storage.accounts import accounts
+from waybill_storage.db.database import Database
+
+MOST_WORKERS = 256
+
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+_FIRST_START = """
+This is the first start, so there are two new accounts. Their keys are shown only now.
+
+  live  {live}  sends real mail, from domains that you verify
+  test  {test}  sends to a simulator; nothing leaves this machine
+
+Send a test message:
+
+  curl {url}/v1/emails -H 'Authorization: Bearer {test}' -H 'Content-Type: application/json' \
+-d '{message}'
+
+Then see what happened to it:
+
+  export WAYBILL_URL={url} WAYBILL_API_KEY={test}
+  {command} show MESSAGE_ID
+"""
+
+
+@click.command()
+@config_option
+@click.option(
+    "--workers",
+    type=click.IntRange(1, MOST_WORKERS),
+    default=1,
+    show_default=True,
+    help="Processes, each a node of its own, that share the listeners.",
+)
+def serve(workers: int) -> None:
+    """Migrate the database, then run a node until SIGTERM or Ctrl-C."""
+    # Imported here, so that the other commands start without the web stack.
+    from waybill_api.node.run import run_node
+    from waybill_api.node.supervisor import run_workers
+
+    with explained():
+        settings = current_settings()
+        with listening(settings) as sockets, located(settings) as store:
+            host, port, *_ = sockets.http.getsockname()
+            url = f"http://{Endpoint(_LOOPBACK.get(host, host), port)}"
+            run = run_node if workers == 1 else partial(run_workers, workers)
+            trio.run(run, settings, store, sockets, partial(_welcome, url, sockets))
+
+
+async def _welcome(url: str, sockets: Sockets, database: Database) -> None:
+    keys = {}
+    async with database.transaction() as transaction:
+        if await accounts.none_yet(transaction):
+            _, keys["live"] = await open_account(transaction, "live", "live")
+            _, keys["test"] = await open_account(transaction, "test", "test")
+    banner = f"Waybill is listening on {url}\n"
+    for name, listener in (("submission", sockets.submission), ("inbound", sockets.inbound)):
+        if listener:
+            banner += f"SMTP {name} is on {Endpoint(*listener.getsockname()[:2])}\n"
+    if keys:
+        message = {
+            "from": "hello@example.com",
+            "to": "reader@example.org",
+            "subject": "Hello",
+            "text": "It works.",
+        }
+        command = "waybill" if shutil.which("waybill") else shlex.quote(sys.argv[0])
+        banner += _FIRST_START.format(url=url, message=json.dumps(message), command=command, **keys)
+    click.echo(banner)

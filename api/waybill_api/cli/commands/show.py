@@ -1,0 +1,86 @@
+"""`waybill show`"""
+
+from typing import Any
+from urllib.parse import quote
+
+import click
+from rich.text import Text
+
+from waybill_api.cli.api_client import Remote, with_remote
+from waybill_api.cli.output import console, json_option, plain, print_json
+
+COLOURS = {
+    "delivered": "green",
+    "deferred": "yellow",
+    "queued": "yellow",
+    **dict.fromkeys(["bounced", "complained", "failed", "rejected", "suppressed"], "red"),
+}
+_VOICES = {"C": "cyan", "S": "", "*": "dim"}
+
+
+@click.command()
+@click.argument("message_id")
+@json_option
+@with_remote
+def show(remote: Remote, message_id: str, as_json: bool) -> None:
+    """Show what happened to a message, with every conversation."""
+    message = remote.call("GET", f"/v1/messages/{quote(message_id.strip(), safe='')}")
+    if as_json:
+        print_json(message)
+        return
+    out = console()
+    for line in [*_heading(message), *(line for e in message["waybill"] for line in _event(e))]:
+        out.print(line)
+
+
+def gist(detail: dict[str, Any] | None) -> str:
+    """An event's detail in a line."""
+    detail = detail or {}
+    said = detail.get("code") and f"{detail['code']} {detail.get('response') or ''}"
+    parts = [
+        detail.get("attempt") and f"attempt {detail['attempt']}",
+        said or detail.get("error") or detail.get("reason") or detail.get("host"),
+        detail.get("category") and f"[{detail['category']}]",
+        detail.get("outcome") == "unknown" and "[outcome unknown]",
+        detail.get("late") and "[late]",
+    ]
+    return plain("  ".join(part for part in parts if part))
+
+
+def _heading(message: dict[str, Any]) -> list[Text]:
+    intact = message["recordIntact"]
+    rows = [
+        ("Message", message["id"], "bold"),
+        ("Status", message["status"], COLOURS.get(message["status"], "")),
+        ("Waits for", message["queue"] and message["queue"]["waitingFor"], ""),
+        ("From", message["from"], ""),
+        ("To", message["to"], ""),
+        ("Subject", message["subject"], ""),
+        ("Stream", message["stream"], ""),
+        ("Tags", message["tags"], ""),
+        (
+            "Record",
+            "intact" if intact else f"BROKEN: {message['recordProblem']}",
+            "" if intact else "red",
+        ),
+    ]
+    lines = [
+        Text.assemble((f"{name:<10}", "dim"), (plain(v), style)) for name, v, style in rows if v
+    ]
+    return [*lines, Text()]
+
+
+def _event(event: dict[str, Any]) -> list[Text]:
+    title = Text.assemble(
+        (f"{event['at']}  #{event['seq']}  ", "dim"),
+        (plain(event["type"]), f"bold {COLOURS.get(event['type'], '')}"),
+        f"  {gist(event['detail'])}".rstrip(),
+    )
+    conversation = [
+        Text.assemble(
+            (f"{line['ms']:>8} ms  ", "dim"),
+            (plain(f"{line['dir']}: {line['text']}"), _VOICES.get(line["dir"], "")),
+        )
+        for line in (event["detail"] or {}).get("transcript", ())
+    ]
+    return [title, *conversation]

@@ -1,0 +1,177 @@
+"""`waybill suppressions`"""
+
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import BinaryIO, get_args
+from zoneinfo import ZoneInfo
+
+import click
+
+from waybill_api.cli.database_access import named_account, with_database
+from waybill_api.cli.output import json_option, plain, print_json
+from waybill_engine.errors import quoted
+from waybill_engine.suppression_files import write
+from waybill_engine.suppression_files.dates import Order
+from waybill_engine.suppression_files.read import Choices, read_dump, slug_of
+from waybill_engine.suppression_files.tables import BadDump
+from waybill_storage.accounts import streams
+from waybill_storage.accounts import suppressions as stored
+from waybill_storage.db.database import Database
+from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
+
+LARGEST_FILE = 2**30
+
+_COUNTS = {
+    "rows": "rows read",
+    "added": "added",
+    "raised": "raised to a complaint",
+    "present": "already suppressed",
+    "repeated": "repeated in the file",
+    "invalid": "skipped as no address",
+    "undated": "without a date, so dated now",
+}
+
+account_option = click.option("--account", required=True, help="The account's name or id.")
+
+
+@click.group()
+def suppressions() -> None:
+    """Import and export suppression lists."""
+
+
+@suppressions.command("import")
+@click.argument("file", type=click.File("rb"))
+@account_option
+@click.option("--dry-run", is_flag=True, help="Check and count, and change nothing.")
+@click.option(
+    "--reason",
+    type=click.Choice(get_args(SuppressionReason), case_sensitive=False),
+    help="For rows that name no reason that we know.",
+)
+@click.option("--stream", default="*", help="For rows that name none.  [default: every stream]")
+@click.option("--map-stream", multiple=True, metavar="THEIRS=OURS", help="May repeat.")
+@click.option(
+    "--date-order",
+    type=click.Choice(get_args(Order), case_sensitive=False),
+    help="How to read 01/02/2026.",
+)
+@click.option("--timezone", default="UTC", show_default=True, help="Of times without an offset.")
+@click.option("--encoding", default="utf-8", show_default=True, help="The file's encoding.")
+@click.option("--skip-invalid", is_flag=True, help="Leave out rows whose address is malformed.")
+@json_option
+@with_database
+async def import_list(
+    database: Database,
+    file: BinaryIO,
+    account: str,
+    dry_run: bool,
+    reason: SuppressionReason | None,
+    stream: str,
+    map_stream: tuple[str, ...],
+    date_order: Order | None,
+    timezone: str,
+    encoding: str,
+    skip_invalid: bool,
+    as_json: bool,
+) -> None:
+    """Import a CSV or JSON list, whole or not at all."""
+    owner = await named_account(database, account)
+    slugs = {each.slug for each in await streams.every(database, owner.number)}
+    choices = Choices(
+        streams=slugs,
+        reason=reason,
+        stream=_our_stream("--stream", stream, slugs),
+        renamed=dict(_renaming(pair, slugs) for pair in map_stream),
+        order=date_order,
+        zone=_zone(timezone),
+        skip_invalid=skip_invalid,
+    )
+    try:
+        dump = read_dump(_text(file, encoding), choices)
+    except BadDump as error:
+        raise click.ClickException(f"nothing was imported:\n{error}") from None
+    merged = await stored.merge(database, owner.tenant, dump.listings, dry_run=dry_run)
+
+    counts = dict.fromkeys(_COUNTS, 0) | dump.counts | merged._asdict()
+    reasons = dict(sorted(Counter(listing.reason for listing in dump.listings).items()))
+    if as_json:
+        print_json({"dryRun": dry_run, **counts, "reasons": reasons})
+        return
+    shown = [f"{n:,} {_COUNTS[name]}" for name, n in counts.items() if n or name == "added"]
+    click.echo(f"{'Dry run, nothing changed' if dry_run else 'Imported'}: {'; '.join(shown)}.")
+    for name, count in reasons.items():
+        click.echo(f"  {name:<12}{count:>10,}")
+
+
+@suppressions.command("export")
+@click.argument("file", default="-", type=click.Path(dir_okay=False, allow_dash=True))
+@account_option
+@json_option
+@with_database
+async def export_list(database: Database, file: str, account: str, as_json: bool) -> None:
+    """Write the list as CSV, or as JSON with --json or a FILE that ends in .json."""
+    owner = await named_account(database, account)
+    as_json = as_json or Path(file).suffix.lower() == ".json"
+    on_terminal = file == "-" and sys.stdout.isatty()
+    try:
+        with click.open_file(file, "wb") as output:
+            async for text in (_json if as_json else _csv)(database, owner.number):
+                if on_terminal:
+                    text = "\n".join(map(plain, text.replace("\r\n", "\n").split("\n")))
+                output.write(text.encode())
+    except BrokenPipeError:
+        raise  # click ends quietly on this one
+    except OSError as error:
+        raise click.ClickException(f"cannot write {quoted(file)}: {error.strerror}") from None
+
+
+async def _csv(database: Database, account: int) -> AsyncIterator[str]:
+    yield write.CSV_HEADER
+    async for batch in stored.every(database, account):
+        yield write.as_csv(batch)
+
+
+async def _json(database: Database, account: int) -> AsyncIterator[str]:
+    yield "["
+    before = "\n"
+    async for batch in stored.every(database, account):
+        yield before + ",\n".join(map(write.as_json, batch))
+        before = ",\n"
+    yield "\n]\n"
+
+
+def _text(file: BinaryIO, encoding: str) -> str:
+    data = file.read(LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise BadDump("the file is larger than 1 GiB; split it")
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except LookupError:
+        raise BadDump(f"--encoding: {quoted(encoding)} is not a text encoding") from None
+    except UnicodeError as error:
+        advice = "save it as CSV in UTF-8, or give --encoding, such as cp1252 or utf-16"
+        raise BadDump(f"the file is not {encoding} text ({error}); {advice}") from None
+
+
+def _our_stream(option: str, text: str, slugs: set[str]) -> str:
+    slug = slug_of(text)
+    if slug != EVERY_STREAM and slug not in slugs:
+        raise click.ClickException(f"{option}: the account has no stream {quoted(slug)}")
+    return slug
+
+
+def _renaming(pair: str, slugs: set[str]) -> tuple[str, str]:
+    theirs, _, ours = pair.rpartition("=")
+    if not theirs.strip() or not ours.strip():
+        raise click.ClickException(f"--map-stream: {quoted(pair)} is not like outbound=news")
+    return slug_of(theirs), _our_stream("--map-stream", ours, slugs)
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name.strip())
+    except (KeyError, ValueError, OSError):
+        problem = f"--timezone: {quoted(name)} is not a zone like Europe/Berlin"
+        raise click.ClickException(problem) from None

@@ -1,0 +1,151 @@
+"""`waybill tail`"""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import click
+import httpx
+import trio
+from rich.text import Text
+
+from waybill_api.cli.api_client import Remote, checked, with_remote
+from waybill_api.cli.commands.show import COLOURS, gist
+from waybill_api.cli.output import console, json_option, plain, print_json
+
+OPENING_SECONDS = 30
+# Two heartbeats missed, and half an interval's grace for the second.
+SILENT_HEARTBEATS = 2.5
+
+
+@click.command()
+@click.option("--tag", multiple=True, help="Only mail with this tag; may repeat.")
+@click.option("--stream", help="Only mail on this stream.")
+@click.option("--status", multiple=True, help="Only mail that now has this status; may repeat.")
+@click.option("--replay", type=int, help="Open with this many recent events: 20, at most 100.")
+@click.option("--after", type=int, metavar="SEQ", help="Open with every event after this one.")
+@json_option
+@with_remote
+def tail(remote: Remote, as_json: bool, **options: Any) -> None:
+    """Follow mail as it moves, until Ctrl-C. A lost connection is resumed without loss."""
+    query = {name: value for name, value in options.items() if value is not None}
+    try:
+        trio.run(Follower(remote, query, as_json).run)
+    except* KeyboardInterrupt:
+        pass
+
+
+class Frame(NamedTuple):
+    event: str
+    data: str
+    retry: str
+
+
+class Frames:
+    """Server-sent events from bytes. httpx's lines would also end at a subject's U+2028."""
+
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+        self._fields: dict[str, list[str]] = {}
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        self._unfinished += chunk
+        if b"\n" not in chunk:
+            return []
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        frames = []
+        for line in lines:
+            if text := line.decode().removesuffix("\r"):
+                name, _, value = text.partition(":")
+                self._fields.setdefault(name, []).append(value.removeprefix(" "))
+            else:
+                frames.append(Frame(*("\n".join(self._fields.get(n, ())) for n in Frame._fields)))
+                self._fields.clear()
+        return frames
+
+
+@dataclass
+class Follower:
+    remote: Remote
+    query: dict[str, Any]
+    as_json: bool
+    opened: bool = False
+    retry: float = 3
+    patience: float = OPENING_SECONDS
+
+    async def run(self) -> None:
+        url, headers = self.remote.client.base_url, self.remote.client.headers
+        async with httpx.AsyncClient(base_url=url, headers=headers, timeout=None) as client:
+            while True:
+                try:
+                    why = await self._connect(client)
+                except httpx.TransportError as error:
+                    if not self.opened:
+                        raise
+                    why = str(error).rstrip(".") or "the connection was lost"
+                _note(f"Reconnecting in {self.retry:g} s: {why}.")
+                await trio.sleep(self.retry)
+
+    async def _connect(self, client: httpx.AsyncClient) -> str:
+        """Follow one connection to its end, and say why it ended."""
+        with trio.move_on_after(OPENING_SECONDS) as silence:
+            async with client.stream("GET", "/v1/messages/tail", params=self.query) as response:
+                if not response.is_success:
+                    await response.aread()
+                    return self._refused(response)
+                if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
+                    raise click.ClickException("the answer was not Waybill's live tail")
+                # Without this, a drop before the first message would resume from a later present.
+                self.query["after"] = response.headers.get("Waybill-Cursor")
+                frames, why = Frames(), "the stream ended"
+                async for chunk in response.aiter_bytes():
+                    silence.deadline = math.inf  # a pager may hold up printing for any time
+                    for frame in frames.feed(chunk):
+                        why = self._handle(frame) or why
+                    silence.relative_deadline = self.patience
+                return why
+        return "no heartbeat came"
+
+    def _refused(self, response: httpx.Response) -> str:
+        # After a lost connection, the slot in the way may be our own, which will be freed.
+        if response.is_server_error or (response.status_code == 429 and self.opened):
+            return f"the answer was {response.status_code}"
+        return checked(response).reason_phrase
+
+    def _handle(self, frame: Frame) -> str | None:
+        if frame.retry.isdecimal():
+            self.retry = int(frame.retry) / 1000
+        match frame.event:
+            case "ready":
+                ready = json.loads(frame.data)
+                self.opened = True
+                self.patience = ready["heartbeatSeconds"] * SILENT_HEARTBEATS
+                _note(f"Following from #{self.query['after']}.")
+            case "message":
+                event = json.loads(frame.data)
+                if self.as_json:
+                    print_json(event)
+                else:
+                    console().print(_line(event))
+                self.query["after"] = event["seq"]
+            case "bye":
+                return f"the node closed the stream ({json.loads(frame.data)['reason']})"
+        return None
+
+
+def _note(text: str) -> None:
+    click.echo(plain(text), err=True)
+
+
+def _line(event: dict[str, Any]) -> Text:
+    message = event["message"]
+    parts = [
+        (plain(f"{event['at']}  #{event['seq']}"), "dim"),
+        (f"{plain(event['type']):<9}", f"bold {COLOURS.get(event['type'], '')}"),
+        (plain(message["id"]), "dim"),
+        (plain(message["to"]), "cyan"),
+        (plain(message["subject"]), ""),
+        (gist(event["detail"]), "dim"),
+    ]
+    return Text("  ").join(Text(text, style) for text, style in parts if text)

@@ -1,0 +1,94 @@
+"""What the commands that go straight to the database have in common."""
+
+import functools
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import trio
+
+from waybill_api.node.logs import configure_logs
+from waybill_api.node.open_database import Store, located
+from waybill_engine.config.load import BadSetting, load_settings
+from waybill_engine.config.settings import Settings
+from waybill_engine.errors import Refusal, quoted
+from waybill_storage.accounts import accounts
+from waybill_storage.accounts.accounts import Account
+from waybill_storage.db.database import Database, StorageError
+
+_EXPECTED = (BadSetting, StorageError, Refusal, click.ClickException, PermissionError)
+
+
+def _remember_config(context: click.Context, _: click.Parameter, file: Path | None) -> None:
+    if file:
+        context.meta["config"] = file
+
+
+# It may stand before or after the command's name.
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    expose_value=False,
+    callback=_remember_config,
+    help="The TOML file of settings.  [env: WAYBILL_CONFIG]",
+)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Show what an operator can mend as one line, without a traceback."""
+    try:
+        yield
+    except Exception as raised:
+        error: BaseException = raised
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, _EXPECTED):
+            raise click.ClickException(str(error)) from None
+        raise
+
+
+def current_settings() -> Settings:
+    """Read once for each command, since the file may be a pipe, or change meanwhile."""
+    meta = click.get_current_context().meta
+    if "settings" not in meta:
+        file = meta.get("config") or os.environ.get("WAYBILL_CONFIG")
+        meta["settings"] = load_settings(Path(file) if file else None, os.environ)
+        configure_logs(meta["settings"].log)
+    settings: Settings = meta["settings"]
+    return settings
+
+
+def with_database(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Make a command of an async function whose first argument is the open database."""
+
+    async def run(store: Store, options: dict[str, Any]) -> None:
+        async with store.open() as database:
+            await command(database, **options)
+
+    @config_option
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        with explained(), located(current_settings()) as store:
+            trio.run(run, store, options)
+
+    return wrapper
+
+
+async def named_account(database: Database, name: str) -> Account:
+    account = await accounts.find(database, name)
+    if account is None:
+        raise click.ClickException(
+            f"there is no account {quoted(name)}; see `waybill accounts list`"
+        )
+    return account
+
+
+def checked_name(name: str, what: str) -> str:
+    name = name.strip()
+    if not 0 < len(name) <= 100 or not name.isprintable():
+        raise click.ClickException(f"{what} must be 1 to 100 printable characters")
+    return name

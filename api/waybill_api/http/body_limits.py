@@ -1,0 +1,120 @@
+"""Reading request bodies within a limit for each and a budget for all, before Quart sees them."""
+
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+import trio
+from hypercorn.typing import ASGIFramework, ASGIReceiveCallable, ASGISendCallable
+
+from waybill_api.http.errors import unavailable
+from waybill_api.http.resource import bearer_token
+from waybill_engine.accounts.cache import Directory
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.errors import Refusal
+from waybill_storage.db.database import Unavailable
+
+LARGEST_BODY = 25 << 20
+SMALL_BODY = 64 << 10  # so much of any request is read without asking
+MEMORY = 64 << 20
+READ_SECONDS = 60
+DISCARD_SECONDS = 5
+
+_TOO_LARGE = f"The request's body is larger than {LARGEST_BODY >> 20} MiB."
+
+
+class _Upload:
+    def __init__(self, receive: ASGIReceiveCallable) -> None:
+        self._receive = receive
+        self.finished = False
+        self.abandoned = False
+        self.room = 0  # what it has taken from the budget
+
+    async def next_chunk(self) -> bytes:
+        event: Any = await self._receive()
+        self.abandoned = event["type"] == "http.disconnect"
+        self.finished = not event.get("more_body")
+        return bytes(event.get("body", b""))
+
+    async def discard(self, seconds: float) -> None:
+        """A client that is still sending would see a reset instead of our answer."""
+        with trio.move_on_after(seconds):
+            while not self.finished:
+                await self.next_chunk()
+
+    async def watch_for_disconnect(self) -> Any:
+        while not self.abandoned:
+            await self.next_chunk()
+        return {"type": "http.disconnect"}
+
+
+async def _send(send: ASGISendCallable, event: Any) -> None:
+    # Hypercorn reports a disconnect as it ends a response, and Quart then cancels the very call
+    # that would have started the connection's idle timer.
+    with trio.CancelScope(shield=not event.get("more_body")):
+        await send(event)
+
+
+class Admission:
+    """ASGI middleware. It leaves the body, or the refusal of it, in the scope."""
+
+    def __init__(self, app: ASGIFramework, directory: Directory) -> None:
+        self._app = app
+        self._directory = directory
+        self._memory = Budget(MEMORY)
+
+    async def __call__(
+        self, scope: Any, receive: ASGIReceiveCallable, send: ASGISendCallable
+    ) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        upload = _Upload(receive)
+        try:
+            try:
+                scope["waybill.body"] = await self._read(upload, dict(scope["headers"]))
+            except Refusal as refusal:
+                scope["waybill.refusal"] = refusal.with_traceback(None)
+                self._give_back(upload)
+                blameless = refusal.type == "unavailable"
+                await upload.discard(READ_SECONDS if blameless else DISCARD_SECONDS)
+            if not upload.abandoned:
+                async with AsyncExitStack() as scope["waybill.held"]:
+                    await self._app(scope, upload.watch_for_disconnect, partial(_send, send))
+        finally:
+            scope.pop("waybill.body", None)
+            self._give_back(upload)
+
+    def _give_back(self, upload: _Upload) -> None:
+        self._memory.give_back(upload.room)
+        upload.room = 0
+
+    async def _read(self, upload: _Upload, headers: dict[bytes, bytes]) -> bytes:
+        # What is announced is taken at once, or many uploads would each get a part and all fail.
+        await self._make_room(int(headers.get(b"content-length", 0)), headers, upload)
+        chunks, size = [], 0
+        with trio.move_on_after(READ_SECONDS):
+            while not upload.finished:
+                chunks.append(chunk := await upload.next_chunk())
+                await self._make_room(size := size + len(chunk), headers, upload)
+            return b"".join(chunks)
+        raise Refusal("request_timeout", f"The body did not arrive within {READ_SECONDS} seconds.")
+
+    async def _make_room(self, size: int, headers: dict[bytes, bytes], upload: _Upload) -> None:
+        if size > LARGEST_BODY:
+            raise Refusal("payload_too_large", _TOO_LARGE)
+        if size > max(SMALL_BODY, upload.room):
+            if not upload.room:
+                await self._require_key(headers)
+            if not self._memory.try_take(size - upload.room):
+                raise unavailable("This node is reading too many large requests.")
+            upload.room = size
+
+    async def _require_key(self, headers: dict[bytes, bytes]) -> None:
+        """Strangers must not be able to spend the budget."""
+        token = bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
+        try:
+            if await self._directory.authenticate(token) is None:
+                raise Refusal("payload_too_large", "A body this large needs a key.")
+        except Unavailable:
+            raise unavailable("The database is away or overloaded.") from None

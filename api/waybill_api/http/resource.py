@@ -1,0 +1,154 @@
+"""Routes as typed functions: their annotations decode the request and describe the response."""
+
+import typing
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+from uuid import UUID
+
+from msgspec import Struct
+from quart import Blueprint, Request, Response, current_app, request
+
+from waybill_api.http.decoding import decode_json, decode_query
+from waybill_api.http.errors import json_response, not_found
+from waybill_api.services import Services
+from waybill_engine.accounts.cache import Caller
+from waybill_engine.errors import Refusal, invalid
+from waybill_storage.ids import parse_id
+
+T = TypeVar("T")
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
+
+_PREFIXES = {"message": "msg", "domain": "dom", "webhook": "whk", "event": "evt"}
+
+
+class View(Struct, rename="camel"):
+    """The base of what is sent back."""
+
+
+class Input(Struct, rename="camel", forbid_unknown_fields=True):
+    """The base of bodies and of sets of parameters."""
+
+
+@dataclass(frozen=True, slots=True)
+class WithStatus(Generic[T]):
+    """A view with another status than its route's first."""
+
+    view: T
+    status: int
+
+
+class Call(NamedTuple):
+    services: Services
+    caller: Caller
+    request: Request
+
+    @property
+    def account(self) -> int:
+        return self.caller.account.number
+
+    @property
+    def token(self) -> str:
+        return bearer_token(self.request.headers.get("Authorization", ""))
+
+    @property
+    def idempotency_key(self) -> str | None:
+        key = self.request.headers.get("Idempotency-Key", "")
+        if len(key) > 256 or not key.isprintable():
+            raise invalid("Idempotency-Key", "must be at most 256 printable characters")
+        return key or None
+
+    async def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
+        """Enter `resource` until the response has ended, or its client has left."""
+        held = typing.cast(AsyncExitStack, self.request.scope.get("waybill.held"))
+        return await held.enter_async_context(resource)
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    scope: str | None
+    statuses: tuple[int, ...]
+    handler: Callable[..., Awaitable[object]]
+    types: dict[str, Any]
+    media: str
+
+    async def serve(self, **path: str) -> Response:
+        services: Services = current_app.extensions["waybill"]
+        current: Request = request._get_current_object()  # type: ignore[attr-defined, unused-ignore]
+        arguments: dict[str, object] = {}
+        if self.scope is None:
+            arguments["services"] = services
+        else:
+            caller = await _authorise(services, current, self.scope)
+            arguments["call"] = Call(services, caller, current)
+        if refusal := current.scope.get("waybill.refusal"):
+            raise typing.cast(Refusal, refusal)
+        arguments |= {name: _path_value(name, text) for name, text in path.items()}
+        if "query" in self.types:
+            arguments["query"] = decode_query(current.args, self.types["query"])
+        elif current.query_string and self.scope:
+            decode_query(current.args, Input)
+        if kind := self.types.get("body"):
+            data = typing.cast(bytes, current.scope.get("waybill.body"))
+            arguments["body"] = decode_json(data, kind, allow_nul=hasattr(kind, "decoded_by_item"))
+
+        result = await self.handler(**arguments)
+        if isinstance(result, Response):
+            return result
+        if isinstance(result, WithStatus):
+            return json_response(result.view, result.status)
+        if result is None:
+            return Response(b"", 204)
+        return json_response(result, self.statuses[0])
+
+
+class Resource:
+    """A blueprint that remembers the types of its routes."""
+
+    def __init__(self, name: str) -> None:
+        self.blueprint = Blueprint(name, __name__)
+        self.routes: list[Route] = []
+
+    def route(
+        self, line: str, scope: str | None, *statuses: int, media: str = "application/json"
+    ) -> Callable[[Handler], Handler]:
+        """A handler takes `call`, then its path's values, then `query` and `body` if it has any."""
+        method, path = line.split()
+
+        def register(handler: Handler) -> Handler:
+            types = typing.get_type_hints(handler)
+            route = Route(method, path, scope, statuses or (200,), handler, types, media)
+            self.routes.append(route)
+            self.blueprint.add_url_rule(path, handler.__name__, route.serve, methods=[method])
+            return handler
+
+        return register
+
+
+def bearer_token(authorization: str) -> str:
+    scheme, _, token = authorization.strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+async def _authorise(services: Services, current: Request, scope: str) -> Caller:
+    token = bearer_token(current.headers.get("Authorization", ""))
+    caller = await services.directory.authenticate(token)
+    if caller is None:
+        problem = (
+            "This key is unknown or revoked." if token else "Send `Authorization: Bearer KEY`."
+        )
+        raise Refusal("unauthorized", problem)
+    if scope and scope not in caller.key.scopes:
+        raise Refusal("forbidden", f"This key lacks the scope {scope}.", scope=scope)
+    return caller
+
+
+def _path_value(name: str, text: str) -> UUID | str:
+    """A path's `<message>` or `<domain>` is an id, and a malformed one is simply not there."""
+    if name not in _PREFIXES:
+        return text
+    if (id := parse_id(_PREFIXES[name], text)) is None:
+        raise not_found(name)
+    return id

@@ -1,0 +1,91 @@
+"""The caller's own account."""
+
+import re
+from calendar import monthrange
+
+from waybill_api.http.resource import Call, Resource, View
+from waybill_storage.accounts import send_limits, status
+from waybill_storage.accounts.accounts import Environment
+from waybill_storage.accounts.send_limits import Allowance
+from waybill_storage.accounts.status import Status
+from waybill_storage.db.database import Database
+
+resource = Resource("account")
+
+
+class AccountSending(View):
+    daily_limit: int
+    sent_today: int
+    remaining_today: int
+    warmup_tier: int
+    sent_this_month: int
+    remaining_this_month: int
+
+
+class RateLimit(View):
+    messages: int
+    seconds: float
+
+
+class AccountView(View):
+    id: str
+    name: str
+    slug: str
+    status: Status
+    environment: Environment
+    scopes: list[str]
+    plan: None
+    subscription: None
+    sending: AccountSending | None
+    rate_limit: RateLimit | None
+
+
+class ChainVerification(View):
+    intact: bool
+    broken_at: int | None
+    problem: str | None
+    checked: str
+
+
+@resource.route("GET /v1/me", "account:read")
+async def read_account(call: Call) -> AccountView:
+    """Whose key this is, and what it may do."""
+    account, tenant, key = call.caller
+    database = call.services.database
+    allowance = await send_limits.of(database, account.number)
+    return AccountView(
+        id=tenant.id,
+        name=account.name,
+        slug="-".join(re.findall(r"\w+", account.name.lower())) or tenant.id,
+        status=(await status.of(database, account.number)).status,
+        environment=account.environment,
+        scopes=key.scopes,
+        plan=None,
+        subscription=None,
+        sending=await _sending(database, account.number, allowance),
+        rate_limit=RateLimit(*allowance.rate) if allowance.rate else None,
+    )
+
+
+async def _sending(database: Database, account: int, allowance: Allowance) -> AccountSending | None:
+    _, daily, sent, today = allowance
+    if daily is None:
+        return None
+    remaining = max(daily - sent, 0)
+    days_left = monthrange(today.year, today.month)[1] - today.day
+    return AccountSending(
+        daily_limit=daily,
+        sent_today=sent,
+        remaining_today=remaining,
+        warmup_tier=0,
+        sent_this_month=await send_limits.accepted(database, account, today.replace(day=1), today),
+        remaining_this_month=remaining + daily * days_left,
+    )
+
+
+@resource.route("GET /v1/account/verify", "account:read")
+async def verify(call: Call) -> ChainVerification:
+    """Replay the account's whole chain."""
+    checked, fault = await call.services.notary.verify(call.caller.tenant)
+    broken_at, problem = fault or (None, None)
+    return ChainVerification(fault is None, broken_at, problem, str(checked))

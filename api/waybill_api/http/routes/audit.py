@@ -1,0 +1,112 @@
+"""The chain: its events, its proofs, and erasure from it."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
+from uuid import UUID
+
+import msgspec
+from msgspec import Meta, field
+from quart import Response
+
+from waybill_api.http.errors import not_found
+from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.routes.message_views import EventView
+from waybill_engine.admin.erasure import erase
+from waybill_engine.errors import Refusal
+from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.proof import export
+from waybill_engine.proof.signatures import shown
+from waybill_storage.db.database import Unavailable
+from waybill_storage.ledger import checkpoints, events
+
+resource = Resource("audit")
+
+_ENCODER = msgspec.json.Encoder()
+
+EventType = Annotated[str, Meta(pattern=r"^[a-z_.]{1,64}$")]
+
+
+class CheckpointsQuery(Input):
+    after: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
+
+
+class AuditQuery(CheckpointsQuery):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    type: Annotated[list[EventType], Meta(max_length=50)] = field(default_factory=list)
+
+
+class AuditPage(View):
+    data: list[EventView]
+    has_more: bool
+
+
+class Checkpoints(View):
+    public_key: str
+    public_keys: dict[str, str]
+    data: list[dict[str, Any]]
+    has_more: bool
+
+
+class ErasureRequest(Input):
+    address: str
+
+
+class Erasure(View):
+    messages: int
+    events: int
+
+
+@resource.route("GET /v1/audit/events", "messages:read")
+async def list_events(call: Call, query: AuditQuery) -> AuditPage:
+    """List every event of the account, oldest first."""
+    database = call.services.database
+    found, more = await events.page(database, call.account, query.after, query.limit, query.type)
+    return AuditPage([EventView.of(event) for event in found], more)
+
+
+@resource.route("GET /v1/audit/checkpoints", "messages:read")
+async def list_checkpoints(call: Call, query: CheckpointsQuery) -> Checkpoints:
+    """The signing keys, and the account's checkpoints, oldest first."""
+    seal, account = call.services.notary.seal, call.caller.tenant.id
+    found = await checkpoints.page(
+        call.services.database, call.account, query.after, query.limit + 1
+    )
+    data = [shown(account, checkpoint) for checkpoint in found[: query.limit]]
+    return Checkpoints(seal.public_key, seal.public_keys, data, len(found) > query.limit)
+
+
+@resource.route("GET /v1/audit/export", "messages:read", media="application/x-ndjson")
+async def export_chain(call: Call) -> Response:
+    """The whole chain and its checkpoints, as JSON Lines."""
+    pages = export.export(call.services.database, call.services.notary, call.caller.tenant)
+
+    async def lines() -> AsyncIterator[bytes]:
+        with suppress(Unavailable):  # the missing last line tells that it was cut short
+            async for page in pages:
+                yield _ENCODER.encode_lines(page)
+
+    await call.hold(aclosing(pages))
+    return Response(lines(), content_type="application/x-ndjson")
+
+
+@resource.route("GET /v1/messages/<message>/receipt", "messages:read")
+async def read_receipt(call: Call, message: UUID) -> dict[str, Any]:
+    """A message's events, linked to signed checkpoints, with nothing of any other message."""
+    services = call.services
+    receipt = await export.receipt(services.database, services.notary, call.caller.tenant, message)
+    if receipt is None:
+        raise not_found("message")
+    return receipt
+
+
+@resource.route("POST /v1/erasures", "erasures:write")
+async def erase_recipient(call: Call, body: ErasureRequest) -> Erasure:
+    """Cancel a recipient's waiting mail, erase them from the record, and record that."""
+    try:
+        address = parse_mailbox(body.address).address
+    except ValueError as error:
+        raise Refusal("invalid_address", f"is not an address: {error}", field="address") from None
+    services = call.services
+    return Erasure(*await erase(services.database, services.ledger, call.caller.tenant, address))

@@ -1,0 +1,171 @@
+"""Sending."""
+
+from typing import Any, ClassVar, Literal
+from uuid import UUID
+
+import msgspec
+
+from waybill_api.http.decoding import decode_json
+from waybill_api.http.errors import error_object, not_found
+from waybill_api.http.resource import Call, Input, Resource, View, WithStatus
+from waybill_engine.admin import cancel_scheduled
+from waybill_engine.errors import Refusal, invalid
+from waybill_engine.intake.accept import Accepted, Copy
+from waybill_engine.intake.draft import Draft
+from waybill_engine.intake.from_json import draft_of
+from waybill_engine.intake.request import SendRequest
+from waybill_storage.ids import show_id, show_optional_id, show_optional_time
+
+resource = Resource("emails")
+
+LARGEST_BATCH = 100
+
+SendStatus = Literal["queued", "scheduled", "duplicate"]
+
+
+class Batch(Input):
+    decoded_by_item: ClassVar = SendRequest  # so that a malformed item is refused alone
+    messages: list[msgspec.Raw]
+
+
+class SentCopy(View, omit_defaults=True):
+    to: str
+    kind: Literal["to", "cc", "bcc"]
+    status: SendStatus | Literal["suppressed"]
+    id: str | None = None
+    reason: str | None = None
+
+
+class Skipped(View):
+    to: str
+    address: str
+    reason: str
+
+
+class Sent(View, omit_defaults=True):
+    id: str
+    status: SendStatus
+    scheduled_at: str | None = None
+    group_id: str | None = None
+    emails: list[SentCopy] | None = None
+    suppressed: list[Skipped] | None = None
+
+
+class BatchItem(View, omit_defaults=True):
+    index: int
+    status: Literal["accepted", "duplicate", "rejected"]
+    id: str | None = None
+    scheduled_at: str | None = None
+    group_id: str | None = None
+    emails: list[SentCopy] | None = None
+    suppressed: list[Skipped] | None = None
+    error: dict[str, Any] | None = None
+
+
+class BatchResult(View, omit_defaults=True):
+    accepted: int
+    rejected: int
+    data: list[BatchItem]
+    error: dict[str, Any] | None = None
+
+
+class Canceled(View):
+    id: str
+    status: Literal["rejected"]
+    canceled: bool
+
+
+@resource.route("POST /v1/emails", "emails:send", 202, 200)
+async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
+    """Send a message. The answer follows its commit."""
+    if key := call.idempotency_key:
+        _adopt_key(body, key)
+    accepted = await call.services.intake.accept_one(call.caller, _draft(call, body))
+    return WithStatus(_sent(accepted), 200 if accepted.duplicate else 202)
+
+
+@resource.route("POST /v1/emails/batch", "emails:send", 202)
+async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
+    """Send up to 100 messages, with an outcome for each."""
+    if not body.messages:
+        raise invalid("messages", "needs at least one message")
+    if len(body.messages) > LARGEST_BATCH:
+        problem = f"there are {len(body.messages)}, and the limit is {LARGEST_BATCH}"
+        raise Refusal("batch_too_large", problem, field="messages")
+    drafts = [_batch_draft(call, index, item) for index, item in enumerate(body.messages)]
+    answers = await call.services.intake.accept(call.caller, drafts)
+    items = [_item(index, answer) for index, answer in enumerate(answers)]
+    rejected = sum(item.status == "rejected" for item in items)
+    result = BatchResult(len(items) - rejected, rejected, items)
+    if result.accepted:
+        return WithStatus(result, 202)
+    if limited := next((a for a in answers if isinstance(a, Refusal) and a.retry_after), None):
+        raise limited
+    result.error = error_object(Refusal("batch_rejected", "No message was accepted: see `data`."))
+    return WithStatus(result, 422)
+
+
+@resource.route("DELETE /v1/emails/<message>/schedule", "emails:send")
+async def cancel_schedule(call: Call, message: UUID) -> Canceled:
+    """Cancel a scheduled send."""
+    services = call.services
+    if not await cancel_scheduled.cancel_schedule(
+        services.database, services.ledger, call.caller, message
+    ):
+        raise not_found("message")
+    return Canceled(show_id("msg", message), "rejected", canceled=True)
+
+
+def _adopt_key(request: SendRequest, key: str) -> None:
+    if request.idempotency_key not in (None, key):
+        raise invalid("idempotencyKey", "differs from the Idempotency-Key header")
+    request.idempotency_key = key
+
+
+def _draft(call: Call, request: SendRequest) -> Draft:
+    # That backend moves a Bcc recipient into `to` when a message has none, trusting that no
+    # copy shows another's To.
+    django = "posthaste-django/" in call.request.headers.get("User-Agent", "")
+    return draft_of(request, private_to=django)
+
+
+def _batch_draft(call: Call, index: int, item: msgspec.Raw) -> Draft | Refusal:
+    try:
+        request = decode_json(item, SendRequest)
+        key = call.idempotency_key
+        if key and request.idempotency_key is None:
+            _adopt_key(request, f"{key}/{index}")
+        return _draft(call, request)
+    except Refusal as refusal:
+        return refusal
+
+
+def _sent(accepted: Accepted) -> Sent:
+    scheduled_at = accepted.draft.scheduled_at
+    status: SendStatus = "scheduled" if scheduled_at else "queued"
+    if accepted.duplicate:
+        status = "duplicate"
+    sent = Sent(show_id("msg", accepted.id), status, show_optional_time(scheduled_at))
+    if len(accepted.copies) > 1:
+        sent.group_id = show_id("grp", accepted.group_id)
+        sent.emails = [_copy(copy, status) for copy in accepted.copies]
+        sent.suppressed = [Skipped(c.to, c.to, c.reason) for c in sent.emails if c.reason] or None
+    return sent
+
+
+def _copy(copy: Copy, status: SendStatus) -> SentCopy:
+    return SentCopy(
+        to=str(copy.recipient.address),
+        kind=copy.recipient.kind,
+        status=status if copy.id else "suppressed",
+        id=show_optional_id("msg", copy.id),
+        reason=copy.suppression,
+    )
+
+
+def _item(index: int, answer: Accepted | Refusal) -> BatchItem:
+    if isinstance(answer, Refusal):
+        return BatchItem(index, "rejected", error=error_object(answer))
+    fields = msgspec.structs.asdict(_sent(answer))
+    fields["status"] = "duplicate" if answer.duplicate else "accepted"
+    return BatchItem(index, **fields)

@@ -1,0 +1,28 @@
+"""Probes for whatever runs the node."""
+
+from waybill_api.http.errors import unavailable
+from waybill_api.http.resource import Resource, View
+from waybill_api.services import Services
+
+resource = Resource("health")
+
+
+class Health(View):
+    status: str
+
+
+@resource.route("GET /healthz", None)
+async def alive(services: Services) -> Health:
+    """Whether the process is alive."""
+    return Health("ok")
+
+
+@resource.route("GET /readyz", None)
+async def ready(services: Services) -> Health:
+    """Whether the node can take mail: the database is there, and it is not draining."""
+    if services.draining.is_set():
+        raise unavailable("This node is draining.")
+    stalled = services.ledger.statistics().stalled
+    if stalled or not services.changes.connected or not services.lease.term.valid:
+        raise unavailable("The database is away.")
+    return Health("ready")

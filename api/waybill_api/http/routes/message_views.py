@@ -1,0 +1,159 @@
+"""How a message and its waybill are shown."""
+
+from base64 import b64encode
+from typing import Any, Self
+from uuid import UUID, uuid5
+
+from msgspec import UNSET, UnsetType, field
+
+from waybill_api.http.resource import View
+from waybill_engine.mail import parse
+from waybill_engine.proof.export import event_fields
+from waybill_engine.record.wait_reason import waiting_for
+from waybill_engine.record.waybill import Waybill
+from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
+from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.entries import Status
+from waybill_storage.ledger.events import Event
+from waybill_storage.messages.messages import Message
+
+
+class MessageSummary(View, kw_only=True):
+    id: str
+    sender: str = field(name="from")
+    to: str
+    subject: str | None
+    status: Status
+    attempts: int
+    smtp_code: int | None
+    suppressed: bool
+    stream: str
+    tags: list[str]
+    metadata: dict[str, str]
+    group_id: str
+    replay_of: str | None
+    created_at: str
+    updated_at: str
+    scheduled_at: str | None
+
+
+class AttachmentView(View):
+    id: str
+    filename: str
+    content_type: str
+    disposition: str
+    cid: str | None
+    size_bytes: int
+
+
+class ContentView(View):
+    text: str | None
+    html: str | None
+    reply_to: str | None
+    headers: dict[str, str]
+    attachments: list[AttachmentView]
+    raw: str | None = None
+    raw_base64: str | UnsetType = UNSET
+
+
+class SmtpView(View):
+    code: int | None
+    message: str
+
+
+class QueueView(View):
+    next_attempt_at: str
+    waiting_for: str
+
+
+class EventView(View):
+    seq: int
+    id: str
+    message_id: str | None
+    type: str
+    at: str
+    detail: dict[str, Any] | None
+    detail_hash: str
+    hash: str
+    prev_hash: str
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        return cls(*event_fields(event).values())
+
+
+class MessageView(MessageSummary, kw_only=True):
+    account_id: str
+    smtp: SmtpView | None
+    queue: QueueView | None
+    content: ContentView | None
+    waybill: list[EventView]
+    record_intact: bool
+    record_problem: str | None
+
+
+def _summary_fields(message: Message) -> dict[str, Any]:
+    return {
+        "id": show_id("msg", message.id),
+        "sender": message.sender,
+        "to": message.recipient,
+        "subject": message.subject,
+        "status": message.status,
+        "attempts": message.attempts,
+        "smtp_code": message.smtp_code,
+        "suppressed": message.suppressed,
+        "stream": message.stream,
+        "tags": message.tags,
+        "metadata": message.metadata,
+        "group_id": show_id("grp", message.group_id),
+        "replay_of": show_optional_id("msg", message.replay_of),
+        "created_at": show_time(message.created_at),
+        "updated_at": show_time(message.updated_at),
+        "scheduled_at": show_optional_time(message.scheduled_at),
+    }
+
+
+def summary(message: Message) -> MessageSummary:
+    return MessageSummary(**_summary_fields(message))
+
+
+def message_view(waybill: Waybill, tenant: Tenant) -> MessageView:
+    message, events, _, waiting, _ = waybill.record
+    last = waybill.standing.last_word
+    return MessageView(
+        **_summary_fields(message),
+        account_id=tenant.id,
+        smtp=SmtpView(last.get("code"), last.get("response") or last.get("error", ""))
+        if last
+        else None,
+        queue=QueueView(show_time(waiting.due_at), waiting_for(waybill)) if waiting else None,
+        content=None if waybill.raw is None else _content(message.id, waybill.raw),
+        waybill=[EventView.of(event) for event in events],
+        record_intact=waybill.problem is None,
+        record_problem=waybill.problem,
+    )
+
+
+def attachment_id(message: UUID, position: int) -> str:
+    return str(uuid5(UUID(bytes=message.bytes), str(position)))
+
+
+def _content(message: UUID, raw: bytes) -> ContentView:
+    text, html, reply_to, headers, files = parse.read(raw)
+    attachments = [
+        AttachmentView(
+            id=attachment_id(message, position),
+            filename=file.filename,
+            content_type=file.content_type,
+            disposition="inline" if file.inline else "attachment",
+            cid=file.cid,
+            size_bytes=len(file.content),
+        )
+        for position, file in enumerate(files)
+    ]
+    content = ContentView(text, html, reply_to, headers, attachments)
+    try:
+        content.raw = raw.decode()
+    except UnicodeDecodeError:
+        content.raw_base64 = b64encode(raw).decode()
+    return content

@@ -1,0 +1,180 @@
+"""Reading messages, and sending one again."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
+from uuid import UUID
+
+from msgspec import Meta, field
+from quart import Response
+
+from waybill_api.http.errors import not_found
+from waybill_api.http.paging import Page, id_parameter, time_parameter
+from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.routes import message_views
+from waybill_api.http.routes.message_views import MessageSummary, MessageView
+from waybill_engine.errors import invalid
+from waybill_engine.intake.from_stored import replay_of
+from waybill_engine.intake.request import Tag
+from waybill_engine.mail import parse
+from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.mail.mime import Attachment
+from waybill_engine.record.attempts import AttemptStatus, PastAttempt, attempts_in
+from waybill_engine.record.waybill import Waybill
+from waybill_storage.ids import first_id_at, show_id, show_optional_id, show_time
+from waybill_storage.ledger import events
+from waybill_storage.ledger.entries import Status
+from waybill_storage.messages import messages, search
+
+T = TypeVar("T")
+
+resource = Resource("messages")
+
+# A browser runs nothing in these. Any other file is served as bare bytes.
+_INERT = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf", "text/plain")
+
+Pair = Annotated[str, Meta(max_length=1100, description="`key:value`")]
+
+
+class LogQuery(Input):
+    limit: Annotated[int, Meta(ge=1, le=100)] = 25
+    before: str | None = None
+    status: Annotated[list[Status], Meta(max_length=7)] = field(default_factory=list)
+    to: str | None = None
+    search: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+    domain: str | None = None
+    stream: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
+    tag: Annotated[list[Tag], Meta(max_length=10)] = field(default_factory=list)
+    metadata: Annotated[list[Pair], Meta(max_length=10)] = field(default_factory=list)
+    since: str | None = field(name="from", default=None)
+    until: str | None = None
+
+
+class AttemptsQuery(Input):
+    status: list[AttemptStatus] = field(default_factory=list)
+
+
+class AttemptView(View):
+    attempt_number: int
+    endpoint_id: str | None
+    status: AttemptStatus
+    response_code: int | None
+    latency_ms: int | None
+    error: str | None
+    replay_of: str | None
+    at: str
+    transcript: list[dict[str, Any]]
+
+
+class Attempts(View):
+    data: list[AttemptView]
+
+
+class Replayed(View):
+    id: str
+    replay_of: str
+
+
+@resource.route("GET /v1/messages", "messages:read")
+async def list_messages(call: Call, query: LogQuery) -> Page[MessageSummary]:
+    """List messages, newest first."""
+    database, filter = call.services.database, _filter(query)
+    rows = await search.page(database, call.account, filter, query.limit + 1)
+    return Page.of(rows, query.limit, message_views.summary)
+
+
+@resource.route("GET /v1/messages/<message>", "messages:read")
+async def read_message(call: Call, message: UUID) -> MessageView:
+    """Read a message, its content and its waybill, which is verified on every read."""
+    view = partial(message_views.message_view, tenant=call.caller.tenant)
+    return await _consult(call, message, view)
+
+
+@resource.route("GET /v1/messages/<message>/attempts", "messages:read")
+async def list_attempts(call: Call, message: UUID, query: AttemptsQuery) -> Attempts:
+    """List a message's attempts in order, each with its transcript."""
+    found = await messages.get(call.services.database, call.account, message)
+    if found is None:
+        raise not_found("message")
+    history = await events.of_message(call.services.database, call.account, message)
+    return Attempts(
+        [
+            _attempt(number, attempt, found.replay_of)
+            for number, attempt in attempts_in(history).items()
+            if not query.status or attempt.status in query.status
+        ]
+    )
+
+
+@resource.route("GET /v1/messages/<message>/attachments/<attachment>", "messages:read", media="*/*")
+async def download_attachment(call: Call, message: UUID, attachment: str) -> Response:
+    """Download an attachment, byte for byte as it was sent."""
+
+    def find(waybill: Waybill) -> Attachment:
+        for position, file in enumerate(parse.read(waybill.raw or b"").attachments):
+            if message_views.attachment_id(message, position) == attachment.lower():
+                return file
+        raise not_found("attachment")
+
+    file = await _consult(call, message, find)
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.filename, safe='')}",
+        "X-Content-Type-Options": "nosniff",
+    }
+    kind = file.content_type if file.content_type in _INERT else "application/octet-stream"
+    return Response(file.content, headers=headers, content_type=kind)
+
+
+@resource.route("POST /v1/messages/<message>/replay", "emails:send", 202)
+async def replay(call: Call, message: UUID) -> Replayed:
+    """Send a message's content again, as a new message."""
+    draft = await _consult(call, message, partial(replay_of, idempotency_key=call.idempotency_key))
+    accepted = await call.services.intake.accept_one(call.caller, draft)
+    return Replayed(show_id("msg", accepted.id), show_id("msg", message))
+
+
+async def _consult(call: Call, message: UUID, read: Callable[[Waybill], T]) -> T:
+    result = await call.services.archive.consult(call.caller.tenant, message, read)
+    if result is None:
+        raise not_found("message")
+    return result
+
+
+def _filter(query: LogQuery) -> search.Filter:
+    try:
+        address = None if query.to is None else parse_mailbox(query.to).address.key
+    except ValueError as error:
+        raise invalid("to", f"is not an address: {error}") from None
+    if not all(":" in pair for pair in query.metadata):
+        raise invalid("metadata", "must be key:value")
+    since, until = time_parameter("from", query.since), time_parameter("until", query.until)
+    bounds = [id_parameter("before", "msg", query.before), first_id_at(until) if until else None]
+    return search.Filter(
+        statuses=query.status,
+        tags=query.tag,
+        stream=query.stream and query.stream.lower(),
+        metadata=[pair.partition(":")[::2] for pair in query.metadata],
+        address=address,
+        domain=id_parameter("domain", "dom", query.domain),
+        search=query.search,
+        since=first_id_at(since) if since else None,
+        before=min(filter(None, bounds), default=None),
+    )
+
+
+def _attempt(number: int, attempt: PastAttempt, original: UUID | None) -> AttemptView:
+    detail = attempt.detail
+    return AttemptView(
+        attempt_number=number,
+        endpoint_id=detail.get("host"),
+        status=attempt.status,
+        response_code=detail.get("code"),
+        latency_ms=detail.get("latencyMs"),
+        error=None
+        if attempt.status == "success"
+        else detail.get("response") or detail.get("error"),
+        replay_of=show_optional_id("msg", original),
+        at=show_time(attempt.at),
+        transcript=detail.get("transcript", []),
+    )

@@ -1,0 +1,145 @@
+"""Suppressions."""
+
+import unicodedata
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from waybill_api.http.errors import not_found
+from waybill_api.http.paging import Page, PageQuery, id_parameter
+from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_engine.errors import Refusal, invalid, quoted
+from waybill_engine.mail.addresses import LONGEST_MAILBOX, normal_host, parse_mailbox
+from waybill_storage.accounts import suppressions
+from waybill_storage.accounts.suppressions import Suppression
+from waybill_storage.ids import show_id, show_time, time_of
+from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
+
+resource = Resource("suppressions")
+
+StreamFilter = Annotated[
+    str, Meta(min_length=1, max_length=64, description="A slug, or `*` for account-wide entries")
+]
+
+
+class SuppressionQuery(PageQuery):
+    limit: Annotated[int, Meta(ge=1, le=200)] = 100
+    search: Annotated[str, Meta(max_length=LONGEST_MAILBOX, description="Part of an address")] = ""
+    reason: SuppressionReason | None = None
+    stream: StreamFilter | None = None
+
+
+class RemovalQuery(Input):
+    stream: StreamFilter | None = None
+
+
+class NewSuppression(Input):
+    address: Annotated[str, Meta(max_length=LONGEST_MAILBOX)]
+    reason: Annotated[str, Meta(max_length=1000, description="Kept as `detail`")] | None = None
+
+
+class CreatedSuppression(View):
+    address: str
+    reason: Literal["manual"]
+
+
+class SuppressionCause(View):
+    id: str
+    created_at: str
+
+
+class SuppressionView(View):
+    id: str
+    address: str
+    reason: SuppressionReason
+    stream: str | None
+    detail: str | None
+    smtp_status: str | None
+    message: SuppressionCause | None
+    created_at: str
+    scope: Literal["account"]
+
+
+@resource.route("GET /v1/suppressions", "suppressions:read")
+async def list_suppressions(call: Call, query: SuppressionQuery) -> Page[SuppressionView]:
+    """List suppressions, newest first."""
+    rows = await suppressions.page(
+        call.services.database,
+        call.account,
+        query.limit + 1,
+        id_parameter("before", "sup", query.before),
+        search=_part_of_key(query.search),
+        reason=query.reason,
+        stream=_stream(query.stream),
+    )
+    return Page.of(rows, query.limit, _view)
+
+
+@resource.route("POST /v1/suppressions", "suppressions:write", 201)
+async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppression:
+    """Suppress an address in every stream. Repeating it changes nothing."""
+    try:
+        address = parse_mailbox(body.address).address.key
+    except ValueError as error:
+        raise invalid("address", f"{quoted(body.address)} is not an address: {error}") from None
+    detail = (body.reason or "").strip() or None
+    await suppressions.add(call.services.database, call.caller.tenant, address, detail)
+    return CreatedSuppression(address, "manual")
+
+
+@resource.route("DELETE /v1/suppressions/<address>", "suppressions:write", 204)
+async def delete_suppression(call: Call, address: str, query: RemovalQuery) -> None:
+    """Remove an address's entries, unless one of them is a complaint."""
+    try:
+        key = parse_mailbox(address).address.key
+    except ValueError:
+        raise not_found("suppression") from None
+    database, tenant = call.services.database, call.caller.tenant
+    found = await suppressions.remove(database, tenant, key, _stream(query.stream))
+    if not found:
+        raise not_found("suppression")
+    complaints = sum(entry.reason == "complaint" for entry in found)
+    if complaints:
+        problem = f"{key} reported mail as spam, and a complaint cannot be removed."
+        if complaints < len(found):
+            problem += " Nothing was removed; name one of its other entries with ?stream=."
+        raise Refusal("suppression_protected", problem, address=key)
+
+
+# An address may hold a slash, which is no longer escaped when the router sees it.
+resource.blueprint.add_url_rule(
+    "/v1/suppressions/<path:address>", "slashed", resource.routes[-1].serve, methods=["DELETE"]
+)
+
+
+def _view(entry: Suppression) -> SuppressionView:
+    cause = None
+    if entry.message:
+        cause = SuppressionCause(show_id("msg", entry.message), show_time(time_of(entry.message)))
+    return SuppressionView(
+        id=show_id("sup", entry.id),
+        address=entry.address,
+        reason=entry.reason,
+        stream=entry.stream or None,
+        detail=entry.detail,
+        smtp_status=entry.smtp_status,
+        message=cause,
+        created_at=show_time(entry.created_at),
+        scope="account",
+    )
+
+
+def _stream(text: str | None) -> str | None:
+    return EVERY_STREAM if text == "*" else text and text.lower()
+
+
+def _part_of_key(text: str) -> str:
+    """Spell a piece of an address as a comparison key would."""
+    with suppress(ValueError):
+        return parse_mailbox(text).address.key
+    local, at, domain = unicodedata.normalize("NFC", text.lower()).rpartition("@")
+    if at and not domain.isascii():
+        with suppress(ValueError):
+            domain = normal_host(domain)
+    return local + at + domain

@@ -1,0 +1,145 @@
+"""Webhook endpoints."""
+
+from typing import Annotated
+from uuid import UUID
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from waybill_api.http.errors import not_found
+from waybill_api.http.paging import Page, PageQuery, id_parameter
+from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_engine.errors import Refusal, invalid, quoted
+from waybill_engine.webhooks.payloads import EVENT_TYPES, MESSAGE_EVENTS
+from waybill_engine.webhooks.signing import new_secret
+from waybill_engine.webhooks.targets import Forbidden, Target
+from waybill_storage.ids import new_id, show_id, show_optional_time, show_time, time_of
+from waybill_storage.webhooks import endpoints
+from waybill_storage.webhooks.endpoints import Endpoint, EndpointStatus
+
+resource = Resource("webhooks")
+
+Url = Annotated[str, Meta(max_length=2000)]
+Types = Annotated[list[str], Meta(max_length=50)]
+
+
+class NewWebhook(Input):
+    url: Url
+    event_types: Types | None = None
+
+
+class WebhookChange(Input):
+    url: Url | None = None
+    event_types: Types | None = None
+    status: EndpointStatus | None = None
+
+
+class WebhookView(View):
+    id: str
+    url: str
+    event_types: list[str]
+    status: EndpointStatus
+    failing_since: str | None
+    created_at: str
+
+
+class WebhookWithSecret(WebhookView):
+    signing_secret: str
+
+
+@resource.route("POST /v1/webhooks", "webhooks:write", 201)
+async def create_webhook(call: Call, body: NewWebhook) -> WebhookWithSecret:
+    """Add an endpoint. With no `eventTypes` it gets every message event."""
+    types, url = _subscribed(body.event_types), await _checked_url(call, body.url)
+    secret, sealed = new_secret(call.services.keyring, id := new_id())
+    endpoint = Endpoint(id, url, types, "active", sealed)
+    if not await endpoints.create(call.services.database, call.caller.tenant, endpoint):
+        raise Refusal("webhook_limit", f"An account may have {endpoints.MOST} webhooks.")
+    return _with_secret(endpoint, secret)
+
+
+@resource.route("GET /v1/webhooks", "webhooks:read")
+async def list_webhooks(call: Call, query: PageQuery) -> Page[WebhookView]:
+    """List endpoints, newest first."""
+    before = id_parameter("before", "whk", query.before)
+    rows = await endpoints.page(call.services.database, call.account, query.limit + 1, before)
+    return Page.of(rows, query.limit, _view)
+
+
+@resource.route("GET /v1/webhooks/<webhook>", "webhooks:read")
+async def read_webhook(call: Call, webhook: UUID) -> WebhookView:
+    """Read one endpoint."""
+    return _view(await find_endpoint(call, webhook))
+
+
+@resource.route("PATCH /v1/webhooks/<webhook>", "webhooks:write")
+async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> WebhookView:
+    """Change an endpoint's URL, event types or status."""
+    endpoint = await find_endpoint(call, webhook)
+    endpoint = endpoint._replace(
+        types=endpoint.types if body.event_types is None else _subscribed(body.event_types),
+        url=endpoint.url if body.url is None else await _checked_url(call, body.url),
+        status=body.status or endpoint.status,
+    )
+    await endpoints.update(call.services.database, call.caller.tenant, endpoint)
+    return _view(await find_endpoint(call, webhook))
+
+
+@resource.route("POST /v1/webhooks/<webhook>/rotate-secret", "webhooks:write")
+async def rotate_webhook_secret(call: Call, webhook: UUID) -> WebhookWithSecret:
+    """Make a new secret. The old one also signs for a day."""
+    secret, sealed = new_secret(call.services.keyring, webhook)
+    await endpoints.rotate(call.services.database, call.caller.tenant, webhook, sealed)
+    return _with_secret(await find_endpoint(call, webhook), secret)
+
+
+@resource.route("DELETE /v1/webhooks/<webhook>", "webhooks:write", 204)
+async def delete_webhook(call: Call, webhook: UUID) -> None:
+    """Delete an endpoint. What was still on its way there expires."""
+    if not await endpoints.delete(call.services.database, call.caller.tenant, webhook):
+        raise not_found("webhook")
+
+
+async def find_endpoint(call: Call, id: UUID) -> Endpoint:
+    endpoint = await endpoints.get(call.services.database, call.account, id)
+    if endpoint is None:
+        raise not_found("webhook")
+    return endpoint
+
+
+def known_types(name: str, given: list[str] | None) -> list[str]:
+    types = [type.strip().lower() for type in given or ()]
+    for type in types:
+        if type not in EVENT_TYPES:
+            raise invalid(name, f"{quoted(type)} is not one of {', '.join(EVENT_TYPES)}")
+    return list(dict.fromkeys(types))
+
+
+def _subscribed(given: list[str] | None) -> list[str]:
+    return known_types("eventTypes", given) or MESSAGE_EVENTS
+
+
+async def _checked_url(call: Call, url: str) -> str:
+    """A name that does not resolve yet is taken. Every call checks its address again."""
+    services = call.services
+    try:
+        target = Target.parse(url.strip())
+        await target.addresses(services.resolver, services.settings.webhooks.allow_networks)
+    except (ValueError, Forbidden) as error:
+        raise invalid("url", f"cannot be called: {error}") from None
+    return url.strip()
+
+
+def _view(endpoint: Endpoint) -> WebhookView:
+    return WebhookView(
+        id=show_id("whk", endpoint.id),
+        url=endpoint.url,
+        event_types=endpoint.types,
+        status=endpoint.status,
+        failing_since=show_optional_time(endpoint.failing_since),
+        created_at=show_time(time_of(endpoint.id)),
+    )
+
+
+def _with_secret(endpoint: Endpoint, secret: str) -> WebhookWithSecret:
+    return WebhookWithSecret(**asdict(_view(endpoint)), signing_secret=secret)

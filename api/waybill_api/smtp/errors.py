@@ -1,0 +1,47 @@
+"""Refusals as SMTP replies."""
+
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, ParamSpec
+
+import structlog
+
+from waybill_engine.errors import Refusal
+from waybill_engine.smtp.server import Answer
+from waybill_storage.db.database import Unavailable
+
+log = structlog.get_logger()
+
+P = ParamSpec("P")
+
+_REPLIES = {
+    "unauthorized": (530, "5.7.0"),
+    "forbidden": (450, "4.7.1"),  # a suspension may be lifted, and the client can keep the mail
+    "rate_limited": (451, "4.7.1"),
+    "daily_limit_reached": (451, "4.7.1"),
+    "internal": (451, "4.3.0"),
+    "domain_not_verified": (550, "5.7.1"),
+    "suppressed": (550, "5.7.1"),
+    "invalid_address": (553, "5.1.3"),
+}
+
+
+def answering(
+    method: Callable[P, Awaitable[Answer]],
+) -> Callable[P, Coroutine[Any, Any, Answer]]:
+    """Whatever a handler's method raises becomes a reply, and the session goes on."""
+
+    @functools.wraps(method)
+    async def wrapper(*arguments: P.args, **options: P.kwargs) -> Answer:
+        try:
+            return await method(*arguments, **options)
+        except Refusal as refusal:
+            code, status = _REPLIES.get(refusal.type, (550, "5.6.0"))
+            return Answer(code, f"{status} {' '.join(str(refusal).split())} ({refusal.type})")
+        except Unavailable:
+            return Answer(451, "4.3.0 The database is away or overloaded. Try again shortly")
+        except Exception:
+            log.exception("smtp.failed")
+            return Answer(451, "4.3.0 Something went wrong on our side")
+
+    return wrapper

@@ -1,0 +1,1 @@
+"""Accounts' keys, streams and sending domains."""

@@ -1,0 +1,97 @@
+"""Keys, domains and streams, cached so that accepting a message costs no look-up."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, NamedTuple, TypeVar
+from uuid import UUID
+
+import trio
+
+from waybill_engine.mail import dkim
+from waybill_engine.mail.dkim import Signer
+from waybill_storage.accounts import api_keys, domains, streams
+from waybill_storage.accounts.accounts import Account
+from waybill_storage.accounts.api_keys import Key
+from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.db.notifications import Changes
+from waybill_storage.ledger.chain import Tenant
+
+T = TypeVar("T")
+
+FRESH_SECONDS = 60  # which is also how closely a key's last use is known
+MOST_ENTRIES = 50_000
+
+
+class Caller(NamedTuple):
+    account: Account
+    tenant: Tenant
+    key: Key
+
+
+class SendingDomain(NamedTuple):
+    id: UUID | None
+    signer: Signer
+
+
+class _Cache(Generic[T]):
+    """Only what was found is kept, so a new key or stream works at once on every node."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._entries: dict[Hashable, tuple[float, T]] = {}
+        changes.subscribe("directory", lambda _: self.clear())
+
+    def clear(self) -> None:
+        self._entries = {}
+
+    async def get(self, name: Hashable, load: Callable[[], Awaitable[T | None]]) -> T | None:
+        entries, now = self._entries, trio.current_time()
+        if (entry := entries.get(name)) and entry[0] > now:
+            return entry[1]
+        value = await load()
+        # If the cache was cleared meanwhile, this goes into a table that nobody reads.
+        if value is not None and self._changes.connected:
+            if len(entries) >= MOST_ENTRIES:
+                entries.clear()
+            entries[name] = now + FRESH_SECONDS, value
+        return value
+
+
+class Directory:
+    def __init__(self, database: Database, keyring: Keyring, changes: Changes) -> None:
+        self._database = database.reserve(2)
+        self._keyring = keyring
+        self._callers = _Cache[Caller](changes)
+        self._domains = _Cache[SendingDomain](changes)
+        self._streams = _Cache[bool](changes)
+        self._test_key = dkim.new_key()
+
+    def forget_domains(self) -> None:
+        self._domains.clear()
+
+    async def authenticate(self, token: str) -> Caller | None:
+        async def load() -> Caller | None:
+            found = await api_keys.use(self._database, token)
+            return Caller(found[0], found[0].tenant, found[1]) if found else None
+
+        return await self._callers.get(token, load) if token.startswith("wb_") else None
+
+    async def has_stream(self, account: Account, slug: str) -> bool:
+        async def load() -> bool | None:
+            return await streams.exists(self._database, account.number, slug) or None
+
+        return bool(await self._streams.get((account.number, slug), load))
+
+    async def sending_domain(self, account: Account, name: str) -> SendingDomain | None:
+        """The domain and its signer, if this account may send from it."""
+
+        async def load() -> SendingDomain | None:
+            domain = await domains.by_name(self._database, account.number, name)
+            if domain and (domain.status == "verified" or account.environment == "test"):
+                key = dkim.load_key(self._keyring.open(b"dkim", domain.id, domain.key.sealed_key))
+                return SendingDomain(domain.id, Signer(name, domain.key.selector, key))
+            if account.environment == "test":  # signed all the same, to cost what real mail costs
+                return SendingDomain(None, Signer(name, "waybill-test", self._test_key))
+            return None
+
+        return await self._domains.get((account.number, name), load)

@@ -1,0 +1,130 @@
+"""Replaying bounces in bulk, each at most once."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from waybill_engine.accounts.cache import Caller, Directory
+from waybill_engine.admin.queue_control import selectors
+from waybill_engine.errors import Refusal
+from waybill_engine.intake.accept import PORTION_BYTES, Accepted, Intake
+from waybill_engine.intake.draft import Draft
+from waybill_engine.intake.from_stored import replay_of
+from waybill_engine.record.loader import Archive
+from waybill_engine.record.waybill import Waybill
+from waybill_storage.accounts import accounts, api_keys
+from waybill_storage.accounts.accounts import Account
+from waybill_storage.db.database import Database
+from waybill_storage.ids import show_id, show_optional_time
+from waybill_storage.ledger.chain import NewEvent, new_event
+from waybill_storage.messages import bounces
+from waybill_storage.messages.bounces import Bounce
+from waybill_storage.queue import backlog
+
+DRAFTS_AT_ONCE = 200
+
+FATES = {
+    "replayed": "replayed",
+    "alreadyReplayed": "skipped as already replayed",
+    "bouncedAgain": "skipped as replays that bounced too (see --again)",
+    "suppressed": "skipped as suppressed",
+    "agedOut": "skipped as aged out",
+    "keyRevoked": "skipped as sent with a key that is now revoked",
+    "domainNotVerified": "skipped as from a domain that is no longer verified",
+    "broken": "skipped as having a broken record",
+    "refused": "refused by the intake",
+}
+_FATE_OF_REFUSAL = {"suppressed": "suppressed", "domain_not_verified": "domainNotVerified"}
+
+
+@dataclass(slots=True)
+class Resending:
+    """One run. `fates` counts what has become of the bounces so far."""
+
+    database: Database
+    archive: Archive
+    directory: Directory
+    intake: Intake
+    wanted: bounces.Filter
+    again: bool = False
+    dry_run: bool = False
+    fates: Counter[str] = field(default_factory=Counter)
+    _audited: set[int] = field(default_factory=set)
+
+    async def run(self) -> None:
+        for account in await accounts.every(self.database):
+            if self.wanted.selection.account in (None, account.number):
+                await self._replay_account(account)
+
+    async def _replay_account(self, account: Account) -> None:
+        callers: dict[UUID | None, Caller] = {
+            key.id: Caller(account, account.tenant, key)
+            for key in await api_keys.page(self.database, account.number)
+            if not key.revoked_at  # it may have leaked, and this be the mail that was sent with it
+        }
+        pending: list[tuple[UUID | None, Draft]] = []
+        size = 0
+        async for bounce in bounces.each(self.database, account.number, self.wanted):
+            draft = await self._prepare(bounce, callers.get(bounce.key_id))
+            if isinstance(draft, str):
+                self.fates[draft] += 1
+            elif self.dry_run:
+                self.fates["replayed"] += 1
+            else:
+                pending.append((bounce.key_id, draft))
+                size += draft.size
+                if len(pending) >= DRAFTS_AT_ONCE or size >= PORTION_BYTES:
+                    await self._submit(callers, pending)
+                    pending, size = [], 0
+        await self._submit(callers, pending)
+
+    async def _prepare(self, bounce: Bounce, caller: Caller | None) -> Draft | str:
+        """A draft, or the fate of a bounce that gets none."""
+        if bounce.replayed:
+            return "alreadyReplayed"
+        if bounce.is_replay and not self.again:
+            return "bouncedAgain"
+        if bounce.suppressed:
+            return "suppressed"
+        if caller is None:
+            return "keyRevoked"
+        draft = await self.archive.consult(caller.tenant, bounce.id, _draft_of) or "agedOut"
+        if isinstance(draft, str):
+            return draft
+        verified = await self.directory.sending_domain(caller.account, draft.sender.domain)
+        return draft if verified else "domainNotVerified"
+
+    async def _submit(
+        self, callers: dict[UUID | None, Caller], pending: list[tuple[UUID | None, Draft]]
+    ) -> None:
+        for key_id in dict(pending):
+            caller = callers[key_id]
+            if caller.account.number not in self._audited:
+                self._audited.add(caller.account.number)
+                await backlog.audit(self.database, [self._event(caller.account)])
+            drafts = [draft for id, draft in pending if id == key_id]
+            self.fates.update(map(_fate, await self.intake.accept(caller, drafts)))
+
+    def _event(self, account: Account) -> NewEvent:
+        selection, categories, since, until = self.wanted
+        detail = selectors(selection) | {
+            "categories": list(categories),
+            "since": show_optional_time(since),
+            "until": show_optional_time(until),
+        }
+        return new_event(account.tenant, "queue.replayed", detail)
+
+
+def _draft_of(waybill: Waybill) -> Draft | str:
+    if waybill.problem:
+        return "broken"
+    if waybill.raw is None:
+        return "agedOut"
+    # The key holds even against a run that is going on at the same time.
+    return replay_of(waybill, f"waybill-queue-replay:{show_id('msg', waybill.record.message.id)}")
+
+
+def _fate(answer: Accepted | Refusal) -> str:
+    if isinstance(answer, Refusal):
+        return _FATE_OF_REFUSAL.get(answer.type, "refused")
+    return "alreadyReplayed" if answer.duplicate else "replayed"

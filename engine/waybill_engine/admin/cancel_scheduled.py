@@ -1,0 +1,33 @@
+"""Cancelling a scheduled send."""
+
+from uuid import UUID
+
+from waybill_engine.accounts.cache import Caller
+from waybill_engine.delivery import ledger_entries
+from waybill_engine.errors import Refusal
+from waybill_storage.db.database import Database
+from waybill_storage.ids import show_id
+from waybill_storage.ledger import events
+from waybill_storage.ledger.writer import Ledger
+from waybill_storage.messages import messages
+
+
+async def cancel_schedule(database: Database, ledger: Ledger, caller: Caller, id: UUID) -> bool:
+    """It works until the first attempt, and again once it has worked. False: no such message."""
+    account = caller.account.number
+    message = await messages.get(database, account, id)
+    if message is None:
+        return False
+    if message.scheduled_at:
+        detail = {"keyId": show_id("key", caller.key.id)}
+        await ledger.write(
+            ledger_entries.withdrawn(
+                caller.tenant, id, "rejected", detail, type="schedule_canceled", attempts=0
+            )
+        )
+        history = await events.of_message(database, account, id)
+        if any(event.type == "schedule_canceled" for event in history):
+            return True
+        message = await messages.get(database, account, id) or message
+    problem = f"This message is not waiting for a scheduled time: it is {message.status}."
+    raise Refusal("not_scheduled", problem, status=message.status)

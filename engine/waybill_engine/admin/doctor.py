@@ -1,0 +1,198 @@
+"""What receivers check of a sending host, checked before they do."""
+
+from collections.abc import Awaitable
+from ipaddress import ip_address
+from typing import Literal, NamedTuple
+
+import trio
+
+from waybill_engine.admin import spf
+from waybill_engine.config.settings import Settings
+from waybill_engine.config.units import Endpoint
+from waybill_engine.mail.addresses import normal_domain
+from waybill_engine.net import tls
+from waybill_engine.net.address_filter import may_dial
+from waybill_engine.net.resolver import Resolver
+from waybill_engine.routing import mx
+from waybill_engine.routing.mx import Exchanger, Route
+from waybill_engine.routing.router import Router
+from waybill_engine.routing.sources import Source, Sources
+from waybill_engine.smtp.client import Broken, Result
+from waybill_engine.smtp.client_connection import Connection, Peer
+from waybill_engine.smtp.transcript import Transcript
+
+GREETING_SECONDS = 20  # for each peer; somebody is waiting at a terminal
+MOST_PEERS = 3
+MOST_NAMES = 10
+
+Status = Literal["pass", "warn", "fail"]
+Outcome = tuple[Status, str]
+
+
+class Finding(NamedTuple):
+    check: str
+    subject: str
+    status: Status
+    detail: str
+
+
+class Record(NamedTuple):
+    name: str
+    type: str
+    value: str
+
+
+class Checkup:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._resolver = Resolver(settings.dns)
+        # No real domain is routed to the simulator, so it need not run.
+        self._router = Router(settings, self._resolver, Endpoint("127.0.0.1", 0))
+        self._sources = list(Sources(settings).by_name.values())
+        default = settings.destinations.get("default")
+        self._relayed = bool(default and default.smarthost in settings.smarthosts)
+
+    async def findings(self, probe: str) -> list[Finding]:
+        hostname, bounces = self._settings.hostname, self._settings.bounce_domain
+        found = [
+            Finding("hostname", hostname, *await self._as_sender(self._hostname())),
+            Finding("mx", bounces, *await self._mx()),
+        ]
+        for source in self._sources:
+            ips = await self._addresses(source)
+            if not ips:
+                unknown = f"Cannot check SPF or PTR without an address for {source.hostname}."
+                found.append(Finding("source", source.name, "warn", unknown))
+            for ip in ips:
+                found.append(Finding("spf", ip, *await self._as_sender(self._spf(ip))))
+                found.append(Finding("ptr", ip, *await self._as_sender(self._ptr(source, ip))))
+        for route in await self._routes(probe):
+            check = "smarthost" if route.smarthost else "port"
+            for source in self._sources:
+                subject = f"{route.domain} from {source.name}"
+                found.append(Finding(check, subject, *await self._reach(route, source)))
+        return found
+
+    async def records(self) -> list[Record]:
+        """What DNS should hold, whether or not it does."""
+        records, terms = [], []
+        for source in self._sources:
+            for ip in await self._addresses(source):
+                address = ip_address(ip)
+                records.append(Record(source.hostname, "A" if address.version == 4 else "AAAA", ip))
+                records.append(Record(address.reverse_pointer, "PTR", f"{source.hostname}."))
+            named = [f"ip{ip_address(ip).version}:{ip}" for ip in source.addresses]
+            terms += named or [f"a:{source.hostname}"]
+        bounces, policy = self._settings.bounce_domain, " ".join(dict.fromkeys(terms))
+        records.append(Record(bounces, "MX", f"10 {self._settings.hostname}."))
+        records.append(Record(bounces, "TXT", f"v=spf1 {policy} ~all"))
+        return list(dict.fromkeys(records))
+
+    async def _addresses(self, source: Source) -> list[str]:
+        """Where the system chooses the address, the source's name is all there is to go by."""
+        if source.addresses:
+            return list(map(str, source.addresses))
+        return sorted((await mx.find_addresses(self._resolver, source.hostname)).ips)
+
+    async def _as_sender(self, check: Awaitable[Outcome]) -> Outcome:
+        status, detail = await check
+        if status == "fail" and self._relayed:
+            return "warn", f"{detail} This matters only for mail that bypasses the smarthost."
+        return status, detail
+
+    async def _hostname(self) -> Outcome:
+        name = self._settings.hostname
+        try:
+            normal_domain(name)
+        except ValueError:
+            return "fail", "Set `hostname` to a full name, like mta.example.com."
+        ips, failure = await mx.find_addresses(self._resolver, name)
+        if not ips:
+            return "fail", f"Cannot tell: {failure}." if failure else "It has no A or AAAA record."
+        return "pass", f"It is at {', '.join(sorted(ips))}."
+
+    async def _mx(self) -> Outcome:
+        name = self._settings.bounce_domain
+        route = mx.route_from(name, await self._resolver.lookup(name, "MX"))
+        if route.failure:
+            return "fail", f"{route.failure}."
+        for host in route.hosts:
+            if (await mx.find_addresses(self._resolver, host)).ips:
+                return "warn" if route.implicit else "pass", f"{route.note}."
+        return "fail", f"{route.note}; but no address was found for {', '.join(route.hosts)}."
+
+    async def _spf(self, ip: str) -> Outcome:
+        result, reason = await spf.evaluate(self._resolver, self._settings.bounce_domain, ip)
+        if result == "unknown":
+            return "warn", f"Cannot tell: {reason}."
+        return "pass" if result == "pass" else "fail", f"SPF gives {result}: {reason}."
+
+    async def _ptr(self, source: Source, ip: str) -> Outcome:
+        if not may_dial(ip, self._settings.delivery.allow_networks):
+            return "warn", "Cannot tell: it is not public, so receivers see another address."
+        address = ip_address(ip)
+        answer = await self._resolver.lookup(address.reverse_pointer, "PTR")
+        if answer.failure:
+            return "fail", f"Cannot tell: {answer.failure}."
+        names = sorted(each.target.to_text(omit_final_dot=True).lower() for each in answer.records)
+        if not names:
+            return "fail", "It has no PTR record; whoever provides the address can set one."
+        for name in sorted(names, key=lambda name: name != source.hostname)[:MOST_NAMES]:
+            if address in map(ip_address, (await mx.find_addresses(self._resolver, name)).ips):
+                if name == source.hostname:
+                    return "pass", f"Its PTR is {name}, which leads back to it."
+                return "warn", f"Its PTR is {name}, but it says EHLO {source.hostname}."
+        return "fail", f"Its PTR is {', '.join(names)}, which does not lead back to it."
+
+    async def _routes(self, probe: str) -> list[Route]:
+        """The probe's own route unless that is a smarthost, and then every smarthost."""
+        route = await self._router.route(probe)
+        return ([] if route.smarthost else [route]) + [
+            Route(name, (Exchanger(0, relay.address.host.removesuffix(".")),), smarthost=relay)
+            for name, relay in self._settings.smarthosts.items()
+            if relay.address
+        ]
+
+    async def _reach(self, route: Route, source: Source) -> Outcome:
+        if not source.is_here():
+            return "warn", "This machine lacks the source's address; run this where it is."
+        problem: Result | str | None = route.failure
+        peers: list[Peer] = []
+        for host in route.hosts:
+            found = await self._router.peers(route, host)
+            if isinstance(found, Result):
+                problem = problem or found
+            else:
+                peers += [peer for peer in found if source.reaches(peer.endpoint.host)]
+        ours = {ip for each in self._sources for ip in await self._addresses(each)}
+        advice = "" if route.smarthost else " To try somebody else's MX, give --probe DOMAIN."
+        for peer in peers[:MOST_PEERS]:
+            if problem := await self._greet(route, source, peer):
+                continue
+            if not route.smarthost and peer.endpoint.host in ours:
+                return "warn", f"{peer} greets us, but it is our own host.{advice}"
+            return "pass", f"{peer} greets us."
+        why = str(problem or "It has no address of the source's family")
+        return "fail", f"{why.rstrip('.')}.{advice}"
+
+    async def _greet(self, route: Route, source: Source, peer: Peer) -> Result | str | None:
+        """Open a session as delivery would, send no mail, and say what went wrong."""
+        relay, delivery = route.smarthost, self._settings.delivery
+        policy = login = None
+        if relay and relay.tls != "none":
+            policy = tls.verified(peer.host, delivery.ca_file)
+            policy = policy._replace(implicit=relay.tls == "implicit")
+            login = (relay.username, relay.password or "") if relay.username else None
+        address = source.address_for(peer.endpoint.host)
+        try:
+            with trio.fail_after(GREETING_SECONDS):
+                connection = await Connection.dial(peer, delivery.timeouts, Transcript(), address)
+                try:
+                    await connection.greet(source.hostname, policy, login)
+                finally:
+                    await connection.close()
+        except trio.TooSlowError:
+            return f"No greeting from {peer} within {GREETING_SECONDS}s: the port may be blocked"
+        except Broken as broken:
+            return f"{peer} says {broken.result}" if broken.result.reply else broken.result
+        return None

@@ -1,0 +1,110 @@
+"""What an operator does to waiting mail, and what each account's chain is told of it."""
+
+from typing import NamedTuple
+
+import trio
+
+from waybill_engine.delivery import ledger_entries
+from waybill_storage.accounts import accounts
+from waybill_storage.db.database import Database, Unavailable
+from waybill_storage.ids import show_optional_id
+from waybill_storage.ledger.chain import Detail, NewEvent, new_event
+from waybill_storage.ledger.writer import Ledger
+from waybill_storage.queue import backlog, holds
+from waybill_storage.queue.holds import Hold
+from waybill_storage.queue.selection import Selection
+
+COMMIT_SECONDS = 60
+
+_CANCELED = {"reason": "canceled", "error": "The operator canceled this message"}
+
+
+class Canceled(NamedTuple):
+    canceled: int
+    missed: int  # an attempt at them was open, or had just settled them
+
+
+async def pause(database: Database, selection: Selection) -> tuple[bool, int]:
+    """Whether the pause is new, and how many waiting messages fall under it."""
+    counts = await backlog.by_account(database, selection)
+    audit = await _audit(database, "queue.paused", selection, counts, lasting=True)
+    return await holds.place(database, "paused", selection, audit), sum(counts.values())
+
+
+async def resume(database: Database, selection: Selection) -> list[Hold]:
+    """Lift every pause that lies within the selection. A wider one stays."""
+    lifted = []
+    for hold in await holds.in_force(database):
+        if hold.reason == "paused" and selection.covers(hold.selection):
+            counts = await backlog.by_account(database, hold.selection)
+            audit = await _audit(database, "queue.resumed", hold.selection, counts, lasting=True)
+            async with database.transaction() as transaction:
+                if await holds.lift(transaction, "paused", hold.selection, audit):
+                    lifted.append(hold)
+    return lifted
+
+
+async def flush(database: Database, selection: Selection) -> int:
+    """Make deferred mail due now, and count it."""
+    flushed = 0
+    for account in await _begin(database, "queue.flushed", selection):
+        async for ids in backlog.batches(database, account, selection):
+            flushed += await backlog.make_due(database, account, ids)
+    await backlog.announce_flush(database, selection)
+    return flushed
+
+
+async def cancel(database: Database, ledger: Ledger, selection: Selection) -> Canceled:
+    counts = await _begin(database, "queue.canceled", selection)
+    tenants = {account.number: account.tenant for account in await accounts.every(database)}
+    found = missed = 0
+    for account in counts:
+        async for ids in backlog.batches(database, account, selection):
+            batch = [
+                ledger_entries.withdrawn(tenants[account], id, "rejected", _CANCELED) for id in ids
+            ]
+            tickets = [ledger.submit(entry) for entry in batch]
+            with trio.move_on_after(COMMIT_SECONDS) as patience:
+                for entry, ticket in zip(batch, tickets, strict=True):
+                    missed += entry.changes[0].id in await ticket.committed()
+            if patience.cancelled_caught:
+                raise Unavailable("the commit is taking too long; run the command again")
+            found += len(ids)
+    return Canceled(found - missed, missed)
+
+
+def selectors(selection: Selection) -> Detail:
+    return {
+        "keyId": show_optional_id("key", selection.key_id),
+        "tag": selection.tag,
+        "destination": selection.destination,
+    }
+
+
+async def _begin(database: Database, type: str, selection: Selection) -> dict[int, int]:
+    """Work in batches is recorded first, so that it is on record even if it is cut short."""
+    counts = await backlog.by_account(database, selection)
+    await backlog.audit(database, await _audit(database, type, selection, counts))
+    return counts
+
+
+async def _audit(
+    database: Database,
+    type: str,
+    selection: Selection,
+    counts: dict[int, int],
+    *,
+    lasting: bool = False,
+) -> list[NewEvent]:
+    """What lasts also concerns accounts that have no such mail yet.
+
+    They are not told the tag or destination, which may be another account's secret.
+    """
+    audit = []
+    for account in await accounts.every(database):
+        detail: Detail = {"messages": counts.get(account.number, 0)}
+        if account.number in counts or account.number == selection.account:
+            audit.append(new_event(account.tenant, type, detail | selectors(selection)))
+        elif lasting and selection.account is None:
+            audit.append(new_event(account.tenant, type, detail))
+    return audit

@@ -1,0 +1,1 @@
+"""Small Trio helpers that know nothing about mail."""

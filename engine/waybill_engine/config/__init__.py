@@ -1,0 +1,1 @@
+"""The settings: their types, and how they are read and checked."""

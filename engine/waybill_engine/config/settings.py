@@ -1,0 +1,270 @@
+"""Every setting, with its type and default. docs/settings.md describes them."""
+
+import re
+import socket
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import platformdirs
+from msgspec import Meta, Struct, field
+
+from waybill_engine.config.units import Duration, Endpoint, Rate
+from waybill_engine.mail.addresses import normal_host, parse_mailbox
+
+DIRECT = "direct"  # as a destination's smarthost: none, whatever the default is
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Port = Annotated[int, Meta(ge=1, le=65_535)]
+
+
+class Hostname(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(normal_host(text))
+
+
+class MailAddress(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(parse_mailbox(text).address)
+
+
+class BaseUrl(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(
+            r"https?://[\w.:\[\]-]+[\w/.~%-]{0,200}", text.strip(), re.ASCII | re.I
+        ):
+            raise ValueError(f'{text!r} is not a URL like "https://mail.example.com"')
+        return cls(text.strip().rstrip("/"))
+
+
+class Nameserver(Endpoint):
+    @classmethod
+    def parse(cls, text: str, default_port: int | None = 53) -> Self:
+        nameserver = super().parse(text, default_port)
+        ip_address(nameserver.host)
+        return nameserver
+
+
+class Ip(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        address = ip_address(text.strip())
+        if address.is_unspecified or address.is_multicast:
+            raise ValueError(f"{address} cannot be a source address")
+        return cls(address)
+
+
+class Network:
+    def __init__(self, range: IPv4Network | IPv6Network) -> None:
+        self.range = range
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(ip_network(text.strip(), strict=False))
+
+
+class ExistingFile(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        path = Path(text).expanduser()
+        if not path.is_file():
+            raise ValueError(f"there is no file {text!r}")
+        return cls(path)
+
+
+def _durations(text: str) -> tuple[Duration, ...]:
+    return tuple(Duration.parse(term) for term in text.split())
+
+
+def _machine_name() -> Hostname:
+    try:
+        return Hostname.parse(socket.gethostname())
+    except ValueError:
+        return Hostname("localhost")
+
+
+class Http(Struct, frozen=True):
+    listen: Endpoint = Endpoint("127.0.0.1", 8025)
+
+
+class Smtp(Struct, frozen=True):
+    submission: Endpoint | None = None
+    inbound: Endpoint | None = None
+    bounce_domain: Hostname | None = None
+    feedback_address: MailAddress | None = None
+    postmaster: MailAddress | None = None
+    tls_cert: ExistingFile | None = None
+    tls_key: ExistingFile | None = None
+    max_connections: Count = 500
+    max_size: Annotated[int, Meta(ge=1000, le=64 << 20)] = 25 << 20
+    idle_timeout: Duration = Duration(300)
+    trusted_networks: tuple[Network, ...] = ()
+    trusted_key: str | None = None
+    dkim_domain: Hostname | None = None
+    dkim_selector: Hostname | None = None
+    dkim_key: ExistingFile | None = None
+
+    def __post_init__(self) -> None:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        if bool(self.trusted_networks) != bool(self.trusted_key):
+            raise ValueError("trusted_networks and trusted_key go together")
+        if len({bool(self.dkim_domain), bool(self.dkim_selector), bool(self.dkim_key)}) > 1:
+            raise ValueError("dkim_domain, dkim_selector and dkim_key go together")
+
+    def __repr__(self) -> str:
+        return "Smtp(...)"
+
+
+class Dns(Struct, frozen=True):
+    nameservers: tuple[Nameserver, ...] = ()
+    timeout: Duration = Duration(10)
+
+
+class Timeouts(Struct, frozen=True):
+    """One limit for each stage of the dialogue (RFC 5321 §4.5.3.2)."""
+
+    connect: Duration = Duration(30)
+    greeting: Duration = Duration(300)
+    command: Duration = Duration(300)
+    tls: Duration = Duration(60)
+    data_start: Duration = Duration(120)
+    data_block: Duration = Duration(180)
+    data_end: Duration = Duration(600)
+
+
+class Delivery(Struct, frozen=True):
+    port: Port = 25
+    allow_networks: tuple[Network, ...] = ()
+    retry_schedule: tuple[Duration, ...] = _durations("1m 5m 15m 30m 1h 2h 4h")
+    max_age: Duration = Duration.parse("4d")
+    max_sessions: Count = 2000
+    lease: Duration = Duration(30)
+    suppress: Literal["dead-addresses", "every-5xx"] = "dead-addresses"
+    ca_file: ExistingFile | None = None
+    dane: bool = True
+    mta_sts: bool = True
+    mta_sts_port: Port = 443
+    max_suspension: Duration = Duration.parse("10m")
+    keep_idle: Duration = Duration(5)
+    drain: Duration = Duration(30)
+    timeouts: Timeouts = Timeouts()
+
+    def __post_init__(self) -> None:
+        if not self.retry_schedule:
+            raise ValueError("retry_schedule needs at least one delay")
+        if self.lease < 1:
+            raise ValueError("lease must be at least 1s")
+
+
+class DestinationSettings(Struct, frozen=True):
+    """A value left unset is inherited from the provider, or from `destinations.default`."""
+
+    max_connections: Count | None = None
+    max_messages_per_connection: Count | None = None
+    max_rate: Rate | None = None
+    mx_suffix: tuple[Hostname, ...] = ()
+    require_tls: bool | None = None
+    verify_tls: bool | None = None
+    smarthost: Hostname | None = None
+
+
+class SourceSettings(Struct, frozen=True):
+    address: tuple[Ip, ...] = ()
+    hostname: Hostname | None = None
+    daily_cap: Annotated[int, Meta(ge=1, le=1_000_000_000)] | None = None
+
+    def __post_init__(self) -> None:
+        families = [":" in ip for ip in self.address]
+        if not families or len(set(families)) < len(families):
+            raise ValueError("address must be one IPv4 address, one IPv6 address, or one of each")
+
+
+class PoolSettings(Struct, frozen=True):
+    sources: tuple[Hostname, ...] = ()
+    accounts: tuple[str, ...] = ()
+    streams: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.sources:
+            raise ValueError("sources needs at least one name")
+
+
+class Smarthost(Struct, frozen=True):
+    address: Endpoint | None = None
+    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    username: str | None = None
+    password: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.address is None:
+            raise ValueError('address is required, like "smtp.example.com:587"')
+        if (self.username is None) != (self.password is None):
+            raise ValueError("username and password go together")
+        if self.username is not None and self.tls == "none":
+            raise ValueError('a password is never sent with tls = "none"')
+
+    def __repr__(self) -> str:
+        return f"Smarthost({self.address})"
+
+
+class Tail(Struct, frozen=True):
+    max_per_account: Count = 5
+    heartbeat: Duration = Duration(15)
+    idle_timeout: Duration = Duration.parse("15m")
+
+
+class Webhooks(Struct, frozen=True):
+    allow_networks: tuple[Network, ...] = ()
+    retry_schedule: tuple[Duration, ...] = _durations("5s 5m 30m 2h 5h 10h 1d")
+    timeout: Duration = Duration(10)
+    max_connections: Annotated[int, Meta(ge=1, le=1000)] = 10
+    disable_after: Duration = Duration.parse("3d")
+
+
+class Guard(Struct, frozen=True):
+    enabled: bool = False
+    min_messages: Count = 1000
+    window: Duration = Duration.parse("1d")
+
+
+class Retention(Struct, frozen=True):
+    bodies: Duration = Duration.parse("30d")
+    records: Duration | None = None
+    outbox: Duration = Duration.parse("30d")
+
+
+class Log(Struct, frozen=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "json", "text"] = "auto"
+
+
+class Settings(Struct, frozen=True):
+    hostname: Hostname = field(default_factory=_machine_name)
+    data_dir: str = field(default_factory=lambda: platformdirs.user_data_dir("waybill"))
+    database_url: str | None = None
+    secret: Annotated[str, Meta(min_length=1)] | None = None
+    public_url: BaseUrl | None = None
+    http: Http = Http()
+    smtp: Smtp = Smtp()
+    dns: Dns = Dns()
+    delivery: Delivery = Delivery()
+    destinations: dict[str, DestinationSettings] = field(default_factory=dict)
+    sources: dict[str, SourceSettings] = field(default_factory=dict)
+    pools: dict[str, PoolSettings] = field(default_factory=dict)
+    smarthosts: dict[str, Smarthost] = field(default_factory=dict)
+    tail: Tail = Tail()
+    webhooks: Webhooks = Webhooks()
+    guard: Guard = Guard()
+    retention: Retention = Retention()
+    log: Log = Log()
+
+    @property
+    def bounce_domain(self) -> str:
+        return self.smtp.bounce_domain or self.hostname
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # it holds secrets

@@ -1,0 +1,230 @@
+"""The one intake. A draft is accepted when its entry is committed, and not before."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+from uuid import UUID
+
+import trio
+
+from waybill_engine import metrics
+from waybill_engine.accounts.cache import Caller, Directory
+from waybill_engine.concurrency.batcher import Gathering
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.config.settings import Settings
+from waybill_engine.errors import Refusal, quoted
+from waybill_engine.intake.compose import Cleared, Parcel, pack, seal, wrap
+from waybill_engine.intake.draft import Draft, Recipient
+from waybill_engine.intake.operator_headers import Stationery
+from waybill_engine.routing.sources import Pool, Sources
+from waybill_storage.accounts import suppressions
+from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.ledger.entries import REPEATED, Entry
+from waybill_storage.ledger.writer import Ledger, Refusals, Ticket
+from waybill_storage.messages import messages
+
+T = TypeVar("T")
+
+COMMIT_SECONDS = 15
+LEDGER_BACKLOG = 128 << 20
+MEMORY = 48 << 20
+PORTION_BYTES = 8 << 20
+LARGE_DRAFT = 512 << 10
+SLICE_SECONDS = 0.003
+SIGNING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 8)  # one core is the loop's
+
+
+class Copy(NamedTuple):
+    """A recipient has a message, or else a reason why the address is suppressed."""
+
+    recipient: Recipient
+    id: UUID | None
+    suppression: str | None = None
+
+
+class Accepted(NamedTuple):
+    draft: Draft
+    group_id: UUID
+    copies: list[Copy]
+    duplicate: bool = False
+
+    @property
+    def id(self) -> UUID:
+        return next(copy.id for copy in self.copies if copy.id)
+
+
+class Intake:
+    def __init__(
+        self,
+        database: Database,
+        keyring: Keyring,
+        ledger: Ledger,
+        directory: Directory,
+        settings: Settings,
+    ) -> None:
+        self._database = database
+        self._keyring = keyring
+        self._ledger = ledger
+        self._directory = directory
+        self._sources = Sources(settings)
+        self._stationery = Stationery.of(settings)
+        self._sign = Gathering(_in_thread, SIGNING_THREADS)
+        self._memory = Budget(MEMORY)
+
+    async def accept_one(self, caller: Caller, draft: Draft) -> Accepted:
+        [answer] = await self.accept(caller, [draft])
+        if isinstance(answer, Refusal):
+            raise answer
+        return answer
+
+    async def accept(
+        self, caller: Caller, drafts: Sequence[Draft | Refusal]
+    ) -> list[Accepted | Refusal]:
+        """Answer for each draft. One that is refused takes no other with it."""
+        if caller.account.suspended:
+            raise Refusal("forbidden", "This account is suspended, so it cannot send.")
+        backlog = self._ledger.statistics()
+        if backlog.stalled or backlog.waiting_bytes > LEDGER_BACKLOG:
+            raise Unavailable("the ledger is not keeping up")
+        checked = [await self._clear(caller, draft) for draft in drafts]
+        return await self._store(caller, checked)
+
+    async def forward(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
+        """Take mail that is somebody else's, and so is not signed for its From domain."""
+        pool = self._sources.pool_for(caller.account, draft.stream)
+        return (await self._store(caller, [Cleared(draft, None, pool)]))[0]
+
+    async def _store(
+        self, caller: Caller, checked: list[Cleared | Refusal]
+    ) -> list[Accepted | Refusal]:
+        answers: list[Accepted | Refusal] = []
+        for portion in _portions([item for item in checked if isinstance(item, Cleared)]):
+            async with self._memory.holding(sum(item.draft.size for item in portion)):
+                entries = await self._pack(caller, portion)
+                answers += await self._commit(caller, [item.draft for item in portion], entries)
+        remaining = iter(answers)
+        return [item if isinstance(item, Refusal) else next(remaining) for item in checked]
+
+    async def _pack(self, caller: Caller, portion: list[Cleared]) -> list[Entry]:
+        """Only RSA gains by a thread. Python code there fights this loop for the interpreter."""
+        keyring, in_thread = self._keyring, trio.to_thread.run_sync
+        if any(item.draft.size > LARGE_DRAFT for item in portion):  # it would hold the loop up
+            return await in_thread(lambda: [pack(keyring, caller, item) for item in portion])
+        parcels = await _politely(wrap(keyring, caller, item) for item in portion)
+        signatures = await self._sign(parcels)
+        signed = zip(parcels, signatures, strict=True)
+        return await _politely(seal(keyring, caller, *each) for each in signed)
+
+    async def _clear(self, caller: Caller, draft: Draft | Refusal) -> Cleared | Refusal:
+        if isinstance(draft, Refusal):
+            return draft
+        name = draft.sender.domain
+        domain = await self._directory.sending_domain(caller.account, name)
+        if domain is None:
+            problem = f"{name} is not a verified domain of this account"
+            return Refusal("domain_not_verified", problem, field="from")
+        if not await self._directory.has_stream(caller.account, draft.stream):
+            problem = f"this account has no stream {quoted(draft.stream)}"
+            return Refusal("unknown_stream", problem, field="stream")
+        live = caller.account.environment == "live"
+        pool = self._sources.pool_for(caller.account, draft.stream) if live else Pool()
+        return Cleared(draft, domain, pool, self._stationery)
+
+    async def _commit(
+        self, caller: Caller, drafts: list[Draft], entries: list[Entry]
+    ) -> list[Accepted | Refusal]:
+        tickets = [self._ledger.submit(entry) for entry in entries]
+        deadline = trio.current_time() + COMMIT_SECONDS
+        while not tickets[-1].done:  # entries are committed in order
+            if self._ledger.statistics().stalled or trio.current_time() > deadline:
+                raise Unavailable("the commit is taking too long")
+            with trio.move_on_after(0.5):
+                await tickets[-1].wait()
+        refusals = [await _refusals(ticket) for ticket in tickets]
+        answers: list[Accepted | Refusal] = []
+        for draft, entry, refused in zip(drafts, entries, refusals, strict=True):
+            if refused is None:
+                answers.append(Refusal("internal", "The database refused to store this message."))
+            elif refused.get(entry.messages[0].id) == REPEATED:
+                answers.append(await self._repeat(caller, draft))
+            elif refusal := _over_limit(refused.get(entry.messages[0].id, "")):
+                answers.append(refusal)
+            else:
+                answers.append(_first_time(draft, entry, refused))
+        return answers
+
+    async def _repeat(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
+        assert draft.idempotency is not None
+        account = caller.account.number
+        earlier = await messages.earlier_send(self._database, account, draft.idempotency.stored_key)
+        if (
+            not earlier
+            or not earlier.stored
+            or earlier.fingerprint != draft.idempotency.fingerprint
+        ):
+            problem = "it was already used for a send with other content"
+            return Refusal("conflict", problem, field="idempotencyKey")
+        copies = []
+        for recipient, id in zip(draft.recipients, earlier.messages, strict=True):
+            if id in earlier.stored:
+                copies.append(Copy(recipient, id))
+            else:
+                key = recipient.address.key
+                reason = await suppressions.reason_for(self._database, account, key, draft.stream)
+                copies.append(Copy(recipient, None, reason or "manual"))
+        return Accepted(draft, earlier.group_id, copies, duplicate=True)
+
+
+async def _in_thread(portions: list[list[Parcel]]) -> list[list[list[bytes]]]:
+    return await trio.to_thread.run_sync(lambda: [[p.sign() for p in each] for each in portions])
+
+
+def _portions(cleared: list[Cleared]) -> Iterator[list[Cleared]]:
+    start = size = 0
+    for end, item in enumerate(cleared, 1):
+        size += item.draft.size
+        if size >= PORTION_BYTES or end == len(cleared):
+            yield cleared[start:end]
+            start, size = end, 0
+
+
+async def _politely(work: Iterable[T]) -> list[T]:
+    """Run through `work`, and let other tasks in every few milliseconds."""
+    results, began = [], trio.current_time()
+    for result in work:
+        results.append(result)
+        if trio.current_time() - began > SLICE_SECONDS:
+            await trio.lowlevel.checkpoint()
+            began = trio.current_time()
+    return results
+
+
+async def _refusals(ticket: Ticket) -> Refusals | None:
+    try:
+        return await ticket.committed()
+    except StorageError:
+        return None
+
+
+def _over_limit(reason: str) -> Refusal | None:
+    type, _, seconds = reason.partition(" ")
+    limit = {"rate_limited": "rate limit", "daily_limit_reached": "daily limit"}.get(type)
+    if limit is None:
+        return None
+    problem = f"This would pass the account's {limit}. Try again in {seconds} s."
+    return Refusal(type, problem, retryAfterSeconds=int(seconds))
+
+
+def _first_time(draft: Draft, entry: Entry, refused: Refusals) -> Accepted | Refusal:
+    copies = [
+        Copy(recipient, None, refused[row.id]) if row.id in refused else Copy(recipient, row.id)
+        for recipient, row in zip(draft.recipients, entry.messages, strict=True)
+    ]
+    if stored := sum(copy.id is not None for copy in copies):
+        metrics.ACCEPTED.inc(stored)
+        return Accepted(draft, entry.groups[0].id, copies)
+    address, reason = str(copies[0].recipient.address), copies[0].suppression
+    return Refusal(
+        "suppressed", f"{address} is suppressed ({reason}).", address=address, reason=reason
+    )

@@ -1,0 +1,127 @@
+"""From a draft to a ledger entry: render it once, then sign and seal a copy for each recipient."""
+
+from hashlib import sha256
+from typing import NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from waybill_engine.accounts.cache import Caller, SendingDomain
+from waybill_engine.intake.draft import Draft
+from waybill_engine.intake.operator_headers import Stationery
+from waybill_engine.mail import dkim
+from waybill_engine.mail.verp import Reference
+from waybill_engine.record.commitments import commitments
+from waybill_engine.routing.router import SIMULATOR
+from waybill_engine.routing.sources import Pool
+from waybill_storage.accounts import streams
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.ids import new_id, show_optional_time, time_of
+from waybill_storage.ledger.chain import NewEvent, new_event
+from waybill_storage.ledger.entries import Entry, NewGroup, NewMessage
+from waybill_storage.messages import messages
+
+
+class Cleared(NamedTuple):
+    """A draft whose domain and stream the caller may use."""
+
+    draft: Draft
+    domain: SendingDomain | None  # None for mail that is only forwarded
+    pool: Pool = Pool()
+    stationery: Stationery = Stationery()
+
+
+class _Copy(NamedTuple):
+    id: UUID
+    header: bytes
+    signatures: list[dkim.Unsigned]
+
+
+class Parcel(NamedTuple):
+    """A rendered draft, with a copy for each recipient that waits to be signed."""
+
+    cleared: Cleared
+    group_id: UUID
+    header_id: str
+    body: bytes
+    copies: list[_Copy]
+
+    def sign(self) -> list[bytes]:
+        return [b"".join([s.completed(s.sign()) for s in copy.signatures]) for copy in self.copies]
+
+
+def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
+    draft, domain, _, stationery = cleared
+    signers = [signer for signer in (domain and domain.signer, stationery.signer) if signer]
+    group_id = new_id()
+    accepted_at = time_of(group_id)
+    # The copies share their Message-ID, so that replies to all of them fall into one thread.
+    header_id = f"{group_id.hex}@{draft.sender.domain}"
+    shared_header, body, header_id = draft.render(draft.scheduled_at or accepted_at, header_id)
+    body_hash = dkim.body_hash(body)
+    copies = []
+    for recipient in draft.recipients:
+        reference = Reference(caller.account.number, id := new_id())
+        header = recipient.own_fields + shared_header
+        header = stationery.fields(keyring, reference, draft.stream, header) + header
+        timestamp = int(accepted_at.timestamp())
+        copies.append(_Copy(id, header, [s.prepare(header, body_hash, timestamp) for s in signers]))
+    return Parcel(cleared, group_id, header_id, body, copies)
+
+
+def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[bytes]) -> Entry:
+    (draft, domain, pool, _), group_id, header_id, body, copies = parcel
+    account = caller.account.number
+    rows, events = [], []
+    for recipient, copy, signature in zip(draft.recipients, copies, signatures, strict=True):
+        id, address = copy.id, recipient.address
+        header = signature + copy.header + b"\r\n"
+        row = NewMessage(
+            account=account,
+            id=id,
+            group_id=group_id,
+            domain_id=domain.id if domain else None,
+            key_id=caller.key.id,
+            replay_of=draft.replay_of,
+            created_at=time_of(id),
+            scheduled_at=draft.scheduled_at,
+            stream=draft.stream,
+            sender=str(draft.sender),
+            recipient=str(address),
+            address=address.key,
+            subject=draft.subject,
+            header_id=header_id,
+            tags=draft.tags,
+            metadata=msgspec.json.encode(draft.metadata).decode(),
+            smtputf8=not (header.isascii() and address.local.isascii()),
+            eight_bit=not (header.isascii() and body.isascii()),
+            sealed_header=messages.seal_header(keyring, id, header),
+            size=len(header) + len(body),
+            priority=0 if draft.stream == streams.DEFAULT else 1,
+            route=SIMULATOR if caller.account.environment == "test" else address.domain,
+            pool=pool.name,
+            source=pool.source_for(id),
+        )
+        rows.append(row)
+        events += _events(caller, row, draft, sha256(header + body).hexdigest())
+
+    once = draft.idempotency
+    key, fingerprint = (once.stored_key, once.fingerprint) if once else (None, None)
+    sealed_body = messages.seal_body(keyring, group_id, body)
+    group = NewGroup(account, group_id, sealed_body, [row.id for row in rows], key, fingerprint)
+    return Entry(events, groups=[group], messages=rows)
+
+
+def pack(keyring: Keyring, caller: Caller, cleared: Cleared) -> Entry:
+    parcel = wrap(keyring, caller, cleared)
+    return seal(keyring, caller, parcel, parcel.sign())
+
+
+def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) -> list[NewEvent]:
+    details = {"accepted": {**commitments(row, draft.metadata), "contentSha256": content_hash}}
+    if row.scheduled_at:
+        details["scheduled"] = {"scheduledAt": show_optional_time(row.scheduled_at)}
+    return [
+        new_event(caller.tenant, type, detail, message=row.id, at=row.created_at, cause=row.id)
+        for type, detail in details.items()
+    ]

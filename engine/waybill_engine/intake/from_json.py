@@ -1,0 +1,202 @@
+"""From a send request to a draft: every check that needs no database."""
+
+import re
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+
+from waybill_engine.config.units import parse_time
+from waybill_engine.errors import Refusal, invalid, quoted
+from waybill_engine.intake.attachments import check_attachments
+from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
+from waybill_engine.intake.request import MOST_RECIPIENTS, SendRequest
+from waybill_engine.mail import headers, mime
+from waybill_engine.mail.addresses import Mailbox, parse_mailbox, split_mailboxes
+from waybill_engine.mail.parse import is_reserved
+from waybill_storage.accounts import streams
+from waybill_storage.ids import now
+
+FURTHEST_SCHEDULE = timedelta(days=90)
+CUSTOM_HEADER_BYTES = 32 << 10
+
+_FIELD_NAME = re.compile(r"[!-9;-~]{1,76}")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_UNSUBSCRIBE_URI = re.compile(r"(?:https?://|mailto:)[!-;=?-~]{1,880}", re.IGNORECASE)
+
+Kind = Literal["to", "cc", "bcc"]
+
+
+def draft_of(request: SendRequest, *, private_to: bool = False) -> Draft:
+    """With `private_to`, each copy's To field shows its own recipient and no other."""
+    if request.template is not None or request.template_version is not None or request.variables:
+        raise Refusal("unknown_template", "Waybill has no templates", field="template")
+    if request.text is None and request.html is None and not request.attachments:
+        raise invalid("text", "a message needs text, html or an attachment")
+    sender = _mailbox("from", request.sender)
+    lists = _recipients(request)
+    attachments = check_attachments(request.attachments or [])
+
+    fields = [headers.mailboxes("From", [sender])]
+    if not private_to:
+        fields.append(headers.mailboxes("To", lists["to"]))
+    if lists["cc"]:
+        fields.append(headers.mailboxes("Cc", lists["cc"]))
+    if reply_to := _mailboxes("replyTo", request.reply_to):
+        fields.append(headers.mailboxes("Reply-To", reply_to))
+    if request.subject:
+        if "\r" in request.subject or "\n" in request.subject:
+            raise invalid("subject", "must not hold a line break")
+        fields.append(headers.unstructured("Subject", request.subject))
+    if request.list_unsubscribe:
+        fields.append(_unsubscribe_fields(request.list_unsubscribe))
+    custom = [_custom_field(name, value) for name, value in (request.headers or {}).items()]
+    if sum(map(len, custom)) > CUSTOM_HEADER_BYTES:
+        raise invalid("headers", f"together they must fit in {CUSTOM_HEADER_BYTES} bytes")
+    fields += custom
+    metadata = _metadata(request.metadata or {})
+    content = [request.text or "", request.html or "", *(file.content for file in attachments)]
+    each_copy = COPY_BYTES + sum(map(len, fields)) + 2 * sum(map(len, metadata.values()))
+
+    def render(date: datetime, header_id: str) -> Rendered:
+        part = mime.compose(request.text, request.html, attachments)
+        stamp = headers.stamp(date, header_id)
+        header = "".join([stamp, *fields, "MIME-Version: 1.0\r\n", part.fields])
+        return Rendered(header.encode(), part.body, header_id)
+
+    return Draft(
+        sender=sender.address,
+        recipients=[
+            Recipient(
+                box.address, kind, headers.mailboxes("To", [box]).encode() if private_to else b""
+            )
+            for kind, boxes in lists.items()
+            for box in boxes
+        ],
+        subject=request.subject,
+        render=render,
+        size=sum(map(len, content)) + each_copy * sum(map(len, lists.values())),
+        stream=(request.stream or "").strip().lower() or streams.DEFAULT,
+        tags=check_tags(request.tags or []),
+        metadata=metadata,
+        scheduled_at=_schedule(request.scheduled_at),
+        idempotency=_idempotency(request),
+    )
+
+
+def check_tags(tags: list[str]) -> list[str]:
+    for number, tag in enumerate(tags):
+        if not tag.strip() or not tag.isprintable():
+            raise invalid(f"tags.{number}", "must be printable and not blank")
+    return list(dict.fromkeys(tag.strip() for tag in tags))
+
+
+def _mailbox(path: str, text: str) -> Mailbox:
+    try:
+        return parse_mailbox(text)
+    except ValueError as error:
+        problem = f"{quoted(text)} is not an address: {error}"
+        raise Refusal("invalid_address", problem, field=path) from None
+
+
+def _mailboxes(name: str, given: str | list[str] | None) -> list[Mailbox]:
+    entries = (
+        {name: given}
+        if isinstance(given, str)
+        else {f"{name}.{number}": text for number, text in enumerate(given or ())}
+    )
+    boxes = []
+    for path, text in entries.items():
+        for piece in split_mailboxes(text):
+            if piece.strip():
+                boxes.append(_mailbox(path, piece))
+            if len(boxes) > 10 * MOST_RECIPIENTS:
+                raise _too_many(name)
+    return boxes
+
+
+def _recipients(request: SendRequest) -> dict[Kind, list[Mailbox]]:
+    """An address that is named twice gets one copy, as the first kind it was named as."""
+    given: dict[Kind, str | list[str] | None] = {
+        "to": request.to,
+        "cc": request.cc,
+        "bcc": request.bcc,
+    }
+    lists: dict[Kind, list[Mailbox]] = {kind: [] for kind in given}
+    seen = set()
+    for kind, value in given.items():
+        for box in _mailboxes(kind, value) if value else ():
+            if (key := box.address.key) not in seen:
+                seen.add(key)
+                lists[kind].append(box)
+        if len(seen) > MOST_RECIPIENTS:
+            raise _too_many(kind)
+    if not lists["to"]:
+        raise invalid("to", "needs at least one address")
+    return lists
+
+
+def _too_many(name: str) -> Refusal:
+    problem = f"a send may have {MOST_RECIPIENTS} recipients in to, cc and bcc together"
+    return Refusal("fanout_too_large", problem, field=name)
+
+
+def _custom_field(name: str, value: str) -> str:
+    path = f"headers.{name[:80]}"
+    if not _FIELD_NAME.fullmatch(name):
+        raise invalid(path, "a header's name is up to 76 ASCII characters, without space or colon")
+    if is_reserved(name) or name.lower().startswith(("content-id", "resent-")):
+        raise invalid(path, "Waybill writes this header itself, so it cannot be set")
+    if _CONTROL.search(value):
+        raise invalid(path, "must not hold a line break or another control character")
+    if not value.isascii():
+        return headers.unstructured(name, value.strip() or value)
+    if not headers.fits_literally(value := value.strip()):
+        raise invalid(path, f"has a word of more than {headers.LONGEST_WORD} characters")
+    return headers.literal(name, value)
+
+
+def _unsubscribe_fields(value: str) -> str:
+    """Take the field's own syntax (RFC 2369), or bare URIs."""
+    uris = re.findall(r"<([^<>]*)>", value) or re.split(
+        r"\s*,\s*(?=https?:|mailto:)", value.strip()
+    )
+    if _CONTROL.search(value) or not all(map(_UNSUBSCRIBE_URI.fullmatch, uris)):
+        raise invalid("listUnsubscribe", "must be https: or mailto: URIs of up to 880 characters")
+    field = headers.literal("List-Unsubscribe", ", ".join(f"<{uri}>" for uri in uris))
+    if any(uri.lower().startswith("https:") for uri in uris):  # RFC 8058 §3.1
+        field += "List-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n"
+    return field
+
+
+def _metadata(metadata: dict[str, str]) -> dict[str, str]:
+    # The chain's canonical form needs ASCII keys, and the log's filter is key:value.
+    for key in metadata:
+        if not (0 < len(key) <= 64 and key.isascii() and key.isprintable()) or ":" in key:
+            raise invalid(
+                f"metadata.{key[:80]}", "a key is 1 to 64 ASCII characters, without colon"
+            )
+    return metadata
+
+
+def _schedule(text: str | None) -> datetime | None:
+    """A time that has passed means now, so that a delayed or repeated request still works."""
+    if not text:
+        return None
+    try:
+        moment = parse_time(text)
+    except ValueError as error:
+        raise invalid("scheduledAt", str(error)) from None
+    if moment > now() + FURTHEST_SCHEDULE:
+        problem = f"is more than {FURTHEST_SCHEDULE.days} days ahead"
+        raise Refusal("schedule_too_far", problem, field="scheduledAt")
+    moment = moment.replace(microsecond=moment.microsecond // 1000 * 1000)
+    return moment if moment > now() else None
+
+
+def _idempotency(request: SendRequest) -> Idempotency | None:
+    if request.idempotency_key is None:
+        return None
+    content = msgspec.json.encode(request, order="sorted")
+    return Idempotency(request.idempotency_key, sha256(content).digest())

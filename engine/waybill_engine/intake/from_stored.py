@@ -1,0 +1,42 @@
+"""Sending a stored message again."""
+
+from datetime import datetime
+from hashlib import sha256
+
+from waybill_engine.errors import Refusal
+from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
+from waybill_engine.mail import headers
+from waybill_engine.mail.addresses import parse_address
+from waybill_engine.record.waybill import Waybill
+
+_RENEWED = (b"dkim-signature", b"x-waybill-ref", b"date", b"message-id")
+
+
+def replay_of(waybill: Waybill, idempotency_key: str | None = None) -> Draft:
+    """The same bytes to the same recipient, under a new Date, Message-ID and signature."""
+    message = waybill.record.message
+    if waybill.problem:
+        raise Refusal("conflict", f"This message's record is broken: {waybill.problem}.")
+    if waybill.raw is None:
+        raise Refusal("conflict", "This message's content has aged out or was erased.")
+    header, _, body = waybill.raw.partition(b"\r\n\r\n")
+    kept = b"".join(
+        field + b"\r\n" for name, field in headers.split_fields(header) if name not in _RENEWED
+    )
+
+    def render(date: datetime, header_id: str) -> Rendered:
+        return Rendered(headers.stamp(date, header_id).encode() + kept, body, header_id)
+
+    fingerprint = sha256(b"replay" + message.id.bytes).digest()
+    return Draft(
+        sender=parse_address(message.sender),
+        recipients=[Recipient(parse_address(message.recipient), "to")],
+        subject=message.subject,
+        render=render,
+        size=len(waybill.raw) + COPY_BYTES,
+        stream=message.stream,
+        tags=message.tags,
+        metadata=message.metadata,
+        idempotency=Idempotency(idempotency_key, fingerprint) if idempotency_key else None,
+        replay_of=message.id,
+    )

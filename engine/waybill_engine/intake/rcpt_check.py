@@ -1,0 +1,19 @@
+"""Looking up suppressions at RCPT, with one query for all the sessions that are asking."""
+
+from waybill_engine.concurrency.batcher import Gathering
+from waybill_storage.accounts import suppressions
+from waybill_storage.db.database import Database
+
+
+class Screen:
+    def __init__(self, database: Database) -> None:
+        self._database = database.reserve()
+        self._ask = Gathering(self._look_up)
+
+    async def reason_for(self, account: int, address: str) -> str | None:
+        """Why an address is suppressed in every stream, if it is."""
+        return await self._ask((account, address))
+
+    async def _look_up(self, addresses: list[tuple[int, str]]) -> list[str | None]:
+        found = await suppressions.among(self._database, addresses)
+        return [found.get(address) for address in addresses]

@@ -1,0 +1,1 @@
+"""DNS, TCP and TLS, below any mail protocol."""

@@ -1,0 +1,109 @@
+"""DNS look-ups, cached for their TTL, with one query in flight for each question."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import dns.asyncbackend
+import dns.asyncresolver
+import dns.exception
+import dns.flags
+import dns.message
+import dns.name
+import dns.nameserver
+import dns.rdatatype
+import dns.resolver
+import trio
+
+from waybill_engine.config.settings import Dns
+
+CACHED_QUESTIONS = 50_000
+QUERIES_AT_ONCE = 500
+LONGEST_TTL = 3600
+SHORTEST_TTL = 1  # also that of a failure, so that waiting mail shares one time-out
+
+
+class Answer(NamedTuple):
+    records: Sequence[Any] = ()
+    exists: bool = True  # false for NXDOMAIN
+    failure: str | None = None  # when this is set, the rest says nothing
+    secure: bool = False  # the resolver vouches for it with DNSSEC
+
+    @property
+    def texts(self) -> list[str]:
+        return [b"".join(record.strings).decode(errors="replace") for record in self.records]
+
+
+class Resolver:
+    def __init__(self, settings: Dns) -> None:
+        self.is_the_systems = not settings.nameservers
+        self._resolver = dns.asyncresolver.Resolver(configure=False)
+        if settings.nameservers:
+            self._resolver.nameservers = [
+                dns.nameserver.Do53Nameserver(server.host, server.port)
+                for server in settings.nameservers
+            ]
+        else:
+            self._resolver.read_resolv_conf("/etc/resolv.conf")
+        self._resolver.lifetime = settings.timeout
+        self._resolver.use_edns(0, payload=1232)
+        self._resolver.set_flags(dns.flags.RD | dns.flags.AD)  # RFC 6840 §5.7
+        self._cache: dict[tuple[str, str], tuple[float, Answer]] = {}
+        self._asking: dict[tuple[str, str], trio.Event] = {}
+        self._limiter = trio.Semaphore(QUERIES_AT_ONCE)
+
+    async def lookup(self, name: str, type: str) -> Answer:
+        question = name, type
+        while True:
+            expires, answer = self._cache.get(question, (0, None))
+            if answer is not None and expires > time.monotonic():
+                return answer
+            if question not in self._asking:
+                break
+            await self._asking[question].wait()
+        self._asking[question] = trio.Event()
+        try:
+            return await self.ask(name, type)
+        finally:
+            self._asking.pop(question).set()
+
+    async def ask(self, name: str, type: str) -> Answer:
+        """Put the question even if its answer is cached."""
+        async with self._limiter:
+            answer, ttl = await self._query(name, type)
+        self._cache.pop((name, type), None)
+        if len(self._cache) >= CACHED_QUESTIONS:
+            del self._cache[next(iter(self._cache))]
+        expires = time.monotonic() + min(max(ttl, SHORTEST_TTL), LONGEST_TTL)
+        self._cache[name, type] = expires, answer
+        return answer
+
+    async def _query(self, name: str, type: str) -> tuple[Answer, float]:
+        try:
+            found = await self._resolver.resolve(
+                dns.name.from_text(name),  # absolute, so that no search domain is tried
+                type,
+                raise_on_no_answer=False,
+                backend=dns.asyncbackend.get_backend("trio"),
+            )
+        except dns.resolver.NXDOMAIN as error:
+            response = error.response(error.qnames()[0])  # type: ignore[no-untyped-call]
+            return Answer(exists=False, secure=_is_secure(response)), _negative_ttl(response)
+        except dns.exception.Timeout:
+            return Answer(failure=f"the {type} query for {name} timed out"), 0
+        except (dns.exception.DNSException, OSError) as error:
+            why = " with SERVFAIL" if "SERVFAIL" in str(error) else ""
+            return Answer(failure=f"the {type} query for {name} failed{why}"), 0
+        answer = Answer(tuple(found.rrset or ()), secure=_is_secure(found.response))
+        ttl = found.chaining_result.minimum_ttl if found.rrset else _negative_ttl(found.response)
+        return answer, ttl
+
+
+def _is_secure(response: dns.message.Message) -> bool:
+    return bool(response.flags & dns.flags.AD)
+
+
+def _negative_ttl(response: dns.message.Message) -> float:
+    """RFC 2308 §5"""
+    zones = [rrset for rrset in response.authority if rrset.rdtype == dns.rdatatype.SOA]
+    return min((min(rrset.ttl, rrset[0].minimum) for rrset in zones), default=0)

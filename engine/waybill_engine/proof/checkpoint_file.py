@@ -1,0 +1,87 @@
+"""The copy of the checkpoints that is kept outside the database, a file for each account."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from waybill_engine.proof.signatures import Seal, as_checkpoint, shown
+from waybill_storage.ledger.checkpoints import Checkpoint
+
+_TAIL_BYTES = 16 << 10
+
+
+def file_of(data_directory: Path, account: str) -> Path:
+    return data_directory / "checkpoints" / f"{account}.jsonl"
+
+
+class Witness:
+    """Its methods block. Workers share the files, and append whole lines under a shared lock."""
+
+    def __init__(self, data_directory: Path, seal: Seal) -> None:
+        self._data_directory = data_directory
+        self._seal = seal
+
+    def _file(self, account: str) -> Path:
+        return file_of(self._data_directory, account)
+
+    @contextmanager
+    def _locked(self, account: str, mode: int) -> Iterator[int]:
+        """The lock is on the directory, because trimming replaces a file."""
+        (path := self._file(account).parent).mkdir(exist_ok=True)
+        directory = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(directory, mode)
+            yield directory
+        finally:
+            os.close(directory)
+
+    def add(self, account: str, checkpoints: Sequence[Checkpoint]) -> None:
+        text = "".join(_line(account, checkpoint) for checkpoint in checkpoints)
+        with (
+            self._locked(account, fcntl.LOCK_SH) as directory,
+            self._file(account).open("ab+") as file,
+        ):
+            size = file.tell()
+            torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write(("\n" + text if torn else text).encode())
+            file.flush()
+            os.fsync(file)
+            if not size:
+                os.fsync(directory)
+
+    def trim(self, account: str, pruned_to: int) -> None:
+        """Drop the checkpoints of pruned events, once they are half of the file."""
+        file = self._file(account)
+        half = file.stat().st_size // 2 if file.exists() else 0
+        middle = next(self.read(account, half + 1), None)
+        if middle is None or middle.seq >= pruned_to:
+            return
+        draft = file.with_suffix(".new")
+        with self._locked(account, fcntl.LOCK_EX) as directory, draft.open("w") as kept:
+            kept.writelines(_line(account, c) for c in self.read(account) if c.seq >= pruned_to)
+            kept.flush()
+            os.fsync(kept)
+            draft.replace(file)
+            os.fsync(directory)
+
+    def latest(self, account: str) -> Checkpoint | None:
+        newest_first = sorted(self.read(account, _TAIL_BYTES), key=lambda c: (c.at, c.seq))[::-1]
+        return next((c for c in newest_first if self._seal.made(shown(account, c), account)), None)
+
+    def read(self, account: str, last_bytes: int | None = None) -> Iterator[Checkpoint]:
+        try:
+            with self._file(account).open("rb") as file:
+                if last_bytes:
+                    file.seek(max(file.seek(0, os.SEEK_END) - last_bytes, 0))
+                for line in file:
+                    with suppress(ValueError, LookupError, TypeError):  # cut by a crash or the seek
+                        yield as_checkpoint(json.loads(line))
+        except FileNotFoundError:
+            return
+
+
+def _line(account: str, checkpoint: Checkpoint) -> str:
+    return json.dumps(shown(account, checkpoint)) + "\n"

@@ -1,0 +1,1 @@
+"""Reading the record: a message's waybill, the live tail and statistics."""

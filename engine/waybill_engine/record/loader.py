@@ -1,0 +1,39 @@
+"""Opening stored messages, within a limit on memory."""
+
+from collections.abc import Callable
+from typing import TypeVar
+from uuid import UUID
+
+import trio
+
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.record.waybill import Waybill, examine
+from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import Keyring
+from waybill_storage.ledger.chain import Tenant
+from waybill_storage.messages import messages
+
+T = TypeVar("T")
+
+MEMORY = 24 << 20  # of stored content; taking a message apart needs several times as much
+SMALL_MESSAGE = 256 << 10
+
+
+class Archive:
+    def __init__(self, database: Database, keyring: Keyring) -> None:
+        self._database = database
+        self._keyring = keyring
+        self._large = Budget(MEMORY)
+        self._small = Budget(MEMORY)  # apart, so that small reads never queue behind large ones
+
+    async def consult(self, tenant: Tenant, id: UUID, use: Callable[[Waybill], T]) -> T | None:
+        """What `use` makes of a message's waybill, or None if there is no such message."""
+        size = await messages.content_size(self._database, tenant.number, id)
+        async with (self._large if size > SMALL_MESSAGE else self._small).holding(size):
+            record = await messages.record(self._database, tenant.number, id)
+            if record is None:
+                return None
+            # Taking a large message apart is too slow for the loop that delivers mail.
+            return await trio.to_thread.run_sync(
+                lambda: use(examine(record, tenant, self._keyring))
+            )

@@ -1,0 +1,158 @@
+"""Live tails. Each is a cursor on its account's chain, which the database wakes."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+import trio
+
+from waybill_engine.accounts.cache import Directory
+from waybill_engine.config.settings import Tail as TailSettings
+from waybill_engine.errors import Refusal
+from waybill_engine.lease import Lease
+from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.db.notifications import Changes
+from waybill_storage.ids import new_id
+from waybill_storage.messages import tail as stored
+from waybill_storage.messages.search import Filter
+from waybill_storage.messages.tail import Sighting
+
+RELEASE_SECONDS = 5
+SECOND_LOOK = 0.1  # a client that has just closed one tail may ask before its slot is free
+
+
+class Heartbeat:
+    pass
+
+
+class Bye(NamedTuple):
+    reason: Literal["idle", "error", "unavailable"]
+
+
+class Tail:
+    def __init__(self, hub: "Tails", token: str, account: int, filter: Filter, cursor: int) -> None:
+        self.cursor = cursor
+        self.behind = True
+        self.key_in_doubt = True
+        self.woken = trio.Event()
+        self._hub = hub
+        self._term = hub.lease.term
+        self._token = token
+        self._account = account
+        self._filter = filter
+        self._heartbeat_at = trio.current_time() + hub.settings.heartbeat
+        self._idle_at = trio.current_time() + hub.settings.idle_timeout
+
+    async def next(self) -> list[Sighting] | Heartbeat | Bye:
+        try:
+            while not (news := await self._news()):
+                if not self.behind:
+                    with trio.move_on_at(min(self._heartbeat_at, self._idle_at)):
+                        await self.woken.wait()
+        except Unavailable:
+            return Bye("unavailable")
+        except StorageError:
+            return Bye("error")
+        return news
+
+    async def _news(self) -> list[Sighting] | Heartbeat | Bye | None:
+        hub, self.woken = self._hub, trio.Event()
+        if hub.closed or not hub.changes.connected or hub.lease.term is not self._term:
+            return Bye("unavailable")
+        if self.key_in_doubt:
+            self.key_in_doubt = False
+            if await hub.directory.authenticate(self._token) is None:
+                return Bye("error")
+        if (now := trio.current_time()) >= self._heartbeat_at:
+            self._heartbeat_at = now + hub.settings.heartbeat
+            return Heartbeat()
+        if self.behind:
+            self.behind = False
+            sightings, self.cursor, more = await stored.after(
+                hub.database, self._account, self._filter, self.cursor
+            )
+            self.behind |= more
+            if sightings:
+                self._idle_at = trio.current_time() + hub.settings.idle_timeout
+                return sightings
+            if more:
+                return None
+        return Bye("idle") if now >= self._idle_at else None
+
+
+class Tails:
+    def __init__(
+        self,
+        settings: TailSettings,
+        database: Database,
+        changes: Changes,
+        lease: Lease,
+        directory: Directory,
+    ) -> None:
+        self.settings = settings
+        self.database = database.reserve(4)
+        self.changes = changes
+        self.lease = lease
+        self.directory = directory
+        self.closed = False
+        self._open: dict[int, set[Tail]] = defaultdict(set)
+        self._unfreed: set[UUID] = set()
+        changes.subscribe("events", self._heard)
+        changes.subscribe("directory", lambda _: self._heard(None))
+
+    def __len__(self) -> int:
+        return sum(map(len, self._open.values()))
+
+    def close(self) -> None:
+        self.closed = True
+        self._heard(None)
+
+    def _heard(self, account: str | None) -> None:
+        for group in [self._open.get(int(account), set())] if account else self._open.values():
+            for tail in group:
+                tail.behind = True
+                tail.key_in_doubt |= account is None
+                tail.woken.set()
+
+    @asynccontextmanager
+    async def open(
+        self, token: str, account: int, filter: Filter, after: int | None, replay: int
+    ) -> AsyncIterator[Tail]:
+        if self.closed or not self.changes.connected or not self.lease.term.valid:
+            raise Unavailable("no tail can be kept up now")
+        slot = new_id()
+        try:
+            await self._take(account, slot)
+            if after is None:
+                after = await stored.start_of_last(self.database, account, filter, replay)
+            # It listens before its first read, so no event can fall between the two.
+            self._open[account].add(tail := Tail(self, token, account, filter, after))
+            try:
+                yield tail
+            finally:
+                self._open[account].remove(tail)
+        finally:
+            self._unfreed.add(slot)
+            with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StorageError):
+                await self.free_slots()
+
+    async def _take(self, account: int, slot: UUID) -> None:
+        most = self.settings.max_per_account
+        for pause in (0, SECOND_LOOK):
+            await trio.sleep(pause)
+            # Shielded, because an insert that is cancelled may commit after its slot is freed.
+            with trio.move_on_after(RELEASE_SECONDS, shield=True):
+                if await stored.take_slot(self.database, account, slot, self.lease.term.node, most):
+                    return
+                continue
+            raise Unavailable("the database is slow")
+        problem = f"This account already has {most} tails open, which is the limit. Close one."
+        raise Refusal("too_many_streams", problem, limit=most)
+
+    async def free_slots(self) -> None:
+        """Housekeeping calls this too, for tails that closed while the database was away."""
+        if slots := set(self._unfreed):
+            await stored.free_slots(self.database, slots)
+            self._unfreed -= slots

@@ -1,0 +1,104 @@
+"""A message's waybill: what its events say, and whether all else that is stored agrees."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import NamedTuple
+
+from waybill_engine.mail.addresses import parse_address
+from waybill_engine.record.commitments import commitments
+from waybill_storage.db.keyring import Keyring, Unreadable
+from waybill_storage.ledger.chain import Detail, Tenant, read_detail
+from waybill_storage.ledger.events import Event
+from waybill_storage.messages.messages import Message, Record
+
+_STATUS_AFTER = {
+    "attempted": "sending",
+    "deferred": "queued",
+    "schedule_canceled": "rejected",
+    **{status: status for status in ("delivered", "bounced", "complained", "failed", "rejected")},
+}
+
+
+@dataclass(slots=True)
+class Standing:
+    """Where a message stands after its events. This mirrors `apply_change` in SQL."""
+
+    status: str = "queued"
+    attempts: int = 0
+    suppressed: bool = False
+    reported: bool = False
+    updated_at: datetime | None = None
+    last_word: Detail | None = None  # the outcome of the last attempt
+
+    def apply(self, event: Event, detail: Detail) -> None:
+        if event.type == "accepted":
+            self.updated_at = event.at
+        overruled = detail.get("late") and (event.type != "delivered" or self.reported)
+        if event.type not in _STATUS_AFTER or overruled:
+            return
+        self.reported |= "report" in detail
+        self.status, self.updated_at = _STATUS_AFTER[event.type], event.at
+        self.suppressed |= detail.get("suppressed") is True
+        if event.type == "attempted":
+            self.attempts += 1
+        elif "transcript" in detail:
+            self.last_word = detail
+
+
+class Waybill(NamedTuple):
+    record: Record
+    standing: Standing
+    raw: bytes | None
+    problem: str | None
+
+
+def examine(record: Record, tenant: Tenant, keyring: Keyring) -> Waybill:
+    details = [read_detail(event.detail) for event in record.events]
+    standing = Standing()
+    for event, detail in zip(record.events, details, strict=True):
+        standing.apply(event, detail or {})
+    try:
+        raw = record.sealed.open(keyring).raw
+    except Unreadable:
+        raw = None
+    problem = next(filter(None, (event.fault(tenant) for event in record.events)), None)
+    if not problem and record.events and record.events[0].erased:
+        blank = not (record.message.recipient or record.message.address or record.message.subject)
+        problem = None if blank and raw is None else "the message was erased, and its row is not"
+    elif not problem:
+        accepted = details[0] if details and record.events[0].type == "accepted" else None
+        if accepted is None:
+            problem = "the message has no `accepted` event"
+        else:
+            problem = _row_problem(record.message, accepted, standing) or _content_problem(
+                record, raw, accepted
+            )
+    return Waybill(record, standing, raw, problem)
+
+
+def _row_problem(message: Message, accepted: Detail, standing: Standing) -> str | None:
+    pairs = {
+        name: (value, accepted.get(name))
+        for name, value in commitments(message, message.metadata).items()
+    } | {
+        "address": (message.address, parse_address(accepted["to"]).key),
+        "status": (message.status, standing.status),
+        "attempts": (message.attempts, standing.attempts),
+        "suppressed": (message.suppressed, standing.suppressed),
+        "smtpCode": (message.smtp_code, (standing.last_word or {}).get("code")),
+        "updatedAt": (message.updated_at, standing.updated_at),
+    }
+    for name, (stored, recorded) in pairs.items():
+        if stored != recorded:
+            return f"the message's `{name}` disagrees with its events"
+    return None
+
+
+def _content_problem(record: Record, raw: bytes | None, accepted: Detail) -> str | None:
+    if raw is not None:
+        matches = sha256(raw).hexdigest() == accepted.get("contentSha256")
+        return None if matches else "the content does not match the hash in `accepted`"
+    if record.sealed.header is None and record.waiting is None and record.content_may_be_gone:
+        return None
+    return "the content is missing or has been altered"

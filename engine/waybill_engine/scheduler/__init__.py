@@ -1,0 +1,1 @@
+"""Deciding which mail is sent next, by which node, and within which limits."""

@@ -1,0 +1,355 @@
+"""A destination: a nursery of sessions, and the claimed mail that they are about to take."""
+
+import math
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import structlog
+import trio
+
+from waybill_engine import metrics
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.delivery import ledger_entries
+from waybill_engine.delivery.attempt import Attempt
+from waybill_engine.delivery.job import Depot, Job
+from waybill_engine.delivery.session import Session
+from waybill_engine.routing.router import SIMULATOR
+from waybill_engine.routing.sources import Source
+from waybill_engine.scheduler.health import Health, Trouble, trouble_in
+from waybill_engine.scheduler.lanes import Turns
+from waybill_engine.scheduler.limits import Limits, Placement, place
+from waybill_engine.scheduler.session_slots import Slots
+from waybill_engine.scheduler.shaping import Pace
+from waybill_engine.smtp.client import Result, Stage
+from waybill_engine.smtp.client_connection import Peer
+from waybill_storage.queue.claims import Lane
+from waybill_storage.queue.destinations import Post
+
+log = structlog.get_logger()
+
+READY_PER_SESSION = 2
+READY_SECONDS = 0.25  # of a domain's own rate
+OPENING_SECONDS = 10.0  # how long a refused connection waits to see how the others fare
+LINGER = 60.0  # how long an unused destination remembers what it has learnt
+
+
+class Dispatch(NamedTuple):
+    """What a destination tells its scheduler."""
+
+    hungry: Callable[["Destination"], None]
+    suspended: Callable[["Destination"], None]
+    retired: Callable[["Destination"], None]
+    done: Callable[[Job], None]  # its attempt is with the ledger
+    returned: Callable[[Job], None]  # it was not attempted, so its claim must be given back
+    strayed: Callable[[Lane], None]  # its domain now belongs to another destination
+
+
+@dataclass(slots=True, eq=False)
+class _Domain:
+    limits: Limits
+    pace: Pace
+    sessions: int = 0  # whose present or last message is for this domain
+
+    @property
+    def most_ready(self) -> int:
+        most, rate = self.limits.connections * READY_PER_SESSION, self.limits.rate
+        return min(most, math.ceil(READY_SECONDS * rate.count / rate.seconds) + 1) if rate else most
+
+    @property
+    def pausing(self) -> bool:
+        return trio.current_time() < self.pace.ready_at
+
+
+@dataclass(slots=True, eq=False)
+class _Seat:
+    """A session as its destination sees it."""
+
+    session: Session
+    job: Job | None = None
+    domain: _Domain | None = None
+    attempt: Attempt | None = None
+    leaving: bool = False
+    woken: trio.Event = field(default_factory=trio.Event)
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+
+class Destination:
+    def __init__(
+        self, placement: Placement, source: Source, depot: Depot, slots: Slots, tell: Dispatch
+    ) -> None:
+        self.post = Post(placement.destination, source.name)
+        self.health = Health(placement.limits.connections, depot.settings.delivery)
+        self.source = source
+        self._depot = depot
+        self._slots = slots
+        self._tell = tell
+        self._pace = Pace(placement.limits.rate)
+        self._memory = Budget(depot.memory.size // 4)  # so that a slow reader cannot take it all
+        self._domains: dict[str, _Domain] = {}
+        self._lanes: dict[int, Turns] = defaultdict(Turns)
+        self._ready: list[Job] = []
+        self._seats: set[_Seat] = set()
+        self._idle: list[_Seat] = []
+        self._changed = trio.Event()
+        self._dispatched_at = -math.inf
+        self._draining = False
+
+    @property
+    def suspended(self) -> bool:
+        return trio.current_time() < self.health.breaker.until
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return [lane for turns in self._lanes.values() for lane in turns]
+
+    def add_lane(self, lane: Lane, placement: Placement) -> None:
+        if lane.domain not in self._domains:
+            limits = placement.domain_limits
+            self._domains[lane.domain] = _Domain(limits, Pace(limits.rate))
+        self.health.window.raise_ceiling(placement.limits.connections)
+        self._lanes[lane.priority].add(lane)
+        self._tell.hungry(self)
+
+    def remove_lane(self, lane: Lane) -> None:
+        self._lanes[lane.priority].remove(lane)
+        self._changed.set()
+
+    def wanted(self) -> Counter[Lane]:
+        """What to claim: little more than the sessions can start, and the urgent first."""
+        if self.suspended:
+            return Counter()
+        width = min(self.health.width, max(len(self._seats) + self._slots.free, 1))
+        wanted: Counter[Lane] = Counter()
+        for priority in sorted(self._lanes):
+            ahead = Counter(job.lane.domain for job in self._ready if job.lane.priority <= priority)
+            for lane, count in wanted.items():
+                ahead[lane.domain] += count
+            wanted += self._deal(self._lanes[priority], width * READY_PER_SESSION, ahead)
+        return wanted
+
+    def _deal(self, turns: Turns, room: int, ahead: Counter[str]) -> Counter[Lane]:
+        def take(lane: Lane) -> bool:
+            if ahead[lane.domain] >= self._domains[lane.domain].most_ready:
+                return False
+            ahead[lane.domain] += 1
+            return True
+
+        # Mail that waits for its own domain's rate must not keep other domains out.
+        taken = sum(count for name, count in ahead.items() if not self._domains[name].pausing)
+        return turns.deal(room - taken, take)
+
+    def accept(self, job: Job) -> None:
+        if self.suspended:
+            self._tell.returned(job)
+        else:
+            insort(self._ready, job, key=lambda job: job.lane.priority)
+            self._changed.set()
+            if self._domains[job.lane.domain].pausing:
+                self._tell.hungry(self)
+
+    def recall(self) -> None:
+        """Give back the mail that no session has started."""
+        while self._ready:
+            self._tell.returned(self._ready.pop())
+        self._changed.set()
+
+    def drain(self) -> None:
+        """Start nothing more."""
+        self._draining = True
+        self._stand_down()
+
+    def _stand_down(self) -> None:
+        self.recall()
+        for seat in self._idle:
+            seat.woken.set()
+
+    def interrupt(self) -> None:
+        """Stop every session that can stop without risking a duplicate."""
+        for seat in self._seats:
+            if not (seat.attempt and seat.attempt.past_the_dot):
+                seat.scope.cancel()
+
+    async def run(self) -> None:
+        """Serve until drained, or until there has long been nothing to do."""
+        async with trio.open_nursery() as sessions:
+            while not self._draining:
+                self._changed = trio.Event()
+                await self._dispatch(sessions)
+                busy = self._busy
+                with trio.move_on_at(self._next_start() if busy else self._forget_at()) as wait:
+                    await self._changed.wait()
+                if wait.cancelled_caught and not busy and not self._busy:
+                    self._tell.retired(self)
+                    return
+
+    @property
+    def _busy(self) -> bool:
+        return bool(self._seats or self._ready or any(self._lanes.values()))
+
+    def _forget_at(self) -> float:
+        paces = [self._pace, *(domain.pace for domain in self._domains.values())]
+        calm_at = max(trio.current_time(), self.health.breaker.until)
+        return max(calm_at + LINGER, *(pace.ready_at for pace in paces))
+
+    def _next_start(self) -> float:
+        """When a rate limit next lets something go."""
+        times = (self._start_time(job) for job in self._ready)
+        return min((time for time in times if time > self._dispatched_at), default=math.inf)
+
+    def _start_time(self, job: Job) -> float:
+        return max(self._pace.ready_at, self._domains[job.lane.domain].pace.ready_at)
+
+    async def _dispatch(self, sessions: trio.Nursery) -> None:
+        self._dispatched_at = trio.current_time()
+        for seat in reversed(self._idle[:]):
+            if self._ready and self._assign(seat):
+                self._idle.remove(seat)
+                seat.woken.set()
+        while len(self._seats) < self.health.width and self._next_for(None):
+            await self._slots.acquire()
+            if self._assign(seat := _Seat(Session(self._depot, self.source))):
+                self._seats.add(seat)
+                sessions.start_soon(self._serve, seat)
+            else:
+                self._slots.release()
+
+    def _next_for(self, present: _Domain | None) -> Job | None:
+        now = trio.current_time()
+        for job in self._ready:
+            domain = self._domains[job.lane.domain]
+            has_room = domain is present or domain.sessions < domain.limits.connections
+            if has_room and self._start_time(job) <= now:
+                return job
+        return None
+
+    def _assign(self, seat: _Seat) -> bool:
+        seat.job = job = self._next_for(seat.domain)
+        if job is None:
+            return False
+        self._ready.remove(job)
+        self._move(seat, domain := self._domains[job.lane.domain])
+        self._pace.spend(now := trio.current_time())
+        domain.pace.spend(now)
+        self._tell.hungry(self)
+        return True
+
+    def _move(self, seat: _Seat, domain: _Domain | None) -> None:
+        if seat.domain is domain:
+            return
+        if seat.domain:
+            seat.domain.sessions -= 1
+            self._changed.set()
+        if domain:
+            domain.sessions += 1
+        seat.domain = domain
+
+    async def _serve(self, seat: _Seat) -> None:
+        """Deliver for as long as the connection lasts and there is mail for it."""
+        try:
+            with seat.scope, metrics.SESSIONS.track_inprogress():
+                try:
+                    while seat.job:
+                        await self._deliver(seat, seat.job)
+                        seat.job = seat.attempt = None
+                        if self._can_reuse(seat) and not self._assign(seat):
+                            await self._rest(seat)
+                finally:
+                    seat.leaving = True
+                    seat.session.opening_over.set()
+                    await seat.session.hang_up()
+        finally:
+            if seat.job:
+                self._tell.returned(seat.job)
+            self._move(seat, None)
+            self._seats.remove(seat)
+            self._slots.release()
+
+    async def _deliver(self, seat: _Seat, job: Job) -> None:
+        message = job.message
+        if await self._has_strayed(job.lane) or not job.term.valid:
+            self._tell.returned(job)
+            return
+        if message.suppression:
+            detail = {"reason": "suppressed", "suppression": message.suppression}
+            entry = ledger_entries.withdrawn(message.tenant, message.id, "rejected", detail)
+            await self._depot.ledger.submit(entry).wait()
+        else:
+            seat.attempt = attempt = Attempt(job, self._depot, self._memory)
+            result = await seat.session.deliver(attempt)
+            if await self._only_crowded(attempt, result):
+                self.health.crowded(result, self._staying)
+                self.accept(job)
+                return
+            await attempt.close(result, held_back=self._learn(attempt, result))
+        self._tell.done(job)
+
+    async def _has_strayed(self, lane: Lane) -> bool:
+        """An MX may change, or resolve at last, while its lane is still being served here."""
+        route = await self._depot.router.route(lane.domain)
+        if route.failure or place(route, self._depot.settings).destination == self.post.destination:
+            return False
+        self._tell.strayed(lane)
+        return True
+
+    async def _only_crowded(self, attempt: Attempt, result: Result) -> bool:
+        """A connection too many costs its message nothing: it goes over one that works."""
+        if attempt.opened or attempt.peer is None or result.stage is Stage.TLS:
+            return False
+        # A refusal comes sooner than a welcome, so those opened with this one may yet work.
+        with trio.move_on_after(OPENING_SECONDS):
+            for seat in list(self._seats):
+                if not self._is_connected_to(attempt.peer):
+                    await seat.session.opening_over.wait()
+        return self._is_connected_to(attempt.peer) and not self._draining
+
+    def _is_connected_to(self, peer: Peer) -> bool:
+        working = (seat.session.connection for seat in self._seats if not seat.leaving)
+        return any(c and c.greeted and c.peer.endpoint == peer.endpoint for c in working)
+
+    def _learn(self, attempt: Attempt, result: Result) -> bool:
+        """True if a refusal is part of a blocklisting, which holds mail instead of bouncing it."""
+        if attempt.job.lane.domain == SIMULATOR:
+            return False
+        health, width, now = self.health, self.health.width, trio.current_time()
+        trouble = trouble_in(result, at_provider=attempt.provider is not None)
+        if not result.delivered:
+            health.last_error = str(result)
+        if trouble is None:
+            health.observe(result, now)
+        elif health.suffer(trouble, attempt.job.message.id, self._staying, now):
+            log.warning("destination.suspended", **self.post._asdict(), cause=trouble.value)
+            self._stand_down()  # an idle connection would be a second probe
+            self._tell.suspended(self)
+        if health.width > width:
+            self._changed.set()
+        self._tell.hungry(self)
+        return trouble is Trouble.BLOCKED and health.breaker.tripped
+
+    @property
+    def _staying(self) -> int:
+        return sum(not seat.leaving for seat in self._seats)
+
+    def _can_reuse(self, seat: _Seat) -> bool:
+        assert seat.domain is not None
+        connection = seat.session.connection
+        return (
+            not (self._draining or self.suspended)
+            and (len(self._seats) <= self.health.width or self._staying <= self.health.width)
+            and connection is not None
+            and connection.in_step
+            and connection.transactions < seat.domain.limits.messages_per_connection
+        )
+
+    async def _rest(self, seat: _Seat) -> None:
+        seat.woken = trio.Event()
+        self._idle.append(seat)
+        if self._ready:  # a limit holds it back, and the dispatcher keeps the time
+            self._changed.set()
+        try:
+            await self._slots.idle(seat.woken, self._depot.settings.delivery.keep_idle)
+        finally:
+            if seat.job is None:
+                self._idle.remove(seat)

@@ -1,0 +1,76 @@
+"""What attempts say about their destination, and how wide it may therefore be served."""
+
+from enum import Enum
+
+from waybill_engine.config.settings import Delivery
+from waybill_engine.scheduler.shaping import Breaker, Window
+from waybill_engine.smtp.classify import Category, classify
+from waybill_engine.smtp.client import Result, Stage
+from waybill_engine.smtp.replies import enhanced_code
+
+_OPENING = (Stage.CONNECT, Stage.GREETING, Stage.EHLO, Stage.AUTH)
+
+
+class Trouble(Enum):
+    UNREACHABLE = "it cannot be reached"
+    THROTTLED = "it is throttling us"
+    BLOCKED = "it refuses mail over our reputation"
+
+
+def trouble_in(result: Result, *, at_provider: bool = False) -> Trouble | None:
+    """None if the result is only about its own message, recipient or domain."""
+    reply = result.reply
+    if result.stage is Stage.DNS:
+        return None if reply or at_provider else Trouble.UNREACHABLE
+    if result.delivered or (reply is None and result.stage not in _OPENING):
+        return None
+    category = classify(result)
+    if category is Category.REPUTATION:
+        return Trouble.BLOCKED
+    about_a_mailbox = reply is not None and (enhanced_code(reply.text) or "")[1:4] == ".2."
+    if category in (Category.GREYLISTING, Category.MAILBOX_FULL) or about_a_mailbox:
+        return None
+    if category is Category.RATE_LIMIT or result.code == 421:
+        return Trouble.THROTTLED
+    return Trouble.UNREACHABLE if result.stage in _OPENING else None
+
+
+class Health:
+    def __init__(self, connections: int, settings: Delivery) -> None:
+        self.window = Window(connections)
+        self.breaker = Breaker(settings.retry_schedule, settings.max_suspension)
+        self.trouble: Trouble | None = None
+        self.last_error: str | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.breaker.tripped else self.window.size
+
+    @property
+    def cause(self) -> str | None:
+        if self.trouble is None or not (self.breaker.tripped or self.width < self.window.ceiling):
+            return None
+        if self.breaker.tripped:
+            return self.trouble.value
+        return f"the window is narrowed to {self.width} after refused or failed connections"
+
+    def crowded(self, result: Result, sessions: int) -> None:
+        """A connection failed while others to the same host work."""
+        self.trouble, self.last_error = Trouble.THROTTLED, str(result)
+        self.window.narrow(sessions)
+
+    def suffer(self, trouble: Trouble, message: object, sessions: int, now: float) -> bool:
+        """True if this begins a suspension."""
+        self.trouble = trouble
+        if trouble is not Trouble.BLOCKED:
+            self.window.narrow(sessions)
+        if suspended := self.breaker.fail(message, now):
+            self.window.start_again()
+        return suspended
+
+    def observe(self, result: Result, now: float) -> None:
+        """Take in a result that shows no trouble. Only a delivery ends a blocklisting."""
+        if result.delivered:
+            self.window.succeed()
+        if result.delivered or (result.reply and self.trouble is not Trouble.BLOCKED):
+            self.breaker.succeed(now)

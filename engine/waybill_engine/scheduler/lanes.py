@@ -1,0 +1,75 @@
+"""Whose turn it is, and when: the scheduler's two orderings of lanes."""
+
+import heapq
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
+
+from waybill_storage.queue.claims import Lane
+
+
+class Timetable:
+    """Lanes that are not due yet, each at the earliest time that was given for it."""
+
+    def __init__(self) -> None:
+        self._times: dict[Lane, float] = {}
+        self._heap: list[tuple[float, Lane]] = []
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    @property
+    def next_time(self) -> float:
+        return self._heap[0][0] if self._heap else math.inf
+
+    def add(self, lane: Lane, time: float) -> None:
+        if time >= self._times.get(lane, math.inf):
+            return
+        self._times[lane] = time
+        heapq.heappush(self._heap, (time, lane))
+        if len(self._heap) > 2 * len(self._times) + 100:  # most entries have been overtaken
+            self._heap = sorted((time, lane) for lane, time in self._times.items())
+
+    def pop_due(self, now: float) -> Iterator[Lane]:
+        while self.next_time <= now:
+            time, lane = heapq.heappop(self._heap)
+            if self._times.get(lane) == time:
+                del self._times[lane]
+                yield lane
+
+
+class Turns:
+    """Due lanes of one priority. Accounts take turns, and so do the lanes of an account."""
+
+    def __init__(self) -> None:
+        self._accounts: OrderedDict[int, OrderedDict[Lane, None]] = OrderedDict()
+
+    def __bool__(self) -> bool:
+        return bool(self._accounts)
+
+    def __iter__(self) -> Iterator[Lane]:
+        return (lane for lanes in self._accounts.values() for lane in lanes)
+
+    def add(self, lane: Lane) -> None:
+        self._accounts.setdefault(lane.account, OrderedDict())[lane] = None
+
+    def remove(self, lane: Lane) -> None:
+        del self._accounts[lane.account][lane]
+        if not self._accounts[lane.account]:
+            del self._accounts[lane.account]
+
+    def deal(self, places: int, take: Callable[[Lane], bool]) -> Counter[Lane]:
+        """Share out places one at a time, passing over lanes for which `take` says no."""
+        dealt: Counter[Lane] = Counter()
+        passes = 0
+        while places > 0 and passes < len(self._accounts):
+            account, lanes = next(iter(self._accounts.items()))
+            self._accounts.move_to_end(account)
+            passes += 1
+            for _ in range(len(lanes)):
+                lanes.move_to_end(lane := next(iter(lanes)))
+                if take(lane):
+                    dealt[lane] += 1
+                    places, passes = places - 1, 0
+                    break
+        return dealt

@@ -1,0 +1,61 @@
+"""Taking over from nodes that died, and giving up on mail that has grown too old."""
+
+from collections.abc import Iterable
+from uuid import UUID
+
+import structlog
+
+from waybill_engine.delivery import ledger_entries
+from waybill_engine.delivery.outcomes import Outcome
+from waybill_storage.db.database import Database
+from waybill_storage.ledger.entries import Entry
+from waybill_storage.ledger.writer import Ledger
+from waybill_storage.queue import claims, nodes
+
+log = structlog.get_logger()
+
+BATCH = 1000
+
+_UNKNOWN = "The node stopped during the attempt, so the message may or may not have arrived"
+
+
+async def recover_dead_nodes(database: Database, ledger: Ledger) -> None:
+    for node in await nodes.declare_dead(database):
+        await recover(database, ledger, node)
+
+
+async def recover(database: Database, ledger: Ledger, node: UUID) -> None:
+    """Release a dead node's bare claims in silence, and close its open attempts as unknown."""
+    await claims.release(database, node, epoch=0, keep=())
+    detail = {
+        "outcome": "unknown",
+        "error": _UNKNOWN,
+        "transcript": [{"dir": "*", "ms": 0, "text": _UNKNOWN}],
+    }
+    while found := await claims.open_attempts(database, node, BATCH):
+        attempts = (
+            ledger_entries.AttemptId(tenant, id, node, number) for tenant, id, number in found
+        )
+        outcome = Outcome("deferred", retry_in=0)
+        await write_all(
+            ledger, (ledger_entries.concluded(attempt, outcome, detail) for attempt in attempts)
+        )
+        log.warning("node.recovered", node=str(node), unknown_outcomes=len(found))
+    await nodes.forget(database, node)
+
+
+async def expire(database: Database, ledger: Ledger, age: float) -> None:
+    """Fail mail past this age. Most expires at its last attempt; this is mail that got none."""
+    detail = {"reason": "expired", "error": "The message waited longer than delivery.max_age"}
+    while found := await claims.older_than(database, age, BATCH):
+        await write_all(
+            ledger, (ledger_entries.withdrawn(m.tenant, m.id, "failed", detail) for m in found)
+        )
+        log.info("queue.expired", messages=len(found))
+        if len(found) < BATCH:
+            return
+
+
+async def write_all(ledger: Ledger, batch: Iterable[Entry]) -> None:
+    for ticket in [ledger.submit(entry) for entry in batch]:
+        await ticket.committed()

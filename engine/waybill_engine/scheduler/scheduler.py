@@ -1,0 +1,302 @@
+"""The scheduler, which sleeps until a lane is due and then claims for its destination."""
+
+import math
+from collections import defaultdict
+
+import structlog
+import trio
+
+from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.delivery.job import Depot, Job
+from waybill_engine.lease import Lease, Term
+from waybill_engine.routing.router import SIMULATOR
+from waybill_engine.routing.sources import Source
+from waybill_engine.scheduler.destination import Destination, Dispatch
+from waybill_engine.scheduler.destination_leases import Tenancy
+from waybill_engine.scheduler.lanes import Timetable
+from waybill_engine.scheduler.limits import Placement, place
+from waybill_engine.scheduler.session_slots import Slots
+from waybill_engine.scheduler.source_caps import Availability
+from waybill_storage.db.database import StorageError, Unavailable
+from waybill_storage.db.notifications import Changes
+from waybill_storage.queue import claims
+from waybill_storage.queue.claims import Claim, Lane
+from waybill_storage.queue.destinations import Post
+
+log = structlog.get_logger()
+
+CLAIM_ROWS = 1000
+PREFETCH_BYTES = 32 << 20
+LARGEST_PREFETCH = 256 << 10
+CONTENDED_WAIT = 0.02  # a lane's due mail is locked by someone else
+FAILURE_WAIT = 0.5
+GRACE_SECONDS = 3.0
+
+
+class Scheduler:
+    """A lane is in the timetable, or waits for its domain's MX, or is due at a destination."""
+
+    def __init__(self, depot: Depot, lease: Lease, changes: Changes) -> None:
+        self._depot = depot
+        self._database = depot.database.reserve()
+        self._lease = lease
+        self._slots = Slots(depot.settings.delivery.max_sessions)
+        self._prefetch = Budget(PREFETCH_BYTES)
+        self._timetable = Timetable()
+        self._routing: dict[str, set[Lane]] = defaultdict(set)
+        self._due: dict[Lane, Destination] = {}
+        self._routed: dict[str, Placement] = {}
+        self._destinations: dict[Post, Destination] = {}
+        self._tenancy = Tenancy(self._database, lease)
+        self._availability = Availability(self._database, depot.sources)
+        self._suspended: set[Destination] = set()
+        self._strays: set[Lane] = set()
+        self._to_set_aside: set[Lane] = set()
+        self._hungry: dict[Destination, None] = {}
+        self._held: set[Job] = set()
+        self._epoch = 0
+        self._must_survey = True  # some lanes may be unknown to us
+        self._must_release = False  # some of our claims may be unknown to us, or unwanted
+        self._draining = False
+        self._woken = trio.Event()
+        changes.subscribe("lane", self._heard)
+        changes.subscribe("review", self._review)
+        lease.on_regained.append(self._start_over)
+
+    def drain(self) -> None:
+        """Make `run` finish what is in progress and return."""
+        self._draining = True
+        self._woken.set()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as self._errands:
+            async with trio.open_nursery() as self._nursery:
+                await self._schedule()
+                self._errands.start_soon(self._wind_down)
+            self._errands.cancel_scope.cancel()
+
+    async def _schedule(self) -> None:
+        while not self._draining:
+            self._woken = trio.Event()
+            try:
+                await self._take_turn()
+            except StorageError as error:
+                if not isinstance(error, Unavailable):  # the ledger and the listener report those
+                    log.error("scheduler.turn_failed", error=str(error))
+                self._must_release = self._must_survey = True
+                await trio.sleep(FAILURE_WAIT)
+            else:
+                with trio.move_on_at(min(self._timetable.next_time, self._tenancy.report_at)):
+                    await self._woken.wait()
+
+    def _start_over(self) -> None:
+        self._must_release = True  # which also tells a new identity's row our epoch
+        self._review(None)
+
+    def _review(self, notice: str | None) -> None:
+        """`review flush NAME` also ends the suspension of a destination, or of all."""
+        verb, _, name = (notice or "").partition(" ")
+        for post, destination in self._destinations.items():
+            if verb == "flush" and name in ("", post.destination):
+                destination.health.breaker.until = -math.inf
+        self._must_survey = True
+        self._woken.set()
+
+    def _heard(self, notice: str | None) -> None:
+        if notice is not None:
+            seconds, _, lane = notice.partition(" ")
+            self._wake_in(Lane.parse(lane), float(seconds))
+            self._woken.set()
+
+    def _wake_in(self, lane: Lane, seconds: float | None) -> None:
+        if seconds is not None:
+            self._timetable.add(lane, trio.current_time() + seconds)
+
+    async def _take_turn(self) -> None:
+        if self._must_survey:
+            await self._survey()
+        if self._must_release:
+            await self._release()
+        while self._suspended:
+            destination = self._suspended.pop()
+            for lane in destination.lanes:
+                self._detach(lane)
+                self._timetable.add(lane, destination.health.breaker.until)
+        while self._strays:
+            if (lane := self._strays.pop()) in self._due:
+                self._feed(self._detach(lane))
+                self._wake_in(lane, 0)
+        for lane in self._timetable.pop_due(trio.current_time()):
+            if lane not in self._due:
+                if lane.domain not in self._routing:
+                    self._errands.start_soon(self._route, lane.domain)
+                self._routing[lane.domain].add(lane)
+        if self._lease.term.valid:
+            if self._routed:
+                await self._place()
+            for cap, wanted in self._wanted():
+                await self._claim(wanted, cap)
+        await self._tenancy.report()
+
+    async def _survey(self) -> None:
+        """Forget where every lane stands, and find out again."""
+        self._must_survey = False
+        self._tenancy.doubt()
+        for lane in list(self._due):
+            self._detach(lane)
+        for destination in self._destinations.values():
+            destination.recall()
+        await self._availability.refresh()
+        for lane, seconds in (await claims.lanes(self._database)).items():
+            self._wake_in(lane, seconds)
+
+    async def _release(self) -> None:
+        self._must_release = False
+        self._epoch += 1
+        held = [job.message.id for job in self._held]
+        await self._depot.ledger.barrier()  # attempts that are no longer held must be on record
+        await claims.release(self._database, self._lease.term.node, self._epoch, held)
+        while self._to_set_aside:
+            await claims.set_aside(self._database, self._to_set_aside.pop())
+
+    async def _route(self, domain: str) -> None:
+        self._routed[domain] = place(await self._depot.router.route(domain), self._depot.settings)
+        self._woken.set()
+
+    async def _place(self) -> None:
+        """Give routed lanes to their destinations, if this node is the one to serve them."""
+        routed, self._routed = self._routed, {}
+        lanes = {lane: p for domain, p in routed.items() for lane in self._routing.pop(domain)}
+        if any(self._availability.is_spent(lane.source) for lane in lanes):
+            await self._availability.refresh()  # claims that were given back no longer count
+        sources = {lane: source for lane in lanes if (source := await self._source_of(lane))}
+        await self._tenancy.take({x: lanes[x] for x in sources if x.domain != SIMULATOR})
+        for lane, source in sources.items():
+            post = Post(lanes[lane].destination, source.name)
+            if lane.domain != SIMULATOR and not self._tenancy.holds(post):
+                self._timetable.add(lane, self._tenancy.ask_again_at(post))
+                continue
+            destination = self._destinations.get(post) or self._open(lanes[lane], source)
+            if destination.suspended:
+                self._timetable.add(lane, destination.health.breaker.until)
+            else:
+                self._due[lane] = destination
+                destination.add_lane(lane, lanes[lane])
+
+    async def _source_of(self, lane: Lane) -> Source | None:
+        """None if the lane must wait, move to another source, or be left to another node."""
+        if lane.domain == SIMULATOR:
+            return self._depot.sources.unbound
+        waits = self._availability.waits_in_pool(lane)
+        if not waits[lane.source]:
+            if (source := self._depot.sources.by_name[lane.source]).is_here():
+                return source
+            self._wake_in(lane, self._lease.seconds)
+        elif others := [name for name, wait in waits.items() if not wait]:
+            if (seconds := await claims.move(self._database, lane, others)) is not None:
+                self._wake_in(lane, max(seconds, CONTENDED_WAIT))
+        else:
+            self._wake_in(lane, min(waits.values()))
+        return None
+
+    def _open(self, placement: Placement, source: Source) -> Destination:
+        tell = Dispatch(
+            self._feed, self._suspend, self._retire, self._forget, self._give_back, self._stray
+        )
+        destination = Destination(placement, source, self._depot, self._slots, tell)
+        self._destinations[destination.post] = destination
+        self._nursery.start_soon(destination.run)
+        return destination
+
+    def _detach(self, lane: Lane) -> Destination:
+        (destination := self._due.pop(lane)).remove_lane(lane)
+        return destination
+
+    def _suspend(self, destination: Destination) -> None:
+        self._suspended.add(destination)
+        self._woken.set()
+
+    def _stray(self, lane: Lane) -> None:
+        self._strays.add(lane)
+        self._woken.set()
+
+    def _retire(self, destination: Destination) -> None:
+        del self._destinations[destination.post]
+        self._tenancy.leave(destination.post)
+        self._woken.set()
+
+    def _wanted(self) -> list[tuple[int | None, dict[Lane, int]]]:
+        """One claim for all, and one for each source that has a daily cap."""
+        portions: dict[Source | None, dict[Lane, int]] = defaultdict(dict)
+        rows = 0
+        while self._hungry and rows < CLAIM_ROWS:
+            del self._hungry[destination := next(iter(self._hungry))]
+            if portion := destination.wanted():
+                source = destination.source
+                portions[source if source.daily_cap else None].update(portion)
+                rows += portion.total()
+        if self._hungry:
+            self._woken.set()
+        return [(source.daily_cap if source else None, lanes) for source, lanes in portions.items()]
+
+    async def _claim(self, wanted: dict[Lane, int], cap: int | None) -> None:
+        term = self._lease.term
+        claimed, waits = await claims.claim(self._database, term.node, self._epoch, wanted, cap)
+        if claimed:
+            await self._load(claimed, term)
+        if cap and len(claimed) < sum(wanted.values()):
+            await self._availability.refresh()
+        for claim in claimed:
+            wanted[claim.lane] -= 1
+        for lane, seconds in waits.items():
+            if seconds is None or seconds > 0 or wanted[lane]:
+                self._feed(self._detach(lane))  # its other lanes may have the places left over
+                self._wake_in(lane, None if seconds is None else max(seconds, CONTENDED_WAIT))
+
+    async def _load(self, claimed: list[Claim], term: Term) -> None:
+        now = trio.current_time()
+        prefetch = [c.size <= LARGEST_PREFETCH and self._prefetch.try_take(c.size) for c in claimed]
+        try:
+            loaded = await claims.load(self._database, claimed, prefetch)
+        except StorageError:
+            self._prefetch.give_back(
+                sum(c.size for c, p in zip(claimed, prefetch, strict=True) if p)
+            )
+            raise
+        for claim, prefetched in zip(claimed, prefetch, strict=True):
+            if message := loaded.get(claim.id):
+                job = Job(claim.lane, message, claim.size, now - claim.age, term, prefetched)
+                self._held.add(job)
+                if message.held:
+                    self._to_set_aside.add(claim.lane)
+                    self._give_back(job)
+                    self._feed(self._due[claim.lane])
+                else:
+                    self._due[claim.lane].accept(job)
+            elif prefetched:
+                self._prefetch.give_back(claim.size)
+
+    def _feed(self, destination: Destination) -> None:
+        self._hungry[destination] = None
+        self._tenancy.note(destination.post, destination.health)
+        self._woken.set()
+
+    def _forget(self, job: Job) -> None:
+        self._held.remove(job)
+        if job.prefetched:
+            self._prefetch.give_back(job.size)
+
+    def _give_back(self, job: Job) -> None:
+        self._forget(job)
+        self._must_release = True
+        self._woken.set()
+
+    async def _wind_down(self) -> None:
+        """Sessions get a moment to finish. Those that await the reply to a dot get much longer."""
+        limit = self._depot.settings.delivery.drain
+        self._nursery.cancel_scope.relative_deadline = limit
+        for destination in self._destinations.values():
+            destination.drain()
+        await trio.sleep(min(GRACE_SECONDS, limit / 2))
+        for destination in self._destinations.values():
+            destination.interrupt()

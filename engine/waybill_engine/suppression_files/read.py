@@ -1,0 +1,209 @@
+"""From the rows of a provider's dump to suppressions."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
+from typing import NamedTuple
+
+from waybill_engine.errors import quoted
+from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.suppression_files.dates import Ambiguous, Dates, Order
+from waybill_engine.suppression_files.tables import ADDRESS_COLUMNS, BadDump, Row, read_rows, word
+from waybill_storage.accounts.suppressions import Listing
+from waybill_storage.ids import now
+from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
+
+MOST_ROWS = 5_000_000
+MOST_PROBLEMS = 10
+LONGEST_DETAIL = 100_000
+
+# Strongest first: of two rows for one address and stream, the stronger is kept.
+_SPELLINGS: dict[SuppressionReason, str] = {
+    "complaint": "complaint complaints complained spamcomplaint spamreport spamreports spam fbl",
+    "spam_trap": "spamtrap",
+    "unsubscribe": "unsubscribe unsubscribes unsubscribed unsub optout listunsubscribe "
+    "unsubscribelink linkunsubscribe globalunsubscribe groupunsubscribe",
+    "hard_bounce": "hardbounce hardbounced bounce bounces bounced bouncerule invalid invalidemail "
+    "bademailaddress",
+    "manual": "manual manualsuppression manuallyadded manuallydeactivated compliance",
+}
+_REASONS = {name: reason for reason, names in _SPELLINGS.items() for name in names.split()}
+_RANKS = {reason: rank for rank, reason in enumerate(_SPELLINGS)}
+
+_REASON_COLUMNS = ("suppressionreason", "reason", "type", "source")
+_DATE_COLUMNS = (
+    *("createdat", "created", "createddate", "datecreated", "suppressedat", "bouncedat", "date"),
+    *("timestamp", "createdatutc", "createdutc", "lastupdatetime", "updatedat", "updated"),
+)
+_STREAM_COLUMNS = ("stream", "messagestream", "groupname")
+_DETAIL_COLUMNS = ("detail", "error", "details", "description")
+_STATUS_COLUMNS = ("smtpstatus", "status", "code")
+_KINDS_OF_MAIL = {"transactional": "transactional", "nontransactional": "non_transactional"}
+
+_ENHANCED = re.compile(r"(?:\d{3}[\s-]+#?)?([245]\.\d{1,3}\.\d{1,3})(?![.\d])")
+_PERMANENT = re.compile(r"(?:smtp; ?)?(?:5\d\d\b|5\.\d{1,3}\.\d)")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """What the operator knows and the file may not say."""
+
+    streams: Collection[str]
+    reason: SuppressionReason | None = None
+    stream: str = EVERY_STREAM
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    order: Order | None = None
+    zone: tzinfo = UTC
+    skip_invalid: bool = False
+
+
+class Dump(NamedTuple):
+    listings: list[Listing]
+    counts: Counter[str]  # rows, repeated, invalid and undated
+
+
+class _NoAddress(ValueError):
+    pass
+
+
+def slug_of(text: str) -> str:
+    return EVERY_STREAM if text.strip() == "*" else "-".join(text.lower().split())
+
+
+def read_dump(text: str, choices: Choices) -> Dump:
+    """Read every row, or raise with the first few that are wrong."""
+    reader = _Reader(choices)
+    # A later row may show whether days or months come first.
+    doubtful = []
+    for number, row in read_rows(text):
+        reader.counts["rows"] += 1
+        if reader.counts["rows"] > MOST_ROWS:
+            raise BadDump(f"the file has more than {MOST_ROWS:,} rows; split it")
+        if not reader.take(number, row, may_wait=True):
+            doubtful.append((number, row))
+    for number, row in doubtful:
+        reader.take(number, row, may_wait=False)
+    if reader.problems:
+        raise BadDump("\n".join(reader.problems))
+    return Dump(list(reader.listings.values()), reader.counts)
+
+
+class _Reader:
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
+        self._now = now()
+        self._dates = Dates(choices.zone, self._now, choices.order)
+        self.listings: dict[tuple[str, str], Listing] = {}
+        self.counts = Counter[str]()
+        self.problems: list[str] = []
+
+    def take(self, number: int, row: Row, *, may_wait: bool) -> bool:
+        try:
+            self._keep(self._listing(row))
+        except ValueError as error:
+            if may_wait and isinstance(error, Ambiguous):
+                return False
+            if self._choices.skip_invalid and isinstance(error, _NoAddress):
+                self.counts["invalid"] += 1
+                return True
+            if len(self.problems) == MOST_PROBLEMS:
+                raise BadDump("\n".join([*self.problems, "and more"])) from None
+            self.problems.append(f"row {number}: {error}")
+        return True
+
+    def _keep(self, listing: Listing) -> None:
+        key = listing.address, listing.stream
+        if earlier := self.listings.get(key):
+            self.counts["repeated"] += 1
+            listing = min(earlier, listing, key=lambda it: (_RANKS[it.reason], it.created_at))
+        self.listings[key] = listing
+
+    def _listing(self, row: Row) -> Listing:
+        address, named = _address(row), _named_reason(row)
+        said = row.get("reason", "")
+        detail = _first(row, _DETAIL_COLUMNS) or ("" if word(said) in _REASONS else said)
+        if len(detail) > LONGEST_DETAIL or _UNSTORABLE.search(detail):
+            raise ValueError(f"the detail is over {LONGEST_DETAIL:,} characters, or holds a NUL")
+        reason = named or self._choices.reason or _implied_reason(row, detail)
+        status = _ENHANCED.match(_first(row, _STATUS_COLUMNS))
+        if not status and "smtpstatus" not in row:
+            status = _ENHANCED.match(detail)
+        stream = EVERY_STREAM if reason in ("hard_bounce", "spam_trap") else self._stream(row)
+        date = self._date(_first(row, _DATE_COLUMNS))
+        return Listing(address, stream, reason, date, detail or None, status[1] if status else None)
+
+    def _date(self, text: str) -> datetime:
+        if not text:
+            self.counts["undated"] += 1
+            return self._now
+        try:
+            return self._dates.read(text)
+        except ValueError as error:
+            raise type(error)(f"the date {quoted(text)} {error}") from None
+
+    def _stream(self, row: Row) -> str:
+        name = _first(row, _STREAM_COLUMNS) or _kind_of_mail(row)
+        if not name:
+            return self._choices.stream
+        slug = slug_of(name)
+        slug = self._choices.renamed.get(slug, slug)
+        if slug != EVERY_STREAM and slug not in self._choices.streams:
+            raise ValueError(
+                f"the account has no stream {quoted(slug)}; create it, or give "
+                "--map-stream THEIRS=OURS, where * means every stream"
+            )
+        return slug
+
+
+def _first(row: Row, columns: tuple[str, ...]) -> str:
+    for name in columns:
+        if value := row.get(name):
+            return value
+    return ""
+
+
+def _address(row: Row) -> str:
+    if not any(name in row for name in ADDRESS_COLUMNS):
+        raise ValueError("it has no field named address, email or recipient")
+    text = _first(row, ADDRESS_COLUMNS)
+    try:
+        return parse_mailbox(text.removeprefix("mailto:")).address.key
+    except ValueError as error:
+        advice = "mend it, or give --skip-invalid"
+        raise _NoAddress(f"{quoted(text)} is not an address ({error}); {advice}") from None
+
+
+def _named_reason(row: Row) -> SuppressionReason | None:
+    for column in _REASON_COLUMNS:
+        if reason := _REASONS.get(word(row.get(column, ""))):
+            # Postmark calls an unsubscribe a manual suppression that the recipient made.
+            by_recipient = reason == "manual" and word(row.get("origin", "")) == "recipient"
+            return "unsubscribe" if by_recipient else reason
+    return None
+
+
+def _implied_reason(row: Row, detail: str) -> SuppressionReason:
+    """SendGrid and Mailgun keep a list for each reason, and only its columns tell which."""
+    said = _first(row, _REASON_COLUMNS)
+    if _PERMANENT.match(_first(row, _STATUS_COLUMNS) or detail):
+        return "hard_bounce"
+    if not said and "address" in row and "code" in row and "error" in row:
+        return "hard_bounce"
+    if not any(name in row for name in _REASON_COLUMNS):
+        if "groupid" in row or ("tags" in row and "address" in row and "createdat" in row):
+            return "unsubscribe"
+        if row.keys() - {""} == {"email", "created", "ip"}:
+            return "complaint"
+    problem = f"the reason {quoted(said)} is unknown" if said else "it gives no reason"
+    raise ValueError(f"{problem}; say what such rows are with --reason")
+
+
+def _kind_of_mail(row: Row) -> str:
+    """SparkPost has two streams, named by `type` or, in older dumps, by two flags."""
+    if kind := _KINDS_OF_MAIL.get(word(row.get("type", ""))):
+        return kind
+    flagged = [k for name, k in _KINDS_OF_MAIL.items() if word(row.get(name, "")) in ("true", "1")]
+    return flagged[0] if len(flagged) == 1 else ""

@@ -1,0 +1,132 @@
+"""The TLS that a message needs on its way to one host."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+import trio
+
+from waybill_engine.config.load import BadSetting
+from waybill_engine.config.settings import Settings
+from waybill_engine.net import tls
+from waybill_engine.net.resolver import Resolver
+from waybill_engine.net.tls import TlsPolicy
+from waybill_engine.routing.mx import Route
+from waybill_engine.routing.router import SIMULATOR
+from waybill_engine.smtp.client import Result, Stage
+from waybill_engine.tls_policy import tlsa
+from waybill_engine.tls_policy.dane import Dane, Finding
+from waybill_engine.tls_policy.sts_cache import StsPolicies
+from waybill_engine.tls_policy.sts_parse import lists
+from waybill_storage.db.database import Database, StorageError
+
+Note = Callable[[str], None]
+
+
+class Security:
+    def __init__(self, settings: Settings, resolver: Resolver, database: Database) -> None:
+        delivery = settings.delivery
+        self._ca_file = delivery.ca_file
+        self._dane = Dane(resolver, delivery.port) if delivery.dane else None
+        self._sts = (
+            StsPolicies(delivery, resolver, database.reserve()) if delivery.mta_sts else None
+        )
+        self._opportunistic = TlsPolicy(tls.opportunistic_context())
+        if self._ca_file:
+            try:
+                tls.verifying_context(self._ca_file, common_name=False)
+            except OSError:
+                problem = f"{self._ca_file} is not a readable file of PEM certificates"
+                raise BadSetting(f"delivery.ca_file: {problem}") from None
+
+    async def policy(self, route: Route, host: str, note: Note) -> TlsPolicy | Result | None:
+        """A result says why the host must be skipped, and None that TLS is not to be tried."""
+        if route.domain == SIMULATOR:
+            return self._opportunistic
+        if route.smarthost:
+            if route.smarthost.tls == "none":
+                return None
+            note("The smarthost must show a valid certificate")
+            implicit = route.smarthost.tls == "implicit"
+            return tls.verified(host, self._ca_file, common_name=True)._replace(implicit=implicit)
+
+        policy = self._configured(route, host, note)
+        finding = await self._find_tlsa(route, host, note)
+        if finding.failure:
+            return Result(Stage.DNS, error=f"DANE: {host} is skipped, as {finding.failure}")
+        if finding.records:
+            if pinned := _pinned(policy, finding, route.domain):
+                note(f"DANE: the host must match a TLSA record of {finding.base}")
+                return pinned  # MTA-STS has no say (RFC 8461 §2)
+            note(f"DANE: no TLSA record of {finding.base} is usable, so TLS is required")
+            policy = policy._replace(assurance=policy.assurance or tls.ENCRYPTED)
+        return await self._under_sts(route.domain, host, note) or policy
+
+    def _configured(self, route: Route, host: str, note: Note) -> TlsPolicy:
+        if route.verify_tls:
+            note("verify_tls is set: the host must show a valid certificate")
+            return tls.verified(host, self._ca_file)
+        if route.require_tls:
+            note("require_tls is set: no mail goes in plaintext")
+            return self._opportunistic._replace(assurance=tls.ENCRYPTED)
+        return self._opportunistic
+
+    async def _find_tlsa(self, route: Route, host: str, note: Note) -> Finding:
+        if self._dane is None:
+            return _NOT_SOUGHT
+        finding = await self._dane.find(host) if route.secure else _UNSIGNED
+        if finding.absence:
+            note(f"No DANE: {finding.absence}")
+        return finding
+
+    async def _under_sts(self, domain: str, host: str, note: Note) -> TlsPolicy | Result | None:
+        """None if MTA-STS demands nothing."""
+        if self._sts is None:
+            return None
+        try:
+            policy, problem, *_ = await self._sts.of(domain)
+        except StorageError:
+            return Result(Stage.TLS, error="MTA-STS: the cache of policies cannot be read")
+        if policy is None:
+            note(f"No MTA-STS policy: {problem}" if problem else "No MTA-STS policy")
+            return None
+        if problem:
+            note(f"MTA-STS: the cached policy is used, as a new one cannot be had: {problem}")
+        name = f"MTA-STS policy {policy.id} of {domain}"
+        listed = lists(policy.mx, host)
+        if policy.mode == "none":
+            note(f"{name} has the mode none")
+        elif policy.mode == "testing":
+            note(f"{name} is only testing, and {'lists' if listed else 'does not list'} {host}")
+        elif not listed:
+            return Result(Stage.TLS, error=f"{name} does not list {host}")
+        else:
+            note(f"{name} is enforced: the host must show a valid certificate")
+            return tls.verified(host, self._ca_file)
+        return None
+
+
+_NOT_SOUGHT = Finding()
+_UNSIGNED = Finding(absence="the MX answer is not signed")
+
+
+@lru_cache(maxsize=10_000)
+def _pinned(policy: TlsPolicy, finding: Finding, domain: str) -> TlsPolicy | None:
+    """Add DANE to what the settings ask for. None if no record is usable."""
+    if not (records := tlsa.usable(finding.records)):
+        return None
+    names = [finding.base]
+    if domain != finding.base and any(record.usage == tlsa.DANE_TA for record in records):
+        names.append(domain)  # RFC 7672 §3.2.2
+
+    def objection(stream: "trio.SSLStream[Any]") -> str | None:
+        problem = tlsa.objection(records, tls.presented_chain(stream), names)
+        return problem and f"DANE: {problem}"
+
+    # A connection is reused only under an equal assurance, so this holds all that was checked.
+    digest = sha256(repr(records).encode()).hexdigest()[:32]
+    assurance = f"authenticated by DANE as {' or '.join(names)} (TLSA set {digest})"
+    if policy.context.check_hostname:  # verify_tls is about the MX's own name, so SNI stays that
+        return TlsPolicy(policy.context, f"{policy.assurance} and {assurance}", None, objection)
+    return TlsPolicy(policy.context, assurance, finding.base, objection)

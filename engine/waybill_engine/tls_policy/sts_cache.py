@@ -1,0 +1,124 @@
+"""The MTA-STS policy in force for a domain: from memory, the database or its host (RFC 8461)."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import structlog
+import trio
+
+from waybill_engine.config.settings import Delivery
+from waybill_engine.net.resolver import Answer, Resolver
+from waybill_engine.tls_policy.sts_fetch import fetch
+from waybill_engine.tls_policy.sts_parse import BadPolicy, announced_id
+from waybill_storage.db.database import Database, StorageError
+from waybill_storage.queue import sts_policies
+from waybill_storage.queue.sts_policies import CachedPolicy
+
+log = structlog.get_logger()
+
+KEPT_DOMAINS = 50_000
+QUIET_SECONDS = 60  # for which an absence or a failure is remembered
+SHORTEST_LIFE = 60  # or a max_age of 0 would cost a fetch for each message
+REFRESH_AFTER = timedelta(days=1)
+
+
+class Standing(NamedTuple):
+    policy: CachedPolicy | None
+    problem: str | None  # why the domain's current policy could not be had
+    until: float  # when it must be reviewed
+    record: Answer | None = None  # if this is set, a new answer from DNS ends it sooner
+
+
+class StsPolicies:
+    def __init__(self, settings: Delivery, resolver: Resolver, database: Database) -> None:
+        self._settings = settings
+        self._resolver = resolver
+        self._database = database
+        self._standings: dict[str, Standing] = {}
+        self._reviewing: dict[str, trio.Event] = {}
+
+    async def of(self, domain: str) -> Standing:
+        """Raises `StorageError` if a policy may be in force that cannot be read."""
+        while True:
+            known = self._standings.get(domain)
+            if known and known.until > time.time():
+                if known.record is None or known.record is await self._record(domain):
+                    return known
+                known = self._standings.get(domain)
+            if domain not in self._reviewing:
+                break
+            if known and _unexpired(known.policy):
+                return known  # a slow policy host holds up one message, not all
+            await self._reviewing[domain].wait()
+        self._reviewing[domain] = trio.Event()
+        try:
+            standing = await self._review(domain, known)
+            self._standings.pop(domain, None)
+            if len(self._standings) >= KEPT_DOMAINS:
+                del self._standings[next(iter(self._standings))]
+            self._standings[domain] = standing
+            return standing
+        finally:
+            self._reviewing.pop(domain).set()
+
+    async def _record(self, domain: str) -> Answer:
+        return await self._resolver.lookup(f"_mta-sts.{domain}", "TXT")
+
+    async def _review(self, domain: str, known: Standing | None) -> Standing:
+        record = await self._record(domain)
+        id = announced_id(record.texts)
+        policy = known.policy if known else None
+        if not (policy and _is_current(policy, id)):
+            policy = await self._recall(domain, known)
+        if id is None:  # a missing record withdraws nothing: anyone on the path can hide it
+            return _making_do(policy, record.failure)
+        if not (policy and _is_current(policy, id)):
+            try:
+                policy = await self._fetch(domain, id)
+            except BadPolicy as problem:
+                return _making_do(policy, str(problem))
+        return Standing(policy, None, _refresh_at(policy), record)
+
+    async def _recall(self, domain: str, known: Standing | None) -> CachedPolicy | None:
+        """The newer of this node's policy and the cluster's."""
+        try:
+            stored = await sts_policies.load(self._database, domain)
+        except StorageError:
+            if known is None:
+                raise
+            return known.policy
+        policies = filter(None, [stored, known and known.policy])
+        return max(policies, key=lambda policy: policy.fetched_at, default=None)
+
+    async def _fetch(self, domain: str, id: str) -> CachedPolicy:
+        mode, mx, max_age = await fetch(domain, self._resolver, self._settings)
+        now = datetime.now(UTC)
+        life = timedelta(seconds=max(max_age, SHORTEST_LIFE))
+        policy = CachedPolicy(id, mode, mx, now, now + life)
+        try:
+            await sts_policies.save(self._database, domain, policy)
+        except StorageError as error:
+            log.warning("mta_sts.not_saved", domain=domain, error=str(error))
+        return policy
+
+
+def _unexpired(policy: CachedPolicy | None) -> CachedPolicy | None:
+    return policy if policy and policy.expires_at.timestamp() > time.time() else None
+
+
+def _refresh_at(policy: CachedPolicy) -> float:
+    """Well before it expires, so that one blocked fetch cannot end it (RFC 8461 §10.2)."""
+    half_life = (policy.expires_at - policy.fetched_at) / 2
+    return (policy.fetched_at + min(half_life, REFRESH_AFTER)).timestamp()
+
+
+def _is_current(policy: CachedPolicy, id: str | None) -> bool:
+    return policy.id == id and _refresh_at(policy) > time.time()
+
+
+def _making_do(policy: CachedPolicy | None, problem: str | None) -> Standing:
+    until = time.time() + QUIET_SECONDS
+    if policy := _unexpired(policy):
+        until = min(until, policy.expires_at.timestamp())
+    return Standing(policy, problem, until)

@@ -1,0 +1,126 @@
+"""Kept-alive HTTP/1.1 connections to one endpoint."""
+
+import errno
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import h11
+import trio
+
+from waybill_engine.config.settings import Settings
+from waybill_engine.config.units import Endpoint
+from waybill_engine.net.resolver import Resolver
+from waybill_engine.net.stream import connect
+from waybill_engine.net.tls import verifying_context
+from waybill_engine.webhooks.targets import Forbidden, Target
+
+MOST_READ = 16 << 10  # of a response; a longer one costs its connection
+BODY_SECONDS = 1
+CONNECT_SECONDS = 3  # for each address but the last
+
+
+class Response(NamedTuple):
+    code: int | None = None
+    retry_after: str | None = None
+    error: str | None = None
+
+
+class _Failed(Exception):
+    pass
+
+
+class _Connection(NamedTuple):
+    stream: trio.abc.Stream
+    http: h11.Connection
+
+
+class Line:
+    def __init__(self, target: Target, resolver: Resolver, settings: Settings) -> None:
+        self.target = target
+        self._resolver = resolver
+        self._settings = settings
+        self._idle: list[_Connection] = []
+
+    async def post(self, headers: Mapping[str, str], body: bytes) -> Response:
+        seconds = self._settings.webhooks.timeout
+        deadline = trio.current_time() + seconds
+        fields = {"host": self.target.authority, "content-length": str(len(body)), **headers}
+        request = h11.Request(method="POST", target=self.target.path, headers=list(fields.items()))
+        try:
+            if self._idle:
+                with suppress(trio.BrokenResourceError):  # the server had closed it
+                    return await self._exchange(self._idle.pop(), request, body, deadline)
+            with trio.fail_at(deadline):
+                connection = await self._connect()
+            return await self._exchange(connection, request, body, deadline)
+        except trio.TooSlowError:
+            return Response(error=f"Timed out: no answer within {seconds:g}s")
+        except (_Failed, Forbidden) as error:
+            return Response(error=str(error))
+        except h11.ProtocolError:
+            return Response(error="The answer was not HTTP")
+        except trio.BrokenResourceError as error:
+            why = getattr(error.__cause__, "verify_message", None)
+            return Response(error=f"Bad certificate: {why}" if why else "The connection was closed")
+
+    async def hang_up(self) -> None:
+        while self._idle:
+            await trio.aclose_forcefully(self._idle.pop().stream)
+
+    async def _connect(self) -> _Connection:
+        target, allowed = self.target, self._settings.webhooks.allow_networks
+        ips, failure = await target.addresses(self._resolver, allowed)
+        for ip in ips:
+            try:
+                with trio.fail_after(math.inf if ip == ips[-1] else CONNECT_SECONDS):
+                    stream: trio.abc.Stream = await connect(Endpoint(ip, target.port))
+            except (OSError, trio.TooSlowError) as error:
+                failure = os.strerror(getattr(error, "errno", None) or errno.ETIMEDOUT)
+                continue
+            if target.secure:
+                context = verifying_context(self._settings.delivery.ca_file)
+                stream = trio.SSLStream(
+                    stream, context, server_hostname=target.host, https_compatible=True
+                )
+            return _Connection(stream, h11.Connection(h11.CLIENT, MOST_READ))
+        raise _Failed(f"Cannot connect to {target.host}: {failure or 'it has no address'}")
+
+    async def _exchange(
+        self, connection: _Connection, request: h11.Request, body: bytes, deadline: float
+    ) -> Response:
+        stream, http = connection
+        try:
+            with trio.fail_at(deadline):
+                events = (request, h11.Data(body), h11.EndOfMessage())
+                await stream.send_all(b"".join(http.send(event) or b"" for event in events))
+                while not isinstance(head := await _next_event(connection), h11.Response):
+                    pass
+            await _skip_body(connection)
+        finally:
+            excess, _ = http.trailing_data  # it would be read as the next call's answer
+            if http.our_state is h11.DONE and http.their_state is h11.DONE and not excess:
+                http.start_next_cycle()
+                self._idle.append(connection)
+            else:
+                await trio.aclose_forcefully(stream)
+        retry_after = dict(head.headers).get(b"retry-after")
+        return Response(head.status_code, retry_after.decode("latin-1") if retry_after else None)
+
+
+async def _next_event(connection: _Connection) -> object:
+    while (event := connection.http.next_event()) is h11.NEED_DATA:
+        if not (data := await connection.stream.receive_some(MOST_READ)):
+            raise trio.BrokenResourceError
+        connection.http.receive_data(bytes(data))
+    return event
+
+
+async def _skip_body(connection: _Connection) -> None:
+    """The status is the answer. Nothing that happens to the body changes it."""
+    size = 0
+    with trio.move_on_after(BODY_SECONDS), suppress(trio.BrokenResourceError, h11.ProtocolError):
+        while size <= MOST_READ and isinstance(event := await _next_event(connection), h11.Data):
+            size += len(event.data)

@@ -1,0 +1,37 @@
+"""What an endpoint's response means for its delivery."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from waybill_engine.delivery.retries import retry_delay
+from waybill_engine.webhooks.http_client import Response
+from waybill_storage.webhooks.deliveries import CallStatus
+
+LONGEST_RETRY_AFTER = 86_400
+
+
+def judge(
+    response: Response, failures: int, schedule: Sequence[float], now: datetime
+) -> tuple[CallStatus, float | None]:
+    """The call's status and the seconds until the next, after so many earlier failures."""
+    code = response.code
+    if code is not None and 200 <= code < 300:
+        return "success", None
+    if code is not None and code not in (408, 429) and code < 500:
+        return "failed-permanent", None
+    if failures >= len(schedule):
+        return "dead-letter", None
+    asked = min(_seconds(response.retry_after or "", now), LONGEST_RETRY_AFTER)
+    return "failed", max(retry_delay(schedule, failures + 1), asked)
+
+
+def _seconds(retry_after: str, now: datetime) -> float:
+    """RFC 9110 §10.2.3"""
+    try:
+        if retry_after.isdecimal():
+            return float(retry_after)
+        moment = parsedate_to_datetime(retry_after)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - now).total_seconds()
+    except (ValueError, OverflowError):
+        return 0

@@ -1,0 +1,1 @@
+"""Accounts and what they own: keys, domains, streams, limits and suppressions."""

@@ -1,0 +1,87 @@
+"""Accounts."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from waybill_storage.accounts import streams
+from waybill_storage.db.database import Connection, Statements
+from waybill_storage.ids import new_id, parse_id, show_id
+from waybill_storage.ledger import events
+from waybill_storage.ledger.chain import Tenant, new_event
+
+Environment = Literal["live", "test"]
+
+
+class Account(NamedTuple):
+    number: int
+    id: UUID
+    name: str
+    environment: Environment
+    created_at: datetime
+    suspended: bool = False
+
+    @property
+    def tenant(self) -> Tenant:
+        return Tenant(self.number, show_id("acc", self.id))
+
+
+COLUMNS = ", ".join(f"a.{column}" for column in Account._fields)
+
+
+async def create(transaction: Connection, name: str, environment: Environment) -> Account | None:
+    """Make an account with its chain and its default stream, unless the name is taken."""
+    row = await transaction.row(
+        f"""
+        insert into accounts as a (id, name, environment) values ($1, $2, $3)
+        on conflict do nothing returning {COLUMNS}
+        """,
+        new_id(),
+        name,
+        environment,
+    )
+    if row is None:
+        return None
+    account = Account(*row)
+    await transaction.fetch("insert into chain_heads (account) values ($1)", account.number)
+    await events.record(
+        transaction,
+        [new_event(account.tenant, "account.created", {"name": name, "environment": environment})],
+        "insert into streams (account, slug, id, name) values ($1, $2, $3, 'Transactional')",
+        account.number,
+        streams.DEFAULT,
+        new_id(),
+    )
+    return account
+
+
+async def none_yet(transaction: Connection) -> bool:
+    """Whether there is no account, an answer that holds until the transaction ends."""
+    if await transaction.value("select exists (select from accounts)"):
+        return False
+    await transaction.script("lock table accounts in share row exclusive mode")
+    return not await transaction.value("select exists (select from accounts)")
+
+
+async def every(database: Statements) -> list[Account]:
+    rows = await database.fetch(f"select {COLUMNS} from accounts a order by number")
+    return [Account(*row) for row in rows]
+
+
+async def find(database: Statements, name_or_id: str) -> Account | None:
+    row = await database.row(
+        f"select {COLUMNS} from accounts a where lower(name) = lower($1) or id = $2",
+        name_or_id.strip(),
+        parse_id("acc", name_or_id),
+    )
+    return Account(*row) if row else None
+
+
+async def by_number(database: Statements, number: int) -> Account | None:
+    row = await database.row(f"select {COLUMNS} from accounts a where number = $1::bigint", number)
+    return Account(*row) if row else None
+
+
+async def limit_daily(database: Statements, account: int, messages: int) -> None:
+    sql = "insert into allowances (account, daily_limit) values ($1, $2)"
+    await database.fetch(sql, account, messages)

@@ -1,0 +1,101 @@
+"""Whether an account's mail may leave: suspension, the guard's hold, and resuming."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+from waybill_storage.db.database import Database, Statements
+from waybill_storage.ids import first_id_at
+from waybill_storage.ledger import events
+from waybill_storage.ledger.chain import Detail, Tenant, new_event
+from waybill_storage.messages import rollups
+from waybill_storage.messages.rollups import Tally
+from waybill_storage.queue import holds
+from waybill_storage.queue.selection import Selection
+
+Status = Literal["active", "suspended", "held"]
+
+QUARTER = timedelta(minutes=15)  # the grain of the rollups
+
+
+class Standing(NamedTuple):
+    status: Status
+    resumed_at: datetime | None
+
+
+async def of(database: Statements, account: int) -> Standing:
+    [row] = await database.fetch(
+        """
+        select case when suspended then 'suspended'
+                    when exists (select from holds where reason = 'guard' and account = $1)
+                    then 'held' else 'active' end,
+               resumed_at
+        from accounts where number = $1
+        """,
+        account,
+    )
+    return Standing(*row)
+
+
+async def suspend(database: Database, tenant: Tenant) -> bool:
+    """False, with nothing recorded, if it is suspended already."""
+    audit = [new_event(tenant, "account.suspended", {})]
+    async with database.transaction() as transaction:
+        sql = "update accounts set suspended = true where number = $1"
+        await transaction.fetch(sql, tenant.number)
+        return await holds.place(transaction, "suspended", Selection(tenant.number), audit)
+
+
+async def resume(database: Database, tenant: Tenant) -> list[holds.Reason]:
+    """The holds that were lifted. A pause is not among them."""
+    account = tenant.number
+    reasons: list[holds.Reason] = ["suspended", "guard"]
+    async with database.transaction() as transaction:
+        await transaction.fetch("select from accounts where number = $1 for no key update", account)
+        lifted = [r for r in reasons if await holds.lift(transaction, r, Selection(account), [])]
+        if lifted:
+            await events.record(
+                transaction,
+                [new_event(tenant, "account.resumed", {"lifted": lifted})],
+                "update accounts set suspended = false, resumed_at = now() where number = $1",
+                account,
+            )
+    return lifted
+
+
+async def hold(database: Database, tenant: Tenant, judged: Standing, figures: Detail) -> bool:
+    """Place the guard's hold, unless it is in force or the account was resumed since `judged`."""
+    return await events.record(
+        database,
+        [new_event(tenant, "account.held", figures)],
+        """
+        insert into holds (reason, account)
+        select 'guard', number from accounts
+        where number = $1 and resumed_at is not distinct from $2 for share
+        on conflict do nothing
+        """,
+        tenant.number,
+        judged.resumed_at,
+    )
+
+
+def quarter_of(moment: datetime) -> datetime:
+    return moment - (moment - datetime.fromtimestamp(0, UTC)) % QUARTER
+
+
+async def tallies_since(
+    database: Statements, account: int, start: datetime, now: datetime
+) -> list[Tally]:
+    """Of the mail created from `start` on. Only a broken quarter is read message by message."""
+    whole = start if start == quarter_of(start) else quarter_of(start) + QUARTER
+    found = await rollups.tallies(database, account, [whole, max(whole, now) + QUARTER])
+    if start < whole:
+        rows = await database.fetch(
+            """
+            select case when status in ('queued', 'sending') then 'pending' else status end,
+                   count(*)
+            from statuses where account = $1 and id >= $2 and id < $3 group by 1
+            """,
+            *(account, first_id_at(start), first_id_at(whole)),
+        )
+        found.append(Tally(**{row[0]: row[1] for row in rows}))
+    return found

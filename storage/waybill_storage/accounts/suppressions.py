@@ -1,0 +1,224 @@
+"""Suppressions. The ledger writes those that follow from a message's outcome."""
+
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from waybill_storage.db.database import Database, Statements
+from waybill_storage.ids import first_id_at, new_id, now, show_id
+from waybill_storage.ledger import events
+from waybill_storage.ledger.chain import NewEvent, Tenant, new_event
+from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
+
+BATCH = 5000
+
+
+class Listing(NamedTuple):
+    """What a list says of one address, wherever the list is kept."""
+
+    address: str  # the comparison key
+    stream: str
+    reason: SuppressionReason
+    created_at: datetime
+    detail: str | None
+    smtp_status: str | None
+
+
+class Suppression(NamedTuple):
+    address: str
+    stream: str
+    reason: SuppressionReason
+    created_at: datetime
+    detail: str | None
+    smtp_status: str | None
+    id: UUID
+    message: UUID | None
+
+
+class Merged(NamedTuple):
+    added: int
+    raised: int  # to a complaint
+    present: int
+
+
+COLUMNS = ", ".join(Suppression._fields)
+
+_MERGE = """
+    insert into suppressions as s
+        (account, address, stream, reason, created_at, detail, smtp_status, id)
+    select $1, * from unnest(
+        $2::text[], $3::text[], $4::text[], $5::timestamptz[], $6::text[], $7::text[], $8::uuid[]
+    )
+    on conflict (account, address, stream) do update
+    set reason = case excluded.reason when 'complaint' then excluded.reason else s.reason end,
+        detail = case excluded.reason when 'complaint' then excluded.detail else s.detail end
+"""
+
+
+async def reason_for(database: Statements, account: int, address: str, stream: str) -> str | None:
+    reason: str | None = await database.value(
+        "select reason from suppression_of($1, $2, $3)", account, address, stream
+    )
+    return reason
+
+
+async def among(
+    database: Statements, addresses: Collection[tuple[int, str]]
+) -> dict[tuple[int, str], str]:
+    rows = await database.fetch(
+        """
+        select a.*, reason from unnest($1::integer[], $2::text[]) a (account, address),
+                                suppression_of(a.account, a.address, '')
+        """,
+        *zip(*addresses, strict=True),
+    )
+    return {(account, address): reason for account, address, reason in rows}
+
+
+async def of_address(database: Statements, account: int, address: str) -> list[Suppression]:
+    rows = await database.fetch(
+        f"select {COLUMNS} from suppressions where account = $1 and address = $2", account, address
+    )
+    return [Suppression(*row) for row in rows]
+
+
+async def page(
+    database: Statements,
+    account: int,
+    limit: int,
+    before: UUID | None,
+    *,
+    search: str = "",
+    reason: SuppressionReason | None = None,
+    stream: str | None = None,
+) -> list[Suppression]:
+    rows = await database.fetch(
+        f"""
+        select {COLUMNS} from suppressions
+        where account = $1 and id < $3 and strpos(address, $4) > 0
+          and ($5::text is null or reason = $5) and ($6::text is null or stream = $6)
+        order by id desc limit $2
+        """,
+        *(account, limit, before or UUID(int=2**128 - 1), search, reason, stream),
+    )
+    return [Suppression(*row) for row in rows]
+
+
+async def add(database: Statements, tenant: Tenant, address: str, detail: str | None) -> None:
+    """Suppress an address in every stream, unless it is already."""
+    row = Suppression(address, EVERY_STREAM, "manual", now(), detail, None, new_id(), None)
+    await events.record(
+        database,
+        [_event(tenant, "suppression.created", row)],
+        f"""
+        insert into suppressions (account, {COLUMNS}) values ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+        on conflict do nothing
+        """,
+        tenant.number,
+        *row,
+    )
+
+
+async def remove(
+    database: Database, tenant: Tenant, address: str, stream: str | None
+) -> list[Suppression]:
+    """Return an address's entries, having removed them all unless one is a complaint."""
+    async with database.transaction() as transaction:
+        # Locked, so that none becomes a complaint between this look and the removal.
+        rows = await transaction.fetch(
+            f"""
+            select {COLUMNS} from suppressions
+            where account = $1 and address = $2 and ($3::text is null or stream = $3)
+            order by stream for update
+            """,
+            *(tenant.number, address, stream),
+        )
+        found = [Suppression(*row) for row in rows]
+        if found and all(entry.reason != "complaint" for entry in found):
+            await events.record(
+                transaction,
+                [_event(tenant, "suppression.deleted", entry) for entry in found],
+                "delete from suppressions where account = $1 and id = any ($2)",
+                tenant.number,
+                [entry.id for entry in found],
+            )
+    return found
+
+
+async def merge(
+    database: Database, tenant: Tenant, listings: Sequence[Listing], *, dry_run: bool = False
+) -> Merged:
+    """Add a whole list or none of it. Only a complaint changes an entry that is there."""
+    changes: list[Listing] = []
+    raised = 0
+    # In the ledger's order, so that the two cannot deadlock.
+    for batch in _batches(sorted(listings)):
+        held = await _reasons_held(database, tenant.number, batch)
+        for listing, reason in zip(batch, held, strict=True):
+            if reason is None or listing.reason == "complaint" != reason:
+                changes.append(listing)
+                raised += reason is not None
+    merged = Merged(len(changes) - raised, raised, len(listings) - len(changes))
+    if changes and not dry_run:
+        *earlier, last = _batches(changes)
+        async with database.transaction() as transaction:
+            for batch in earlier:
+                await transaction.fetch(_MERGE, tenant.number, *_arrays(batch))
+            # One event, and at the end: the account's mail waits while its chain is locked.
+            event = new_event(tenant, "suppression.imported", merged._asdict())
+            await events.record(transaction, [event], _MERGE, tenant.number, *_arrays(last))
+    return merged
+
+
+async def every(database: Statements, account: int) -> AsyncIterator[list[Listing]]:
+    """The whole list in batches, by address. No transaction waits for a slow reader."""
+    after = ("", "")
+    while rows := await database.fetch(
+        f"""
+        select {", ".join(Listing._fields)} from suppressions
+        where account = $1 and (address, stream) > ($2, $3) order by address, stream limit $4
+        """,
+        *(account, *after, BATCH),
+    ):
+        yield [Listing(*row) for row in rows]
+        after = rows[-1]["address"], rows[-1]["stream"]
+
+
+async def _reasons_held(
+    database: Statements, account: int, batch: Sequence[Listing]
+) -> list[str | None]:
+    reasons: list[str | None] = await database.value(
+        """
+        select array(
+            select (select reason from suppressions s
+                    where (s.account, s.address, s.stream) = ($1, l.address, l.stream))
+            from unnest($2::text[], $3::text[]) with ordinality l (address, stream, place)
+            order by place
+        )
+        """,
+        account,
+        [listing.address for listing in batch],
+        [listing.stream for listing in batch],
+    )
+    return reasons
+
+
+def _batches(listings: Sequence[Listing]) -> Iterator[Sequence[Listing]]:
+    return (listings[start : start + BATCH] for start in range(0, len(listings), BATCH))
+
+
+def _arrays(batch: Sequence[Listing]) -> list[Sequence[object]]:
+    # Pages go by id, so an id carries the entry's own date and not the import's.
+    ids = [UUID(int=first_id_at(row.created_at).int | new_id().int % 2**80) for row in batch]
+    return [*zip(*batch, strict=True), ids]
+
+
+def _event(tenant: Tenant, type: str, entry: Suppression) -> NewEvent:
+    detail = {
+        "suppressionId": show_id("sup", entry.id),
+        "address": entry.address,
+        "reason": entry.reason,
+        "stream": entry.stream or None,
+    }
+    return new_event(tenant, type, detail)

@@ -1,0 +1,1 @@
+"""PostgreSQL itself: connections, notifications, migrations and the embedded cluster."""

@@ -1,0 +1,115 @@
+"""The versioned root keys, kept in the database under the secret, and what derives from them."""
+
+import hashlib
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from uuid import UUID
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
+
+from waybill_storage.db.database import Database, Row, StorageError
+from waybill_storage.ids import random_bytes
+
+
+class Unreadable(Exception):
+    """A ciphertext was altered, or belongs to another row."""
+
+
+class Keyring:
+    def __init__(self, roots: dict[int, bytes]) -> None:
+        self._roots = {version: HMAC(root, SHA256()) for version, root in roots.items()}
+        self.versions = sorted(roots)
+        self.version = max(roots)
+
+    def derive(self, version: int, purpose: bytes, subject: bytes = b"") -> bytes:
+        if version not in self._roots:
+            raise Unreadable
+        mac = self._roots[version].copy()
+        mac.update(purpose + b"\0" + subject)
+        return mac.finalize()
+
+    def seal(self, purpose: bytes, id: UUID, plaintext: bytes) -> bytes:
+        """Encrypt under a key that only this row has, so a ciphertext cannot be moved."""
+        key = self.derive(self.version, purpose, id.bytes)
+        return _encrypt(key, plaintext, prefix=bytes([self.version]))
+
+    def open(self, purpose: bytes, id: UUID, sealed: bytes) -> bytes:
+        key = self.derive(int.from_bytes(sealed[:1]), purpose, id.bytes)
+        return _decrypt(key, memoryview(sealed)[1:])
+
+
+def _encrypt(key: bytes, plaintext: bytes, prefix: bytes = b"") -> bytes:
+    nonce = random_bytes(12)
+    return prefix + nonce + AESGCM(key).encrypt(nonce, plaintext, None)
+
+
+def _decrypt(key: bytes, sealed: bytes | memoryview) -> bytes:
+    try:
+        return AESGCM(key).decrypt(sealed[:12], sealed[12:], None)
+    except (InvalidTag, ValueError):
+        raise Unreadable from None
+
+
+def _wrapping_key(secret: str, salt: bytes) -> bytes:
+    # The secret may be a phrase that somebody chose.
+    return hashlib.scrypt(secret.encode(), salt=salt, n=2**14, r=8, p=1, dklen=32)
+
+
+def _wrap(secret: str, root: bytes) -> tuple[bytes, bytes]:
+    salt = os.urandom(16)
+    return salt, _encrypt(_wrapping_key(secret, salt), root)
+
+
+def _unwrap(secret: str, row: Row) -> bytes:
+    for salt, wrapped in [(row["salt"], row["wrapped"]), (row["next_salt"], row["next_wrapped"])]:
+        if wrapped:
+            with suppress(Unreadable):
+                return _decrypt(_wrapping_key(secret, salt), wrapped)
+    raise StorageError(
+        "secret: it is not the one this database was set up with. Set `secret`, or restore "
+        "the file `secret` in the data directory."
+    )
+
+
+async def _roots(database: Database, secret: str) -> dict[int, bytes]:
+    read = "select version, salt, wrapped, next_salt, next_wrapped from keyring"
+    rows = await database.fetch(read)
+    if not rows:
+        first = _wrap(secret, os.urandom(32))
+        await database.fetch(
+            "insert into keyring values (1, $1, $2) on conflict do nothing", *first
+        )
+        rows = await database.fetch(read)
+    return {row["version"]: _unwrap(secret, row) for row in rows}
+
+
+async def unlock(database: Database, secret: str) -> Keyring:
+    """Open the keyring, making its first key if this database has none."""
+    return Keyring(await _roots(database, secret))
+
+
+@asynccontextmanager
+async def rewrapping(database: Database, old: str, new: str) -> AsyncIterator[None]:
+    """Both secrets open the keyring while the caller stores the new one; afterwards only that."""
+    async with database.transaction() as turn:
+        await turn.fetch("select pg_advisory_xact_lock(hashtext('keyring'), 0)")
+        for version, root in (await _roots(database, old)).items():
+            # The old one is wrapped afresh, since an interrupted rotation may have left it second.
+            await database.fetch(
+                """
+                update keyring set salt = $2, wrapped = $3, next_salt = $4, next_wrapped = $5
+                where version = $1
+                """,
+                *(version, *_wrap(old, root), *_wrap(new, root)),
+            )
+        yield
+        await turn.fetch(
+            """
+            update keyring
+            set salt = next_salt, wrapped = next_wrapped, next_salt = null, next_wrapped = null
+            """
+        )

@@ -1,0 +1,66 @@
+"""Removing what has grown old."""
+
+from datetime import datetime
+from uuid import UUID
+
+from waybill_storage.db.database import Database
+from waybill_storage.ids import first_id_at
+from waybill_storage.ledger.chain import NewEvent
+
+GROUPS = 500
+PRUNED_AT_ONCE = 20_000
+
+
+async def remove_content(database: Database, before: datetime) -> None:
+    """Of messages that settled before this time. A shared body goes with its last message."""
+    accounts = await database.fetch(
+        """
+        with moved as (update content_horizon set at = greatest(at, $1))
+        select number from accounts
+        where exists (select from bodies where account = number and group_id < $2)
+        """,
+        before,
+        first_id_at(before),
+    )
+    for (account,) in accounts:
+        after: UUID | None = UUID(int=0)
+        while after:
+            after = await database.value(
+                "select remove_content($1, $2, $3, $4, $5)",
+                *(account, after, first_id_at(before), before, GROUPS),
+            )
+
+
+async def last_prunable(database: Database, account: int, start: int, before: datetime) -> int:
+    """How far the chain could go: short of any message that is unsettled or has changed since."""
+    seq: int = await database.value(
+        f"""
+        with stretch as (
+            select seq, type, message from events
+            where account = $1 and seq > $2 and seq <= $2 + {PRUNED_AT_ONCE}
+        )
+        select case when not exists (select from stretch where type <> 'chain.pruned') then $2
+        else coalesce((
+            select min(seq) - 1 from stretch e where type = 'accepted' and (
+                select status in ('queued', 'sending') or updated_at >= $3
+                from statuses where account = $1 and id = e.message
+            )
+        ), $2 + {PRUNED_AT_ONCE}) end
+        """,
+        *(account, start, before),
+    )
+    return seq
+
+
+async def prune(database: Database, account: int, start: int, stop: int, record: NewEvent) -> None:
+    await database.fetch("select prune($1, $2, $3, $4)", account, start, stop, record, seconds=120)
+
+
+async def remove_pruned_events(database: Database, account: int) -> None:
+    await database.fetch(
+        """
+        delete from events
+        where account = $1 and seq <= (select pruned_to from chain_heads where account = $1)
+        """,
+        account,
+    )

@@ -1,0 +1,177 @@
+"""Group commit: the one task that writes mail and its outcomes, while callers only wait."""
+
+from collections import deque
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple, NoReturn
+from uuid import UUID
+
+import msgspec
+import structlog
+import trio
+
+from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.ids import new_id
+from waybill_storage.ledger.entries import Entry
+
+log = structlog.get_logger()
+
+BATCH_BYTES = 4 << 20
+BATCH_EVENTS = 2000
+LONGEST_PAUSE = 1.0
+
+Refusals = dict[UUID, str]
+
+_decode_refusals = msgspec.json.Decoder(Refusals).decode
+
+
+class Ticket:
+    """A place in the ledger's line. Giving up the wait does not withdraw the entry."""
+
+    __slots__ = ("_answer", "_done")
+
+    def __init__(self) -> None:
+        self._done = trio.Event()
+        self._answer: Refusals | StorageError = {}
+
+    @property
+    def done(self) -> bool:
+        return self._done.is_set()
+
+    async def wait(self) -> None:
+        await self._done.wait()
+
+    async def committed(self) -> Refusals:
+        """Wait for the commit, and learn which ids in its batch were refused, and why."""
+        if not self.done:
+            await self.wait()
+        if isinstance(self._answer, StorageError):
+            raise self._answer
+        return self._answer
+
+    def refused(self, id: UUID) -> bool:
+        """Whether the row with this id is already known not to have been written."""
+        return isinstance(self._answer, StorageError) or id in self._answer
+
+    def _close(self, answer: Refusals | StorageError) -> None:
+        self._answer = answer
+        self._done.set()
+
+
+class _Waiting(NamedTuple):
+    entry: Entry
+    ticket: Ticket
+    size: int
+
+
+class LedgerStatistics(NamedTuple):
+    batches: int
+    waiting_bytes: int
+    stalled: bool
+
+
+class Ledger:
+    """Entries are committed in the order they were submitted."""
+
+    def __init__(self, database: Database, timed: Callable[[float], None] = lambda _: None) -> None:
+        self._timed = timed
+        self._database = database.reserve()
+        self._writer = new_id()
+        self._applied = 0
+        self._line: deque[_Waiting] = deque()
+        self._waiting_bytes = 0
+        self._stalled = False
+        self._work = trio.Event()
+
+    def statistics(self) -> LedgerStatistics:
+        return LedgerStatistics(self._applied, self._waiting_bytes, self._stalled)
+
+    def submit(self, entry: Entry) -> Ticket:
+        waiting = _Waiting(entry, Ticket(), entry.size)
+        self._line.append(waiting)
+        self._waiting_bytes += waiting.size
+        self._work.set()
+        return waiting.ticket
+
+    async def write(self, entry: Entry) -> Refusals:
+        return await self.submit(entry).committed()
+
+    async def barrier(self) -> None:
+        """Wait until all that was submitted so far is written."""
+        if self._waiting_bytes:
+            await self.write(Entry(events=()))
+
+    async def flush(self) -> None:
+        """Wait until all that was submitted is written, and what its refusals led to."""
+        while self._waiting_bytes:
+            await self.barrier()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._work.wait()
+            self._work = trio.Event()
+            while self._line:
+                await self._commit(self._next_batch())
+
+    def _next_batch(self) -> list[_Waiting]:
+        batch, size, events = [], 0, 0
+        while self._line and size < BATCH_BYTES and events < BATCH_EVENTS:
+            batch.append(waiting := self._line.popleft())
+            size += waiting.size
+            events += len(waiting.entry.events)
+        return batch
+
+    async def _commit(self, batch: list[_Waiting]) -> None:
+        answer: Refusals | StorageError
+        try:
+            answer = await self._write([waiting.entry for waiting in batch])
+        except StorageError as error:
+            if len(batch) > 1:  # find the bad entry, so that it fails alone
+                await self._commit(batch[: len(batch) // 2])
+                await self._commit(batch[len(batch) // 2 :])
+                return
+            log.error("ledger.entry_refused", error=str(error))
+            answer = error
+        for entry, ticket, size in batch:
+            ticket._close(answer)
+            self._waiting_bytes -= size
+            if (
+                entry.otherwise
+                and ticket.refused(entry.changes[0].id)
+                and (instead := entry.otherwise())
+            ):
+                self.submit(instead)
+
+    async def _write(self, entries: list[Entry]) -> Refusals:
+        """Send one batch, unchanged and under one number, until the database answers."""
+        changes = [change for entry in entries for change in entry.changes]
+        suppressions = [row for entry in entries for row in entry.suppressions]
+        arguments = (
+            self._writer,
+            self._applied + 1,
+            [group for entry in entries for group in entry.groups],
+            [message for entry in entries for message in entry.messages],
+            # Every writer takes its locks in the same order.
+            sorted(changes, key=lambda change: change.message.int),
+            sorted(suppressions, key=attrgetter("account", "address", "stream")),
+            [event for entry in entries for event in entry.events],
+        )
+        pause, began = 0.0, trio.current_time()
+        try:
+            while True:
+                try:
+                    answer = await self._database.value(
+                        "select write_batch($1, $2, $3, $4, $5, $6, $7)", *arguments
+                    )
+                except Unavailable as error:
+                    if pause and not self._stalled:  # one cut connection is not yet an outage
+                        self._stalled = True
+                        log.warning("ledger.stalled", error=str(error))
+                    await trio.sleep(pause)
+                    pause = min(pause * 2 + 0.05, LONGEST_PAUSE)
+                else:
+                    self._applied += 1
+                    self._timed(trio.current_time() - began)
+                    return _decode_refusals(answer)
+        finally:
+            self._stalled = False

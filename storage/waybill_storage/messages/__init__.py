@@ -1,0 +1,1 @@
+"""Reading and counting stored messages."""

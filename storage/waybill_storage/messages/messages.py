@@ -1,0 +1,197 @@
+"""Reading one message: its row, its status, its content and its place in the queue."""
+
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from waybill_storage.db.compression import compress, decompress
+from waybill_storage.db.database import SNAPSHOT, Database, Row, Statements
+from waybill_storage.db.keyring import Keyring, Unreadable
+from waybill_storage.ids import time_of
+from waybill_storage.ledger import events
+from waybill_storage.ledger.entries import Status
+from waybill_storage.ledger.events import Event
+
+
+class Message(NamedTuple):
+    id: UUID
+    group_id: UUID
+    domain_id: UUID | None
+    key_id: UUID | None
+    replay_of: UUID | None
+    scheduled_at: datetime | None
+    stream: str
+    sender: str
+    recipient: str
+    address: str
+    subject: str | None
+    header_id: str
+    tags: list[str]
+    status: Status
+    attempts: int
+    smtp_code: int | None
+    suppressed: bool
+    updated_at: datetime
+    metadata: dict[str, str]
+
+    @property
+    def created_at(self) -> datetime:
+        return time_of(self.id)
+
+
+COLUMNS = ", ".join(Message._fields)
+
+
+def from_row(row: Row) -> Message:
+    *fields, metadata = row
+    return Message._make([*fields, msgspec.json.decode(metadata)])
+
+
+class Content(NamedTuple):
+    header: bytes
+    body: bytes
+
+    @property
+    def raw(self) -> bytes:
+        return self.header + self.body
+
+
+class Sealed(NamedTuple):
+    """A message's ciphertext. Either half is None once it is gone."""
+
+    id: UUID
+    group_id: UUID
+    header: bytes | None
+    body: bytes | None
+
+    def open(self, keyring: Keyring) -> Content:
+        if self.header is None or self.body is None:
+            raise Unreadable
+        return Content(
+            keyring.open(b"header", self.id, self.header),
+            decompress(keyring.open(b"body", self.group_id, self.body)),
+        )
+
+
+def seal_header(keyring: Keyring, id: UUID, header: bytes) -> bytes:
+    return keyring.seal(b"header", id, header)
+
+
+def seal_body(keyring: Keyring, group_id: UUID, body: bytes) -> bytes:
+    return keyring.seal(b"body", group_id, compress(body))
+
+
+class Waiting(NamedTuple):
+    due_at: datetime
+    due: bool
+    claimed: bool
+    domain: str
+    source: str
+    hold: str | None
+    source_disabled: bool
+    source_spent: bool
+    destination: str | None
+    limits: str | None
+    cause: str | None
+    suspended_until: datetime | None
+
+
+class Record(NamedTuple):
+    """All that is stored about a message, as of one moment."""
+
+    message: Message
+    events: list[Event]
+    sealed: Sealed
+    waiting: Waiting | None
+    content_may_be_gone: bool
+
+
+class EarlierSend(NamedTuple):
+    """What an idempotency key was first used for."""
+
+    fingerprint: bytes
+    group_id: UUID
+    messages: list[UUID]
+    stored: list[UUID]  # the others were suppressed
+
+
+async def get(database: Statements, account: int, id: UUID) -> Message | None:
+    row = await database.row(
+        f"select {COLUMNS} from messages join statuses using (account, id) "
+        "where account = $1 and id = $2",
+        account,
+        id,
+    )
+    return from_row(row) if row else None
+
+
+async def sealed(database: Statements, account: int, id: UUID, group_id: UUID) -> Sealed:
+    header, body = await database.value(
+        """
+        select ((select sealed from headers where account = $1 and group_id = $3 and id = $2),
+                (select sealed from bodies where account = $1 and group_id = $3))
+        """,
+        *(account, id, group_id),
+    )
+    return Sealed(id, group_id, header, body)
+
+
+async def content_size(database: Statements, account: int, id: UUID) -> int:
+    size: int | None = await database.value(
+        """
+        select octet_length(b.sealed) from messages m join bodies b using (account, group_id)
+        where account = $1 and m.id = $2
+        """,
+        account,
+        id,
+    )
+    return size or 0
+
+
+async def record(database: Database, account: int, id: UUID) -> Record | None:
+    async with database.transaction(SNAPSHOT) as snapshot:
+        message = await get(snapshot, account, id)
+        if message is None:
+            return None
+        waiting = await snapshot.row(
+            """
+            select due_at, due_at <= now(), q.node is not null, domain, q.source,
+                   (select reason from hold_on($1, $3, $4, domain)),
+                   s.disabled is true, (s.spent and s.day = current_date) is true,
+                   destination, limits, cause, suspended_until
+            from queue q
+            left join placements using (domain)
+            left join destinations d on d.name = destination and d.source = q.source
+            left join sources s on s.name = q.source
+            where account = $1 and id = $2
+            """,
+            *(account, id, message.key_id, message.tags),
+        )
+        return Record(
+            message,
+            await events.of_message(snapshot, account, id),
+            await sealed(snapshot, account, id, message.group_id),
+            Waiting(*waiting) if waiting else None,
+            await snapshot.value(
+                """
+                select $3 < (select at from content_horizon)
+                    or exists (select from erased_groups where account = $1 and group_id = $2)
+                """,
+                *(account, message.group_id, time_of(message.group_id)),
+            ),
+        )
+
+
+async def earlier_send(database: Statements, account: int, key: str) -> EarlierSend | None:
+    row = await database.row(
+        """
+        select fingerprint, group_id, messages,
+               array(select id from statuses where account = $1 and id = any (k.messages))
+        from idempotency_keys k where account = $1 and key = $2
+        """,
+        account,
+        key,
+    )
+    return EarlierSend(*row) if row else None

@@ -1,0 +1,118 @@
+"""The message log: filtered pages, newest first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+from waybill_storage.db.database import SNAPSHOT, Arguments, Database, Statements
+from waybill_storage.ledger.entries import Status
+from waybill_storage.messages.messages import Message, from_row
+
+RECENT = 4000  # a search reads so many rows in order before it turns to its index
+MOST_MATCHES = 10_000
+
+_COLUMNS = ", ".join("m.id" if name == "id" else name for name in Message._fields)
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    statuses: Sequence[Status] = ()
+    tags: Sequence[str] = ()
+    stream: str | None = None
+    metadata: Sequence[tuple[str, str]] = ()
+    address: str | None = None
+    domain: UUID | None = None
+    search: str | None = None
+    since: UUID | None = None  # inclusive
+    before: UUID | None = None  # exclusive
+
+    def conditions(self, bind: Arguments) -> list[str]:
+        """What must hold of `messages m` and `statuses s`, apart from the range of ids."""
+        equal = {"m.stream": self.stream, "m.address": self.address, "m.domain_id": self.domain}
+        conditions = [f"{column} = {bind(v)}" for column, v in equal.items() if v is not None]
+        conditions += [f"m.metadata ->> {bind(key)}::text = {bind(v)}" for key, v in self.metadata]
+        if self.statuses:
+            conditions.append(f"s.status in ({', '.join(map(bind, self.statuses))})")
+        if self.tags:
+            conditions.append(f"m.tags @> {bind(self.tags)}")
+        if self.search:
+            phrase = f"lower({bind(self.search)})"
+            conditions.append(
+                f"(strpos(lower(recipient), {phrase}) > 0 or strpos(lower(subject), {phrase}) > 0)"
+            )
+        return conditions
+
+
+async def page(database: Database, account: int, filter: Filter, limit: int) -> list[Message]:
+    if len(statuses := set(filter.statuses)) <= 1:
+        return await _page(database, account, filter, limit)
+    # An index gives the order of only one status, and a message may be moving between two.
+    found: list[Message] = []
+    async with database.transaction(SNAPSHOT) as snapshot:
+        for status in statuses:
+            found += await _page(snapshot, account, replace(filter, statuses=[status]), limit)
+    return sorted(found, reverse=True)[:limit]
+
+
+async def _page(database: Statements, account: int, filter: Filter, limit: int) -> list[Message]:
+    if len(filter.search or "") < 3 or filter.address:
+        return await _select(database, account, filter, limit)
+    # A common word fills a page from the latest rows, and has too many rows in the index.
+    bind = Arguments()
+    candidates = _query("m.id", account, replace(filter, search=None), bind)
+    floor = await database.value(f"{candidates} offset {RECENT} limit 1", *bind)
+    found = await _select(database, account, replace(filter, since=floor or filter.since), limit)
+    if floor and len(found) < limit:
+        older = replace(filter, before=floor)
+        among = await _holding_trigrams(database, account, older)
+        found += await _select(database, account, older, limit - len(found), among)
+    return found
+
+
+async def _holding_trigrams(
+    database: Statements, account: int, filter: Filter
+) -> list[UUID] | None:
+    """None if there are so many that reading in order is quicker."""
+    bind = Arguments()
+    rows = await database.fetch(
+        f"""
+        with matches as materialized (
+            select id from messages where account = {bind(account)}
+            and searchable(recipient || ' ' || coalesce(subject, ''))
+                like '%' || searchable({bind(filter.search)}) || '%'
+        )
+        select id from matches limit {MOST_MATCHES + 1}
+        """,
+        *bind,
+    )
+    return [row[0] for row in rows] if len(rows) <= MOST_MATCHES else None
+
+
+async def _select(
+    database: Statements, account: int, filter: Filter, limit: int, among: list[UUID] | None = None
+) -> list[Message]:
+    bind = Arguments()
+    query = _query(_COLUMNS, account, filter, bind, among)
+    return [from_row(row) for row in await database.fetch(f"{query} limit {bind(limit)}", *bind)]
+
+
+def _query(
+    columns: str, account: int, filter: Filter, bind: Arguments, among: list[UUID] | None = None
+) -> str:
+    tables, conditions = {"m": "messages"}, filter.conditions(bind)
+    if filter.statuses or columns == _COLUMNS:
+        tables["s"] = "statuses"
+    labels = [*((tag, None) for tag in filter.tags), *filter.metadata]
+    for number, (name, value) in enumerate(labels[:3]):  # more take longer to plan than to check
+        tables[f"l{number}"] = "labels"
+        conditions.append(f"l{number}.label = label({bind(name)}, {bind(value)})")
+    bounds = {"id >=": filter.since, "id <": filter.before, "account =": account}
+    tests = [f"{test} {bind(value)}" for test, value in bounds.items() if value is not None]
+    conditions += [f"{alias}.{test}" for alias in tables for test in tests]
+    conditions += [f"{alias}.id = m.id" for alias in tables if alias != "m"]
+    if among is not None:
+        conditions.append(f"m.id = any ({bind(among)})")
+    return f"""
+        select {columns} from {", ".join(f"{table} {alias}" for alias, table in tables.items())}
+        where {" and ".join(conditions)} order by m.id desc
+    """

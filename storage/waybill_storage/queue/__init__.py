@@ -1,0 +1,1 @@
+"""Waiting mail, and the nodes, destinations and holds that decide when it leaves."""

@@ -1,0 +1,161 @@
+"""The queue as an operator sees it: counted, walked in batches, and hurried."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from waybill_storage.db.database import SNAPSHOT, Arguments, Database, Row
+from waybill_storage.ledger.chain import NewEvent
+from waybill_storage.queue.selection import EVERYTHING, Selection
+
+AGE_MINUTES = (5, 10, 20, 40, 80, 160, 320, 640, 1280)
+BATCH = 2000
+SCAN_SECONDS = 300
+
+# `since` is when mail was first due, so it lies ahead for just as long as `scheduledAt` does.
+_DEFERRED = "q.node is null and q.due_at > now() and q.since <= now()"
+
+
+class Pile(NamedTuple):
+    """Mail for one destination from one source, in one band of age."""
+
+    destination: str
+    source: str
+    band: int  # 0 is scheduled mail, and 1 is younger than the first of AGE_MINUTES
+    messages: int
+    deferred: int
+    since: datetime
+    domains: list[str]  # those with the most mail
+
+
+class Outlet(NamedTuple):
+    """How a destination is served from one source."""
+
+    width: int | None = None
+    most_width: int | None = None
+    cause: str | None = None
+    suspended_until: datetime | None = None
+    last_error: str | None = None
+
+
+async def _scan(database: Database, sql: str, *arguments: object) -> list[Row]:
+    async with database.transaction(SNAPSHOT) as snapshot:
+        await snapshot.script("set local enable_seqscan = on")
+        return await snapshot.fetch(sql, *arguments, seconds=SCAN_SECONDS)
+
+
+async def piles(database: Database, selection: Selection) -> list[Pile]:
+    argument = Arguments()
+    edges = [0, *AGE_MINUTES]
+    rows = await _scan(
+        database,
+        f"""
+        select coalesce(p.destination, domain), source, band, sum(messages)::bigint,
+               sum(deferred)::bigint, min(since),
+               (array_agg(domain order by messages desc, domain))[:3]
+        from (
+            select q.domain, q.source,
+                   {len(edges)} - width_bucket(q.since, array(
+                       select now() - make_interval(mins => edge)
+                       from unnest({argument(edges)}::integer[]) edge order by 1
+                   )) as band,
+                   count(*) as messages, count(*) filter (where {_DEFERRED}) as deferred,
+                   min(q.since) as since
+            from queue q where {selection.condition(argument, "q", "q.domain")}
+            group by 1, 2, 3
+        ) counted
+        left join placements p using (domain)
+        group by 1, 2, 3
+        """,
+        *argument,
+    )
+    return [Pile(*row) for row in rows]
+
+
+async def outlets(database: Database, names: Sequence[str]) -> dict[tuple[str, str], Outlet]:
+    rows = await database.fetch(
+        """
+        select name, source, width, most_width, cause,
+               case when suspended_until > now() then suspended_until end, last_error
+        from destinations where name = any ($1)
+        """,
+        names,
+    )
+    return {(name, source): Outlet(*rest) for name, source, *rest in rows}
+
+
+async def by_account(database: Database, selection: Selection) -> dict[int, int]:
+    """How many of the selected messages each account has, if it has any."""
+    argument = Arguments()
+    condition = selection.condition(argument, "q", "q.domain")
+    sql = f"select q.account, count(*) from queue q where {condition} group by 1 order by 1"
+    return {row[0]: row[1] for row in await _scan(database, sql, *argument)}
+
+
+async def batches(
+    database: Database, account: int, selection: Selection
+) -> AsyncIterator[list[UUID]]:
+    """The selected mail that an account has now. Mail that arrives meanwhile is left alone."""
+    last = await database.value(
+        "select id from queue where account = $1 order by id desc limit 1", account
+    )
+    after = UUID(int=0)
+    while last:
+        argument = Arguments([account, after, last])
+        rows = await database.fetch(
+            f"""
+            select q.id from queue q where q.account = $1 and q.id > $2 and q.id <= $3
+            and {selection.condition(argument, "q", "q.domain")}
+            order by q.id limit {BATCH}
+            """,
+            *argument,
+            seconds=SCAN_SECONDS,
+        )
+        if rows:
+            yield [id for (id,) in rows]
+        if len(rows) < BATCH:
+            return
+        after = rows[-1]["id"]
+
+
+async def make_due(database: Database, account: int, ids: Sequence[UUID]) -> int:
+    """Make those of these messages due that wait for a retry, and count them."""
+    rows = await database.fetch(
+        f"""
+        update queue set due_at = now() where ctid = any (array(
+            select ctid from queue q where account = $1 and id = any ($2) and {_DEFERRED}
+            for update skip locked
+        ))
+        returning 1
+        """,
+        account,
+        ids,
+    )
+    return len(rows)
+
+
+async def announce_flush(database: Database, selection: Selection) -> None:
+    """Have schedulers look at every lane, and end the suspensions in the selected mail's way."""
+    if selection == EVERYTHING:
+        await database.fetch("select pg_notify('waybill', 'review flush')")
+        return
+    await database.fetch("select pg_notify('waybill', 'review')")
+    argument = Arguments()
+    if selection == Selection(destination=selection.destination):  # with or without mail
+        names = f"""
+            select distinct destination from placements p
+            where goes_to(p.domain, {argument(selection.destination)})
+        """
+    else:
+        names = f"""
+            select distinct destination from placements join queue q using (domain)
+            where destination in (select name from destinations where suspended_until is not null)
+            and q.since <= now() and {selection.condition(argument, "q", "q.domain")}
+        """
+    sql = f"select pg_notify('waybill', 'review flush ' || destination) from ({names}) names"
+    await database.fetch(sql, *argument, seconds=SCAN_SECONDS)
+
+
+async def audit(database: Database, events: Sequence[NewEvent]) -> None:
+    await database.fetch("select append_events($1)", events)

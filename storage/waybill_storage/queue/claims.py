@@ -1,0 +1,170 @@
+"""The queue: which lanes hold mail, claiming it, and giving claims back."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Self
+from uuid import UUID
+
+from waybill_storage.db.database import Database
+from waybill_storage.ids import show_id
+from waybill_storage.ledger.chain import Tenant
+
+ROWS_AT_ONCE = 2000
+
+
+class Lane(NamedTuple):
+    """Mail that is interchangeable to the scheduler, and leaves in order of due time."""
+
+    account: int
+    priority: int
+    domain: str
+    pool: str = "default"
+    source: str = "default"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        account, priority, *names = text.split(" ")
+        return cls(int(account), int(priority), *names)
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+
+class Claim(NamedTuple):
+    lane: Lane
+    id: UUID
+    size: int
+    age: float
+
+
+class Claimed(NamedTuple):
+    """What delivery needs to know about a claimed message."""
+
+    id: UUID
+    tenant: Tenant
+    group_id: UUID
+    recipient: str
+    address: str
+    attempts: int
+    smtputf8: bool
+    eight_bit: bool
+    suppression: str | None
+    held: bool
+    sealed_header: bytes | None
+    sealed_body: bytes | None
+
+
+class Unsettled(NamedTuple):
+    tenant: Tenant
+    id: UUID
+    attempts: int
+
+
+async def lanes(database: Database) -> dict[Lane, float]:
+    """Every lane with unclaimed mail, and the seconds until it is due: a probe for each."""
+    rows = await database.fetch("select lane, seconds_until(due_at) from lane_heads", seconds=120)
+    return {Lane.parse(lane): seconds for lane, seconds in rows}
+
+
+async def claim(
+    database: Database, node: UUID, epoch: int, wanted: Mapping[Lane, int], cap: int | None = None
+) -> tuple[list[Claim], dict[Lane, float | None]]:
+    """Claim due mail. Also tell how long each lane must now wait, or None if it is empty.
+
+    With a daily `cap`, the lanes must all be of the one source that has it.
+    """
+    named = {str(lane): lane for lane in wanted}
+    arguments = node, epoch, list(named), list(wanted.values())
+    if cap is None:
+        rows = await database.fetch("select * from claim($1, $2, $3, $4)", *arguments)
+    else:
+        sql = "select * from claim_under_cap($1, $2, $3, $4, $5, $6)"
+        rows = await database.fetch(sql, *arguments, next(iter(wanted)).source, cap)
+    claims = [Claim(named[lane], id, size, age) for lane, id, size, age in rows if id]
+    return claims, {named[lane]: seconds for lane, id, _, seconds in rows if not id}
+
+
+async def load(
+    database: Database, claims: Sequence[Claim], with_content: Sequence[bool]
+) -> dict[UUID, Claimed]:
+    """Read claimed messages. Apart from the claim, so that a slow reader holds no lock."""
+    rows = await database.fetch(
+        """
+        select c.id, c.account, (select id from accounts where number = c.account),
+               m.group_id, m.recipient, m.address,
+               (select attempts from statuses where account = c.account and id = c.id),
+               coalesce(h.smtputf8, false), coalesce(h.eight_bit, false),
+               (select reason from suppression_of(c.account, m.address, m.stream)),
+               exists (select from hold_on(c.account, m.key_id, m.tags, c.domain)),
+               case when c.with_content then h.sealed end,
+               case when c.with_content then (
+                   select sealed from bodies where account = c.account and group_id = m.group_id
+               ) end
+        from unnest($1::integer[], $2::uuid[], $3::boolean[], $4::text[])
+            as c (account, id, with_content, domain)
+        cross join lateral (
+            select * from messages where account = c.account and id = c.id limit 1
+        ) m
+        left join lateral (
+            select * from headers
+            where account = c.account and group_id = m.group_id and id = c.id limit 1
+        ) h on true
+        """,
+        [claim.lane.account for claim in claims],
+        [claim.id for claim in claims],
+        with_content,
+        [claim.lane.domain for claim in claims],
+    )
+    return {
+        id: Claimed(id, Tenant(number, show_id("acc", account)), *rest)
+        for id, number, account, *rest in rows
+    }
+
+
+async def release(database: Database, node: UUID, epoch: int, keep: Collection[UUID]) -> None:
+    """Give back every claim that is neither in `keep` nor being attempted."""
+    await database.fetch("select release_claims($1, $2, $3)", node, epoch, list(keep))
+
+
+async def set_aside(database: Database, lane: Lane) -> None:
+    await database.fetch("select set_aside($1, $2)", str(lane), ROWS_AT_ONCE)
+
+
+async def move(database: Database, lane: Lane, sources: Sequence[str]) -> float | None:
+    """Give some of a lane's due mail to other sources. Tell how long the lane must now wait."""
+    sql = "select move_lane($1, $2, $3)"
+    seconds: float | None = await database.value(sql, str(lane), sources, ROWS_AT_ONCE)
+    return seconds
+
+
+async def open_attempts(database: Database, node: UUID, limit: int) -> list[Unsettled]:
+    return await _unsettled(database, "q.node = $2 and s.status = 'sending'", limit, node)
+
+
+async def older_than(database: Database, seconds: float, limit: int) -> list[Unsettled]:
+    """Held mail is left out, whether or not it has been set aside yet."""
+    condition = """
+        q.node is null and q.hold is null and q.since < now() - make_interval(secs => $2)
+        and (select not exists (select from hold_on(m.account, m.key_id, m.tags, q.domain))
+             from messages m where m.account = q.account and m.id = q.id)
+    """
+    return await _unsettled(database, condition, limit, seconds)
+
+
+async def _unsettled(
+    database: Database, condition: str, limit: int, *arguments: object
+) -> list[Unsettled]:
+    rows = await database.fetch(
+        f"""
+        select q.account, (select id from accounts where number = q.account), q.id, s.attempts
+        from queue q,
+             lateral (select * from statuses where account = q.account and id = q.id limit 1) s
+        where {condition}
+        limit $1
+        """,
+        limit,
+        *arguments,
+    )
+    return [
+        Unsettled(Tenant(number, show_id("acc", account)), id, attempts)
+        for number, account, id, attempts in rows
+    ]

@@ -1,0 +1,31 @@
+"""What monitoring and `waybill doctor` read of the cluster's state."""
+
+from waybill_storage.db.database import Statements
+
+
+async def oldest_due(database: Statements) -> float:
+    """How long the oldest due message has been due: a probe for each lane, and the claims."""
+    seconds: float = await database.value(
+        """
+        select greatest(0, -seconds_until(least(
+            (select min(due_at) from lane_heads),
+            (select min(due_at) from queue where node is not null)
+        )))
+        """
+    )
+    return seconds
+
+
+async def suspended_destinations(database: Statements) -> int:
+    """Once for each source. What a dead node last reported no longer holds."""
+    count: int = await database.value(
+        """
+        select count(*) from destinations d join nodes n on n.id = d.node
+        where d.suspended_until is not null and not n.dead
+        """
+    )
+    return count
+
+
+async def has_keyring(database: Statements) -> bool:
+    return bool(await database.value("select exists (select from keyring)"))

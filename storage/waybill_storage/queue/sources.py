@@ -1,0 +1,30 @@
+"""What the cluster knows of its source addresses. The settings say what they are."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from waybill_storage.db.database import Statements
+from waybill_storage.ledger import events
+from waybill_storage.ledger.chain import NewEvent
+
+
+class SourceState(NamedTuple):
+    disabled: bool = False
+    sent_today: int = 0
+
+
+async def states(database: Statements) -> dict[str, SourceState]:
+    rows = await database.fetch(
+        "select name, disabled, case when day = current_date then sent else 0 end from sources"
+    )
+    return {name: SourceState(*state) for name, *state in rows}
+
+
+async def set_disabled(
+    database: Statements, name: str, disabled: bool, audit: Sequence[NewEvent]
+) -> bool:
+    """False, with nothing recorded, if it was so already."""
+    # Apart from the update, because schedulers hear only of updates.
+    await database.fetch("insert into sources (name) values ($1) on conflict do nothing", name)
+    change = "update sources set disabled = $2 where name = $1 and disabled <> $2"
+    return await events.record(database, audit, change, name, disabled)

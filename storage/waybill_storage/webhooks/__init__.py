@@ -1,0 +1,1 @@
+"""Webhook endpoints, and the outbox of events to send to them."""

@@ -1,0 +1,60 @@
+"""Webhook deliveries that are still to be made."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from waybill_storage.db.database import Statements
+from waybill_storage.webhooks.outbox import NOTICE, Notice, notice_from
+
+CallStatus = Literal["success", "failed", "failed-permanent", "dead-letter"]
+
+
+class Delivery(NamedTuple):
+    notice: Notice
+    attempts: int
+    failures: int
+    replayed: bool
+    due_at: datetime
+
+
+class FinishedCall(NamedTuple):
+    id: UUID
+    number: int
+    at: datetime
+    latency_ms: int
+    code: int | None
+    replayed: bool
+    status: CallStatus
+    error: str | None
+    retry_in: float | None
+    due_at: datetime  # as the delivery was read; a replay since then has moved it
+
+
+async def due(
+    database: Statements, endpoint: UUID, limit: int, besides: Collection[UUID]
+) -> tuple[list[Delivery], float | None]:
+    """Some due deliveries, and the seconds until the next of the others, if there is one."""
+    rows = await database.fetch(
+        f"""
+        select seconds_until(due_at), d.attempts, failures, replayed, due_at, {NOTICE} from (
+            select * from deliveries where endpoint = $1 and id <> all ($3)
+            order by due_at, id limit $2 + 1
+        ) d, lateral (select * from outbox where account = d.account and id = d.id limit 1) o
+        order by due_at, d.id
+        """,
+        *(endpoint, limit, list(besides)),
+    )
+    ready = [Delivery(notice_from(row[5:]), *row[1:5]) for row in rows[:limit] if row[0] <= 0]
+    return ready, rows[len(ready)][0] if len(rows) > len(ready) else None
+
+
+async def record(
+    database: Statements, account: int, endpoint: UUID, calls: Sequence[FinishedCall]
+) -> float:
+    """Write calls, and tell for how many seconds the endpoint has had no success."""
+    seconds: float = await database.value(
+        "select record_calls($1, $2, $3)", account, endpoint, calls
+    )
+    return seconds

@@ -1,0 +1,139 @@
+"""Webhook endpoints."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+from uuid import UUID
+
+from waybill_storage.db.database import Statements
+from waybill_storage.ids import show_id
+from waybill_storage.ledger import events
+from waybill_storage.ledger.chain import Detail, NewEvent, Tenant, new_event
+
+MOST = 20  # for each account
+
+EndpointStatus = Literal["active", "disabled"]
+
+
+class Endpoint(NamedTuple):
+    id: UUID
+    url: str
+    types: list[str]
+    status: EndpointStatus
+    sealed_secret: bytes
+    sealed_old_secret: bytes | None = None
+    rotated_at: datetime | None = None
+    failing_since: datetime | None = None
+
+
+_COLUMNS = ", ".join(f"p.{column}" for column in Endpoint._fields)
+
+
+def _event(tenant: Tenant, verb: str, id: UUID, **detail: object) -> list[NewEvent]:
+    return [new_event(tenant, f"webhook.{verb}", {"webhookId": show_id("whk", id), **detail})]
+
+
+def _described(endpoint: Endpoint) -> Detail:
+    # A URL's path and query often hold a secret, and the chain is for ever.
+    host = urlsplit(endpoint.url).hostname
+    return {"host": host, "eventTypes": endpoint.types, "status": endpoint.status}
+
+
+async def create(database: Statements, tenant: Tenant, endpoint: Endpoint) -> bool:
+    """Add an endpoint, unless the account has as many as it may."""
+    return await events.record(
+        database,
+        _event(tenant, "created", endpoint.id, **_described(endpoint)),
+        f"""
+        insert into endpoints (account, id, url, types, status, sealed_secret)
+        select $1, $2, $3, $4, $5, $6
+        where (select count(*) from endpoints where account = $1) < {MOST}
+        """,
+        tenant.number,
+        *endpoint[:5],
+    )
+
+
+async def get(database: Statements, account: int, id: UUID) -> Endpoint | None:
+    sql = f"select {_COLUMNS} from endpoints p where account = $1 and id = $2"
+    return Endpoint(*row) if (row := await database.row(sql, account, id)) else None
+
+
+async def page(
+    database: Statements, account: int, limit: int | None = None, before: UUID | None = None
+) -> list[Endpoint]:
+    rows = await database.fetch(
+        f"""
+        select {_COLUMNS} from endpoints p where account = $1 and ($2::uuid is null or id < $2)
+        order by id desc limit $3
+        """,
+        *(account, before, limit),
+    )
+    return [Endpoint(*row) for row in rows]
+
+
+async def update(database: Statements, tenant: Tenant, endpoint: Endpoint) -> bool:
+    return await events.record(
+        database,
+        _event(tenant, "updated", endpoint.id, **_described(endpoint)),
+        """
+        update endpoints set url = $3, types = $4, status = $5,
+            failing_since = case when (url, status) = ($3, $5) then failing_since end
+        where account = $1 and id = $2
+        """,
+        tenant.number,
+        *endpoint[:4],
+    )
+
+
+async def rotate(database: Statements, tenant: Tenant, id: UUID, sealed_secret: bytes) -> bool:
+    return await events.record(
+        database,
+        _event(tenant, "rotated", id),
+        """
+        update endpoints
+        set sealed_old_secret = sealed_secret, sealed_secret = $3, rotated_at = now()
+        where account = $1 and id = $2
+        """,
+        *(tenant.number, id, sealed_secret),
+    )
+
+
+async def disable(database: Statements, tenant: Tenant, id: UUID) -> None:
+    await events.record(
+        database,
+        _event(tenant, "disabled", id, reason="failing"),
+        "update endpoints set status = 'disabled' where id = $1 and status = 'active'",
+        id,
+    )
+
+
+async def delete(database: Statements, tenant: Tenant, id: UUID) -> bool:
+    sql = "delete from endpoints where account = $1 and id = $2"
+    return await events.record(database, _event(tenant, "deleted", id), sql, tenant.number, id)
+
+
+async def with_work(database: Statements) -> list[UUID]:
+    rows = await database.fetch(
+        "select id from endpoints p where exists (select from deliveries where endpoint = p.id)"
+    )
+    return [row[0] for row in rows]
+
+
+async def take(
+    database: Statements, node: UUID, ids: Collection[UUID]
+) -> list[tuple[Tenant, Endpoint]]:
+    """Lease the active endpoints that no other living node has."""
+    rows = await database.fetch(
+        f"""
+        update endpoints p set node = n.id from accounts a, nodes n
+        where p.id = any ($2) and p.status = 'active' and a.number = p.account
+          and n.id = $1 and not n.dead
+          and (p.node is null or p.node = $1 or (select dead from nodes where id = p.node))
+        returning a.number, a.id, {_COLUMNS}
+        """,
+        node,
+        list(ids),
+    )
+    return [(Tenant(number, show_id("acc", id)), Endpoint(*rest)) for number, id, *rest in rows]

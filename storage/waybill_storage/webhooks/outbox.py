@@ -1,0 +1,174 @@
+"""Reading and replaying the outbox, whose messages are references to events."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+from uuid import UUID
+
+from waybill_storage.db.database import Arguments, Statements
+from waybill_storage.ids import first_id_at, show_id
+from waybill_storage.ledger import checkpoints
+from waybill_storage.ledger.checkpoints import Checkpoint
+from waybill_storage.messages.tail import SIGHTING, WITH_MESSAGE, Sighting
+
+LARGEST_REPLAY = 100_000
+SWEEP_ROWS = 2000
+
+OutboxStatus = Literal["pending", "dispatched", "expired"]
+
+
+class Notice(NamedTuple):
+    id: UUID
+    type: str
+    at: datetime
+    seq: int
+    sighting: Sighting | None  # None once retention has dropped its event
+    account: str
+    checkpoint: Checkpoint | None
+
+
+class OutboxMessage(NamedTuple):
+    notice: Notice
+    status: OutboxStatus
+    attempt_number: int
+
+
+class Call(NamedTuple):
+    number: int
+    endpoint: UUID
+    status: str
+    code: int | None
+    latency_ms: int | None
+    error: str | None
+    replayed: bool
+    at: datetime
+
+
+NOTICE = f"""
+    o.id, o.type, o.at, o.seq, (
+        select ({SIGHTING}) from events e, {WITH_MESSAGE}
+        where e.account = o.account and e.seq = o.seq and e.id = o.id
+    ), (select id from accounts where number = o.account), (
+        select ({checkpoints.COLUMNS}) from checkpoints c
+        where o.type = 'checkpoint.signed' and c.account = o.account and c.seq = o.seq
+    )
+"""
+_PENDING = "exists (select from deliveries d where d.account = o.account and d.id = o.id)"
+_HAS_STATUS = {
+    "pending": _PENDING,
+    "expired": f"o.expired and not {_PENDING}",
+    "dispatched": f"not o.expired and not {_PENDING}",
+}
+
+
+def notice_from(values: Sequence[Any]) -> Notice:
+    id, type, at, seq, sighting, account, checkpoint = values
+    sighting, checkpoint = sighting and Sighting(*sighting), checkpoint and Checkpoint(*checkpoint)
+    return Notice(id, type, at, seq, sighting, show_id("acc", account), checkpoint)
+
+
+async def page(
+    database: Statements,
+    account: int,
+    limit: int,
+    *,
+    id: UUID | None = None,
+    before: UUID | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    types: Sequence[str] = (),
+    statuses: Sequence[OutboxStatus] = (),
+) -> list[OutboxMessage]:
+    bind = Arguments()
+    tests = {"account =": account, "id =": id, "id <": before, "at >=": since, "at <": until}
+    conditions = [f"o.{test} {bind(value)}" for test, value in tests.items() if value is not None]
+    if since:  # an event's id is never older than its time, so this only shortens the walk
+        conditions.append(f"o.id >= {bind(first_id_at(since))}")
+    if types:
+        conditions.append(f"o.type = any ({bind(types)})")
+    if statuses:
+        conditions.append(f"({' or '.join(_HAS_STATUS[status] for status in statuses)})")
+    rows = await database.fetch(
+        f"""
+        select case when {_PENDING} then 'pending'
+                    when expired then 'expired' else 'dispatched' end,
+               (select coalesce(max(number), 0) from calls where account = o.account and id = o.id),
+               {NOTICE}
+        from (
+            select * from outbox o where {" and ".join(conditions)}
+            order by o.id desc limit {bind(limit)}
+        ) o
+        order by o.id desc
+        """,
+        *bind,
+    )
+    return [OutboxMessage(notice_from(row[2:]), row[0], row[1]) for row in rows]
+
+
+async def calls(database: Statements, account: int, id: UUID) -> list[Call]:
+    rows = await database.fetch(
+        f"select {', '.join(Call._fields)} from calls where account = $1 and id = $2 "
+        "order by number, at, endpoint",
+        account,
+        id,
+    )
+    return [Call(*row) for row in rows]
+
+
+async def replay_message(database: Statements, account: int, id: UUID) -> int | None:
+    """To every active endpoint that is subscribed to its type. None if there is no such message."""
+    enqueued: int | None = await database.value(
+        """
+        select replay_notices(array[(account, id, seq, type, at)::notice], array(
+            select id from endpoints where account = $1 and o.type = any (types)
+        ))
+        from outbox o where account = $1 and id = $2
+        """,
+        account,
+        id,
+    )
+    return enqueued
+
+
+async def replay_range(
+    database: Statements,
+    account: int,
+    endpoint: UUID,
+    types: Sequence[str],
+    since: datetime,
+    until: datetime | None,
+) -> int | None:
+    """From the chain, so with what a disabled endpoint missed. None if there are too many."""
+    enqueued: int | None = await database.value(
+        f"""
+        with found as materialized (
+            select (account, id, seq, type, at)::notice as notice from events
+            where account = $1 and type = any ($3) and at >= $4
+              and at < coalesce($5, 'infinity'::timestamptz)
+            limit {LARGEST_REPLAY + 1}
+        )
+        select replay_notices(array(select notice from found), array[$2::uuid])
+        where (select count(*) from found) <= {LARGEST_REPLAY}
+        """,
+        *(account, endpoint, types, since, until),
+    )
+    return enqueued
+
+
+async def remove_old(database: Statements, before: datetime) -> None:
+    """Messages that are no longer pending, with their calls."""
+    sql = f"""
+        with old as (
+            select o.* from accounts, lateral (
+                select account, id from outbox o
+                where account = number and id < $1 and not {_PENDING}
+                limit {SWEEP_ROWS} for update skip locked
+            ) o
+            limit {SWEEP_ROWS}
+        ), uncalled as (
+            delete from calls c using old where c.account = old.account and c.id = old.id
+        )
+        delete from outbox o using old where o.account = old.account and o.id = old.id returning 1
+    """
+    while len(await database.fetch(sql, first_id_at(before))) == SWEEP_ROWS:
+        pass

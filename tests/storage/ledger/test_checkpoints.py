@@ -1,0 +1,140 @@
+"""Signing and pruning a real chain, with no node to set the pace."""
+
+from datetime import timedelta
+
+import pytest
+
+from waybill_engine.admin.erasure import erase
+from waybill_engine.delivery import ledger_entries
+from waybill_engine.mail.addresses import parse_address
+from waybill_engine.proof.checkpoint_file import Witness
+from waybill_engine.proof.checkpointer import Broken, Notary
+from waybill_engine.proof.pruning import prune_all
+from waybill_storage.db.database import StorageError
+from waybill_storage.db.keyring import Keyring, rewrapping, unlock
+from waybill_storage.ids import now
+from waybill_storage.ledger import checkpoints, erasure, events
+from waybill_storage.ledger.chain import new_event
+
+KEYRING = Keyring({1: b"k" * 32})
+
+
+async def grow(books, count):
+    batch = [new_event(books.tenant, "queue.flushed", {}) for _ in range(count)]
+    await events.append(books.database, batch)
+
+
+async def reject(books, id, **detail):
+    await books.ledger.write(ledger_entries.withdrawn(books.tenant, id, "rejected", detail))
+
+
+async def prune(books, notary):
+    await prune_all(books.database, notary, now() + timedelta(seconds=1))
+
+
+async def signed(books, notary, directory):
+    stored = await checkpoints.page(books.database, books.tenant.number, 0, 100)
+    assert stored == list(Witness(directory, notary.seal).read(books.tenant.id))
+    return [checkpoint.seq for checkpoint in stored]
+
+
+async def test_every_thousandth_event_is_signed_in_the_database_and_the_file(open_books, tmp_path):
+    async with open_books() as books:
+        notary = Notary(books.database, KEYRING, tmp_path)
+        await notary.sign(books.tenant)
+        await grow(books, 2500)
+        await notary.sign(books.tenant)
+        assert await signed(books, notary, tmp_path) == [2, 1000, 2000, 2502]
+
+
+async def test_pruning_stops_at_waiting_mail_and_trims_the_file(open_books, tmp_path):
+    async with open_books() as books:
+        notary = Notary(books.database, KEYRING, tmp_path)
+        await grow(books, 4100)
+        stop = await notary.sign(books.tenant)
+        waiting = await books.accept()
+        last = await notary.sign(books.tenant)
+        await prune(books, notary)
+
+        assert await books.story(waiting) == ("queued", ["accepted"])
+        assert await books.database.value("select min(seq) from events") == stop.seq + 1
+        assert await signed(books, notary, tmp_path) == [stop.seq, last.seq]
+        assert await notary.verify(books.tenant) == (2, None)
+
+
+async def test_erasure_finds_the_events_that_outlive_a_pruned_message(
+    open_books, database, tmp_path
+):
+    async with open_books() as books:
+        notary = Notary(books.database, KEYRING, tmp_path)
+        id = await books.accept(to="ann@example.org")
+        await notary.sign(books.tenant)
+        await reject(books, id, response="<ann@example.org> is unknown")
+        await prune(books, notary)
+        assert database.value("select count(*) from messages") == 0
+
+        address = parse_address("ann@example.org")
+        assert await erase(books.database, books.ledger, books.tenant, address) == (0, 1)
+        assert "ann@example.org" not in database.dump()
+        assert (await notary.verify(books.tenant)).fault is None
+
+
+async def test_pruning_leaves_nothing_of_a_message_erased_or_not(open_books, database, tmp_path):
+    async with open_books() as books:
+        notary = Notary(books.database, KEYRING, tmp_path)
+        ids = [await books.accept(to=f"{name}@example.org", tags=["t"]) for name in "ab"]
+        await notary.sign(books.tenant)
+        await reject(books, ids[0])
+        await erase(books.database, books.ledger, books.tenant, parse_address("b@example.org"))
+        await prune(books, notary)
+        await notary.sign(books.tenant)
+        await prune(books, notary)
+
+        for table in "messages statuses headers bodies labels erased_groups remnants".split():
+            assert database.query(f"select from {table}") == [], table
+
+
+async def test_damage_is_never_pruned_away(open_books, database, tmp_path):
+    async with open_books() as books:
+        notary = Notary(books.database, KEYRING, tmp_path)
+        await notary.sign(books.tenant)
+        database.query("update events set detail = '{}' where seq = 2", triggers=False)
+        await prune(books, notary)
+        assert (await notary.verify(books.tenant)).fault.seq == 2
+
+
+async def test_a_forged_checkpoint_stops_signing_until_it_is_abandoned(open_books, tmp_path):
+    async with open_books() as books:
+        await Notary(books.database, Keyring({1: b"x" * 32}), tmp_path).sign(books.tenant)
+        notary = Notary(books.database, KEYRING, tmp_path)
+        with pytest.raises(Broken, match="not ours"):
+            await notary.sign(books.tenant)
+        assert await notary.accept_restore(books.tenant) == 1
+        assert await notary.verify(books.tenant) == (3, None)
+
+
+async def test_an_account_larger_than_a_batch_is_emptied(open_books, database):
+    async with open_books() as books:
+        await grow(books, erasure.ROWS + 1)
+        await erasure.empty_account(books.database, books.tenant.number)
+        assert database.value("select count(*) from events") == 0
+
+
+async def test_an_interrupted_rotation_leaves_both_secrets_working(open_books):
+    async with open_books() as books:
+
+        async def key(secret):
+            return (await unlock(books.database, secret)).derive(1, b"test")
+
+        first = await key("one")
+        for old, new in [("one", "two"), ("two", "three")]:
+            with pytest.raises(InterruptedError):
+                async with rewrapping(books.database, old, new):
+                    raise InterruptedError
+            assert await key(old) == await key(new) == first
+        async with rewrapping(books.database, "three", "four"):
+            pass
+        assert await key("four") == first
+        for retired in ("two", "three"):
+            with pytest.raises(StorageError):
+                await key(retired)
