@@ -18,9 +18,9 @@ import httpx
 import trio
 
 from rig.dns_stub import DnsStub
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 from waybill_api.cli.commands.accounts import open_account
-from waybill_api.node.open_database import Store
+from waybill_api.node.open_database import DatabaseLocation
 
 WAYBILL = Path(sysconfig.get_path("scripts")) / "waybill"
 
@@ -68,9 +68,9 @@ class Account:
 
 
 async def _open_account(url: str, name: str, test: bool) -> Account:
-    async with Store(url).open() as database, database.transaction() as transaction:
+    async with DatabaseLocation(url).open() as database, database.transaction() as transaction:
         account, key = await open_account(transaction, name, "test" if test else "live")
-    return Account(account.tenant.id, name, key)
+    return Account(account.ref.id, name, key)
 
 
 class Node:
@@ -95,7 +95,7 @@ class Node:
         }
         self.configure(settings or {})
         self._http = httpx.Client(
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             trust_env=False,
             verify=False,  # spares loading the system's roots; the node speaks plain HTTP
             limits=httpx.Limits(max_keepalive_connections=0),  # none to go stale over a restart
@@ -145,7 +145,7 @@ class Node:
 
     def smtp(self, listener: str, source: str = "127.0.0.1") -> smtplib.SMTP:
         port = self.smtp_port(listener)
-        return smtplib.SMTP("127.0.0.1", port, "client.example.net", PATIENCE, (source, 0))
+        return smtplib.SMTP("127.0.0.1", port, "client.example.net", TIMEOUT, (source, 0))
 
     def launch(self, *arguments: str) -> None:
         """Start the process without waiting for it."""
@@ -186,7 +186,7 @@ class Node:
         self.process.terminate()
         self.thaw()
         try:
-            return self.process.wait(PATIENCE)
+            return self.process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             self.kill()
             raise
@@ -222,7 +222,7 @@ class Node:
             capture_output=True,
             text=True,
             env=self._environment() | {"WAYBILL_URL": self.url} | dict(env or {}),
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         if check and result.returncode:
             raise RuntimeError(f"waybill {' '.join(arguments)} failed:\n{result.stderr}")

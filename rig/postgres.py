@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import asyncpg
 
-from rig.waiting import PATIENCE
+from rig.waiting import TIMEOUT
 
 _READY_FOR_QUERY = b"Z\x00\x00\x00\x05I"  # and outside any transaction
 
@@ -32,7 +32,7 @@ class Database:
             settings = {} if triggers else {"session_replication_role": "replica"}
             connection = await asyncpg.connect(self.url, server_settings=settings)
             try:
-                return await connection.fetch(sql, *arguments, timeout=PATIENCE)
+                return await connection.fetch(sql, *arguments, timeout=TIMEOUT)
             finally:
                 await connection.close()
 
@@ -46,7 +46,7 @@ class Database:
     def dump(self) -> str:
         programs = Path(self.value("select setting from pg_config where name = 'BINDIR'"))
         command = [str(programs / "pg_dump"), self.url]
-        return subprocess.check_output(command, text=True, errors="replace", timeout=PATIENCE)
+        return subprocess.check_output(command, text=True, errors="replace", timeout=TIMEOUT)
 
 
 @contextmanager

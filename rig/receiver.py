@@ -12,7 +12,7 @@ from email import message_from_bytes, policy
 from email.message import EmailMessage
 from typing import Self
 
-from rig.waiting import PATIENCE
+from rig.waiting import TIMEOUT
 
 EXTENSIONS = ("PIPELINING", "SIZE 52428800", "8BITMIME", "SMTPUTF8")
 
@@ -85,7 +85,7 @@ class Gate:
 
     def __call__(self, session: Session) -> Action:
         self.arrivals.append(session)
-        return self._then if self._opened.wait(2 * PATIENCE) else HangUp()
+        return self._then if self._opened.wait(2 * TIMEOUT) else HangUp()
 
     def open(self) -> None:
         self._opened.set()

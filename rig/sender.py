@@ -7,7 +7,7 @@ import httpx
 from posthaste import Posthaste
 
 from rig.node import Account, Node
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 
 Json = dict[str, Any]
 
@@ -23,7 +23,7 @@ class Sender:
 
     @property
     def sdk(self) -> Posthaste:
-        return Posthaste(self.account.key, base_url=self.node.url, max_retries=0, timeout=PATIENCE)
+        return Posthaste(self.account.key, base_url=self.node.url, max_retries=0, timeout=TIMEOUT)
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         return self.node.request(method, path, self.account.key, **options)

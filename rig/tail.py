@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 
 from rig.node import Node
 from rig.sender import Json
-from rig.waiting import PATIENCE
+from rig.waiting import TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Tail:
         headers = {"Authorization": f"Bearer {key}", "Accept-Encoding": "gzip"}
         if last_event_id is not None:
             headers["Last-Event-ID"] = str(last_event_id)
-        self._connection = HTTPConnection(urlsplit(node.url).netloc, timeout=PATIENCE)
+        self._connection = HTTPConnection(urlsplit(node.url).netloc, timeout=TIMEOUT)
         self._connection.connect()
         # A fixed buffer, so that a reader that stops soon holds up the node's writes.
         self._connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * 1024)
@@ -69,7 +69,7 @@ class Tail:
     def until(self, last: Callable[[Frame], object]) -> list[Frame]:
         """The frames up to and including the first that `last` accepts."""
         frames: list[Frame] = []
-        deadline = monotonic() + PATIENCE  # heartbeats keep the socket's own from running out
+        deadline = monotonic() + TIMEOUT  # heartbeats keep the socket's own from running out
         while monotonic() < deadline and (frame := self.frame()):
             frames.append(frame)
             if last(frame):

@@ -8,10 +8,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Only ever spent by a failure, so it can suit a loaded machine.
-PATIENCE = float(os.environ.get("TEST_PATIENCE", 45))
+TIMEOUT = float(os.environ.get("TEST_TIMEOUT", 45))
 
 
-def wait_for(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+def wait_for(probe: Callable[[], T | None], what: str, timeout: float = TIMEOUT) -> T:
     """Return the first true value that `probe` gives."""
     deadline = time.monotonic() + timeout
     pause = 0.01

@@ -13,8 +13,8 @@ import trio
 
 from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import Settings
-from waybill_engine.config.units import Endpoint
-from waybill_engine.net.stream import Wire
+from waybill_engine.config.units import HostPort
+from waybill_engine.net.stream import TcpStream
 
 log = structlog.get_logger()
 
@@ -33,7 +33,7 @@ class Sockets(NamedTuple):
 def listening(settings: Settings) -> Iterator[Sockets]:
     with ExitStack() as stack:
 
-        def if_set(endpoint: Endpoint | None, setting: str) -> socket.socket | None:
+        def if_set(endpoint: HostPort | None, setting: str) -> socket.socket | None:
             return stack.enter_context(_listen(endpoint, setting)) if endpoint else None
 
         yield Sockets(
@@ -43,7 +43,7 @@ def listening(settings: Settings) -> Iterator[Sockets]:
         )
 
 
-def _listen(endpoint: Endpoint, setting: str) -> socket.socket:
+def _listen(endpoint: HostPort, setting: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
     try:
         listener = socket.create_server(
@@ -63,24 +63,24 @@ def _listen(endpoint: Endpoint, setting: str) -> socket.socket:
 async def accept_until(
     closing: trio.Event,
     listener: socket.socket,
-    converse: Callable[[Wire], Awaitable[None]],
+    converse: Callable[[TcpStream], Awaitable[None]],
 ) -> AsyncIterator[None]:
     """The block runs once no more are accepted. Its exit waits a while for the open ones."""
 
     async def contained(stream: trio.SocketStream) -> None:
         try:
-            async with Wire(stream) as wire:
+            async with TcpStream(stream) as wire:
                 await converse(wire)
         except Exception as error:
             log.warning("connection.failed", error=type(error).__name__)
 
     listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
     async with trio.open_nursery() as connections:
-        async with trio.open_nursery() as door:
-            door.start_soon(
+        async with trio.open_nursery() as accepting:
+            accepting.start_soon(
                 partial(trio.serve_listeners, contained, listeners, handler_nursery=connections)
             )
             await closing.wait()
-            door.cancel_scope.cancel()
+            accepting.cancel_scope.cancel()
         yield
         connections.cancel_scope.relative_deadline = LAST_REQUESTS_SECONDS

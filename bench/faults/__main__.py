@@ -19,7 +19,7 @@ from bench.faults.sabotage import SABOTAGE
 from bench.faults.site import Site, open_site
 from bench.report import Row, Target, progress
 from rig.node import scratch_directory
-from rig.waiting import PATIENCE
+from rig.waiting import TIMEOUT
 
 
 def _options() -> argparse.Namespace:
@@ -66,7 +66,7 @@ def _count_down(site: Site, remaining: Callable[[], int]) -> bool:
     while (left := remaining()) > 0:
         site.revive()
         if left < least:
-            least, deadline = left, time.monotonic() + PATIENCE
+            least, deadline = left, time.monotonic() + TIMEOUT
         elif time.monotonic() > deadline:
             return False
         time.sleep(0.1 if left < 1000 else 0.5)
@@ -75,9 +75,7 @@ def _count_down(site: Site, remaining: Callable[[], int]) -> bool:
 
 def _await_load(site: Site, clients: Clients, messages: int) -> None:
     if not _count_down(site, lambda: messages - len(clients.acknowledged)):
-        raise SystemExit(
-            f"No message was accepted for {PATIENCE:g} s. {clients.wrong_answers[-1:]}"
-        )
+        raise SystemExit(f"No message was accepted for {TIMEOUT:g} s. {clients.wrong_answers[-1:]}")
 
 
 def _settle(site: Site) -> None:
@@ -113,7 +111,7 @@ def _run(site: Site, options: argparse.Namespace) -> list[Row]:
             fault = (FAULTS | RESTARTS)[name]
             felt[name] += fault(site, clients, Random(f"{options.seed}/{number}"))
         _await_load(site, clients, options.messages)
-        clients.finish_sending(PATIENCE)
+        clients.finish_sending(TIMEOUT)
         _settle(site)
         for name in SABOTAGE:
             if name in options.sabotage:

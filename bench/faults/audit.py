@@ -10,7 +10,7 @@ from bench.faults.clients import Clients
 from bench.faults.site import Site
 from bench.report import Row, Target, progress
 from rig.node import Account
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 from waybill_storage.ids import show_id
 
 _WAYBILLS_SAMPLED = 200
@@ -81,7 +81,7 @@ def audit(site: Site, clients: Clients, *, rolling: bool) -> list[Row]:
 
 def _read(site: Site, account: Account, path: str) -> Any:
     def answer() -> Any:
-        reply = site.nodes[0].request("GET", path, account.key, timeout=4 * PATIENCE)
+        reply = site.nodes[0].request("GET", path, account.key, timeout=4 * TIMEOUT)
         return None if reply.status_code == 503 else reply.raise_for_status().json()
 
     return wait_for(answer, path)

@@ -74,7 +74,7 @@ def _used(system: waybill.Waybill) -> tuple[float, float, float, float]:
 
 
 def _signature_seconds() -> float:
-    unsigned, began = dkim.Unsigned(dkim.new_key(), b"", b"header"), time.perf_counter()
+    unsigned, began = dkim.PendingSignature(dkim.new_key(), b"", b"header"), time.perf_counter()
     for _ in range(500):
         unsigned.sign()
     return (time.perf_counter() - began) / 500

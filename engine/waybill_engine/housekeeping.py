@@ -9,13 +9,13 @@ import structlog
 import trio
 
 from waybill_engine.admin import guard
-from waybill_engine.delivery.job import Depot
-from waybill_engine.lease import Lease
-from waybill_engine.proof.checkpointer import Notary
+from waybill_engine.delivery.job import DeliveryContext
+from waybill_engine.lease import LeaseKeeper
+from waybill_engine.proof.checkpointer import Checkpointer
 from waybill_engine.proof.pruning import prune_all
 from waybill_engine.scheduler import recovery
 from waybill_storage.db.database import StorageError, Unavailable
-from waybill_storage.db.notifications import Changes
+from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import now
 from waybill_storage.ledger import erasure
 from waybill_storage.ledger.retention import remove_content
@@ -44,9 +44,9 @@ async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoRet
 class Activity:
     """Tells a chore whether any chain has grown, so that an idle node asks nothing."""
 
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, notifications: Notifications) -> None:
         self._seen = trio.Event()
-        changes.subscribe("events", lambda _: self._seen.set())
+        notifications.subscribe("events", lambda _: self._seen.set())
 
     async def wait(self, at_most: float) -> None:
         with trio.move_on_after(at_most):
@@ -54,9 +54,14 @@ class Activity:
         self._seen = trio.Event()
 
 
-async def keep_house(depot: Depot, lease: Lease, changes: Changes, notary: Notary) -> None:
-    database, ledger, delivery = depot.database, depot.ledger, depot.settings.delivery
-    retention, activity = depot.settings.retention, Activity(changes)
+async def run_housekeeping(
+    context: DeliveryContext,
+    lease: LeaseKeeper,
+    notifications: Notifications,
+    checkpointer: Checkpointer,
+) -> None:
+    database, ledger, delivery = context.database, context.ledger, context.settings.delivery
+    retention, activity = context.settings.retention, Activity(notifications)
 
     async def recover() -> None:
         # After an outage every lease has run out, through no fault of its node.
@@ -77,7 +82,7 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes, notary: Notar
         await remove_content(database, now() - timedelta(seconds=retention.bodies))
 
     async def prune(age: float) -> None:
-        await prune_all(database, notary, now() - timedelta(seconds=age))
+        await prune_all(database, checkpointer, now() - timedelta(seconds=age))
 
     async def sweep_outbox() -> None:
         await outbox.remove_old(database, now() - timedelta(seconds=retention.outbox))
@@ -88,8 +93,8 @@ async def keep_house(depot: Depot, lease: Lease, changes: Changes, notary: Notar
         nursery.start_soon(every, 3600, partial(destinations.forget_unused, database))
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)
-        if depot.settings.guard.enabled:
-            watch = guard.Watch(database, changes, depot.settings.guard)
+        if context.settings.guard.enabled:
+            watch = guard.GuardTask(database, notifications, context.settings.guard)
             nursery.start_soon(every, guard.ROUND_SECONDS, watch.make_round)
         nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)
         if age := retention.records:

@@ -10,7 +10,7 @@ import structlog
 import trio
 
 from waybill_storage.db.database import Database, StorageError
-from waybill_storage.db.notifications import Changes
+from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import new_id
 from waybill_storage.queue import nodes
 
@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 @dataclass(slots=True)
-class Term:
+class NodeLease:
     """One identity of this node. Once another node has declared it dead, it never comes back."""
 
     node: UUID
@@ -29,21 +29,23 @@ class Term:
         return trio.current_time() < self.deadline
 
 
-class Lease:
-    def __init__(self, database: Database, changes: Changes, name: str, seconds: float) -> None:
+class LeaseKeeper:
+    def __init__(
+        self, database: Database, notifications: Notifications, name: str, seconds: float
+    ) -> None:
         self.seconds = seconds
-        self.term = Term(new_id(), -math.inf)
+        self.current = NodeLease(new_id(), -math.inf)
         self.on_regained: list[Callable[[], None]] = []
         self._database = database.reserve()
         self._name = name
         self._in_touch_since = math.inf
         self._renewing = trio.CancelScope()
-        changes.subscribe("outage", lambda _: self._note_outage())
+        notifications.subscribe("outage", lambda _: self._note_outage())
 
     @property
     def settled(self) -> bool:
         """Whether the database has been there long enough for every living node to renew."""
-        return self.term.valid and trio.current_time() - self._in_touch_since >= self.seconds
+        return self.current.valid and trio.current_time() - self._in_touch_since >= self.seconds
 
     def _note_outage(self) -> None:
         self._in_touch_since = math.inf
@@ -56,8 +58,8 @@ class Lease:
 
     async def resign(self) -> None:
         self._renewing.cancel()
-        self.term.deadline = -math.inf
-        await nodes.resign(self._database, self.term.node)
+        self.current.deadline = -math.inf
+        await nodes.resign(self._database, self.current.node)
 
     async def _keep_renewing(self) -> NoReturn:
         pause = self.seconds / 3
@@ -73,14 +75,14 @@ class Lease:
     async def _renew(self) -> None:
         # Counted from before the request, so that it ends here before it does in the database.
         asked = trio.current_time()
-        if not await nodes.renew(self._database, self.term.node, self.seconds):
-            if self.term.deadline > -math.inf:
-                log.warning("lease.lost", node=str(self.term.node))
-            self.term.deadline = -math.inf
-            self.term = Term(new_id(), -math.inf)
-            await nodes.register(self._database, self.term.node, self._name, self.seconds)
-        lapsed = not self.term.valid
-        self.term.deadline = asked + self.seconds
+        if not await nodes.renew(self._database, self.current.node, self.seconds):
+            if self.current.deadline > -math.inf:
+                log.warning("lease.lost", node=str(self.current.node))
+            self.current.deadline = -math.inf
+            self.current = NodeLease(new_id(), -math.inf)
+            await nodes.register(self._database, self.current.node, self._name, self.seconds)
+        lapsed = not self.current.valid
+        self.current.deadline = asked + self.seconds
         self._in_touch_since = asked if lapsed else min(self._in_touch_since, asked)
         if lapsed:
             for callback in self.on_regained:

@@ -4,19 +4,25 @@ from contextlib import suppress
 
 import trio
 
-from waybill_engine.concurrency.memory_budget import Budget
-from waybill_engine.config.units import Endpoint
-from waybill_engine.feedback.handler import Desk
-from waybill_engine.mail.verp import Reference, read_token
+from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.config.units import HostPort
+from waybill_engine.feedback.handler import FeedbackHandler
+from waybill_engine.mail.verp import MessageRef, read_token
 from waybill_engine.routing.router import SIMULATOR_HOST
-from waybill_engine.smtp.server import Answer, Handler, ServerSession, Service, Transaction
+from waybill_engine.smtp.server import (
+    Handler,
+    ServerConfig,
+    ServerReply,
+    ServerSession,
+    Transaction,
+)
 from waybill_storage.db.database import StorageError
 from waybill_storage.db.keyring import Keyring
 
 _REFUSALS = {
-    "bounce": Answer(550, "5.1.1 No such user here (simulated)"),
-    "defer": Answer(451, "4.3.0 Try again later (simulated)"),
-    "blocked": Answer(550, "5.7.1 Your address is on a blocklist (simulated)"),
+    "bounce": ServerReply(550, "5.1.1 No such user here (simulated)"),
+    "defer": ServerReply(451, "4.3.0 Try again later (simulated)"),
+    "blocked": ServerReply(550, "5.7.1 Your address is on a blocklist (simulated)"),
 }
 _REPORTS = {
     "late-bounce": (
@@ -41,34 +47,34 @@ def _role(address: str) -> str:
 
 
 class Simulator(Handler):
-    def __init__(self, desk: Desk, keyring: Keyring) -> None:
-        self._desk = desk
+    def __init__(self, feedback: FeedbackHandler, keyring: Keyring) -> None:
+        self._feedback = feedback
         self._keyring = keyring
-        self._service = Service(SIMULATOR_HOST, 100 << 20, 300, Budget(400 << 20))
+        self._config = ServerConfig(SIMULATOR_HOST, 100 << 20, 300, MemoryBudget(400 << 20))
 
-    async def recipient(self, address: str) -> Answer:
-        return _REFUSALS.get(_role(address), Answer(250, "2.1.5 Ok"))
+    async def recipient(self, address: str) -> ServerReply:
+        return _REFUSALS.get(_role(address), ServerReply(250, "2.1.5 Ok"))
 
-    async def message(self, transaction: Transaction, content: bytes) -> Answer:
+    async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
         recipient = transaction.recipients[0]
         reference = read_token(self._keyring, transaction.return_path.partition("@")[0])
         if reference and (report := _REPORTS.get(_role(recipient))):
             self._nursery.start_soon(self._report, _written(*report, recipient), reference)
-        return Answer(250, "2.0.0 Ok: taken by the simulator, and sent no further")
+        return ServerReply(250, "2.0.0 Ok: taken by the simulator, and sent no further")
 
-    async def serve(self, task_status: trio.TaskStatus[Endpoint]) -> None:
+    async def serve(self, task_status: trio.TaskStatus[HostPort]) -> None:
         listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
         async with trio.open_nursery() as self._nursery:
-            task_status.started(Endpoint(*listeners[0].socket.getsockname()))
+            task_status.started(HostPort(*listeners[0].socket.getsockname()))
             await trio.serve_listeners(self._converse, listeners)
 
     async def _converse(self, stream: trio.SocketStream) -> None:
-        await ServerSession(stream, self._service, self).run()
+        await ServerSession(stream, self._config, self).run()
 
-    async def _report(self, raw: bytes, reference: Reference) -> None:
+    async def _report(self, raw: bytes, reference: MessageRef) -> None:
         await trio.sleep(REPORT_DELAY)
         with suppress(StorageError):
-            await self._desk.take(raw, [reference])
+            await self._feedback.take(raw, [reference])
 
 
 def _written(kind: str, fields: list[str], recipient: str) -> bytes:

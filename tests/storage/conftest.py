@@ -5,11 +5,11 @@ import pytest
 import trio
 
 from waybill_engine.accounts.cache import Caller, SendingDomain
-from waybill_engine.intake.compose import Cleared, pack
-from waybill_engine.intake.from_json import draft_of
+from waybill_engine.intake.compose import AuthorizedDraft, compose
+from waybill_engine.intake.from_json import draft_from_json
 from waybill_engine.intake.request import SendRequest
 from waybill_engine.mail import dkim
-from waybill_engine.record.waybill import examine
+from waybill_engine.record.waybill import check_waybill
 from waybill_storage.accounts import accounts, api_keys
 from waybill_storage.db.database import Database, open_database
 from waybill_storage.db.keyring import Keyring
@@ -33,12 +33,12 @@ class Books:
     caller: Caller
 
     @property
-    def tenant(self):
-        return self.caller.tenant
+    def account_ref(self):
+        return self.caller.account_ref
 
     def entry(self, to="a@example.org", **fields):
         request = SendRequest(sender="s@example.com", to=to, text="text", **fields)
-        return pack(KEYRING, self.caller, Cleared(draft_of(request), DOMAIN))
+        return compose(KEYRING, self.caller, AuthorizedDraft(draft_from_json(request), DOMAIN))
 
     def spoiled_entry(self):
         entry = self.entry()
@@ -56,14 +56,14 @@ class Books:
         return node
 
     async def waybill(self, id):
-        record = await messages.record(self.database, self.tenant.number, id)
-        waybill = examine(record, self.tenant, KEYRING)
+        record = await messages.record(self.database, self.account_ref.number, id)
+        waybill = check_waybill(record, self.account_ref, KEYRING)
         assert waybill.problem is None
         return waybill
 
     async def verified_events(self):
-        head = (await head_of(self.database, self.tenant.number)).position
-        assert await first_break(self.database, self.tenant, Position(), head) is None
+        head = (await head_of(self.database, self.account_ref.number)).position
+        assert await first_break(self.database, self.account_ref, Position(), head) is None
         return head.seq
 
     async def story(self, id):
@@ -82,7 +82,7 @@ def open_books(database_url):
                 _, token = await api_keys.create(transaction, account, "key", api_keys.SCOPES)
             _, key = await api_keys.use(database, token)
             nursery.start_soon((ledger := Ledger(database)).run)
-            yield Books(database, ledger, Caller(account, account.tenant, key))
+            yield Books(database, ledger, Caller(account, account.ref, key))
             nursery.cancel_scope.cancel()
 
     return open_books

@@ -11,7 +11,7 @@ import httpx
 from waybill_api.cli.output import plain
 
 
-class Remote:
+class ApiClient:
     def __init__(self, url: str, key: str) -> None:
         self.url = url
         self.client = httpx.Client(
@@ -19,10 +19,10 @@ class Remote:
         )
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        return checked(self.client.request(method, path, **options)).json()
+        return raise_for_error(self.client.request(method, path, **options)).json()
 
 
-def checked(response: httpx.Response) -> httpx.Response:
+def raise_for_error(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
     response.read()
@@ -34,7 +34,7 @@ def checked(response: httpx.Response) -> httpx.Response:
     raise click.ClickException(plain(problem))
 
 
-def with_remote(command: Callable[..., None]) -> Callable[..., None]:
+def with_api_client(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command its node as the first argument. The key is never one, as `ps` shows those."""
 
     @click.option("--url", envvar="WAYBILL_URL", default="http://127.0.0.1:8025", show_envvar=True)
@@ -45,9 +45,9 @@ def with_remote(command: Callable[..., None]) -> Callable[..., None]:
             raise click.ClickException("set WAYBILL_API_KEY to a key, which starts with wb_")
         url = url.strip() if "://" in url else f"http://{url.strip()}"
         try:
-            remote = Remote(url, key)
-            with remote.client:
-                command(remote, **options)
+            api = ApiClient(url, key)
+            with api.client:
+                command(api, **options)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise click.ClickException(f"cannot reach Waybill at {url}: {error}") from None
 

@@ -11,7 +11,7 @@ import click
 import trio
 
 from waybill_api.node.logs import configure_logs
-from waybill_api.node.open_database import Store, located
+from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_engine.config.load import BadSetting, load_settings
 from waybill_engine.config.settings import Settings
 from waybill_engine.errors import Refusal, quoted
@@ -38,7 +38,7 @@ config_option = click.option(
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def friendly_errors() -> Iterator[None]:
     """Show what an operator can mend as one line, without a traceback."""
     try:
         yield
@@ -65,15 +65,15 @@ def current_settings() -> Settings:
 def with_database(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """Make a command of an async function whose first argument is the open database."""
 
-    async def run(store: Store, options: dict[str, Any]) -> None:
-        async with store.open() as database:
+    async def run(location: DatabaseLocation, options: dict[str, Any]) -> None:
+        async with location.open() as database:
             await command(database, **options)
 
     @config_option
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
-        with explained(), located(current_settings()) as store:
-            trio.run(run, store, options)
+        with friendly_errors(), locate_database(current_settings()) as location:
+            trio.run(run, location, options)
 
     return wrapper
 

@@ -15,7 +15,14 @@ import trio
 from waybill_storage.ids import now, show_time
 
 # The simulator's local parts, by how often each is written to.
-_FATES = {"reader": 86, "bounce": 3, "defer": 5, "blocked": 2, "late-bounce": 2, "complaint": 2}
+_LOCAL_PARTS = {
+    "reader": 86,
+    "bounce": 3,
+    "defer": 5,
+    "blocked": 2,
+    "late-bounce": 2,
+    "complaint": 2,
+}
 _KINDS = [
     ("receipt", "Your receipt for order {}", "Thank you. Your order is being packed."),
     ("shipping", "Order {} is on its way", "The courier has it, and will bring it soon."),
@@ -58,21 +65,24 @@ async def feed(url: str, key: str) -> None:
 
 async def _keep_sending(api: httpx.AsyncClient) -> None:
     numbers = count(1001)
-    fates = [*_FATES, *random.choices(list(_FATES), list(_FATES.values()), k=90)]
+    local_parts = [
+        *_LOCAL_PARTS,
+        *random.choices(list(_LOCAL_PARTS), list(_LOCAL_PARTS.values()), k=90),
+    ]
     while True:
         with suppress(httpx.TransportError):  # the node is stopping
-            messages = [_message(next(numbers), fate) for fate in fates]
+            messages = [_message(next(numbers), local_part) for local_part in local_parts]
             await api.post("/v1/emails/batch", json={"messages": messages})
         await trio.sleep(random.uniform(0.3, 2))
-        fates = random.choices(list(_FATES), list(_FATES.values()))
+        local_parts = random.choices(list(_LOCAL_PARTS), list(_LOCAL_PARTS.values()))
 
 
-def _message(number: int, fate: str) -> dict[str, Any]:
+def _message(number: int, local_part: str) -> dict[str, Any]:
     tag, subject, text = random.choice(_KINDS)
     subject = subject.format(number)
     message: dict[str, Any] = {
         "from": "Example Shop <orders@example.com>",
-        "to": f"{fate}+{number}@example.{random.choice(['org', 'net'])}",
+        "to": f"{local_part}+{number}@example.{random.choice(['org', 'net'])}",
         "subject": subject,
         "text": text,
         "html": _PAGE.format(subject, text),

@@ -12,7 +12,7 @@ from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 from waybill_storage.ids import show_optional_time, show_time
 from waybill_storage.queue import backlog, holds
-from waybill_storage.queue.backlog import AGE_MINUTES, Outlet, Pile
+from waybill_storage.queue.backlog import AGE_MINUTES, DestinationState, QueueBucket
 from waybill_storage.queue.holds import Hold
 from waybill_storage.queue.selection import Selection
 
@@ -22,15 +22,15 @@ _BANDS = [*map(str, AGE_MINUTES), f"{AGE_MINUTES[-1]}+"]
 
 
 async def shape(database: Database, selection: Selection, limit: int) -> Json:
-    piles = await backlog.piles(database, selection)
-    grouped: dict[str, list[Pile]] = defaultdict(list)
-    for pile in piles:
-        grouped[pile.destination].append(pile)
+    buckets = await backlog.buckets(database, selection)
+    grouped: dict[str, list[QueueBucket]] = defaultdict(list)
+    for bucket in buckets:
+        grouped[bucket.destination].append(bucket)
     names = sorted(grouped, key=lambda name: (-sum(p.messages for p in grouped[name]), name))
-    outlets = await backlog.outlets(database, names[:limit])
+    states = await backlog.destination_states(database, names[:limit])
     return {
-        "total": _counts(piles),
-        "destinations": [_destination(name, grouped[name], outlets) for name in names[:limit]],
+        "total": _counts(buckets),
+        "destinations": [_destination(name, grouped[name], states) for name in names[:limit]],
         "hasMore": len(names) > limit,
         "holds": await hold_rows(database, await holds.in_force(database)),
     }
@@ -67,37 +67,39 @@ def print_holds(rows: Sequence[Json]) -> None:
     print_rows(starred, as_json=False, empty="No hold is in force.")
 
 
-def _counts(piles: Sequence[Pile]) -> Json:
+def _counts(buckets: Sequence[QueueBucket]) -> Json:
     bands: Counter[int] = Counter()
-    for pile in piles:
-        bands[pile.band] += pile.messages
+    for bucket in buckets:
+        bands[bucket.band] += bucket.messages
     return {
         "messages": bands.total(),
         "ages": {name: bands[band] for band, name in enumerate(_BANDS, 1)},
         "scheduled": bands[0],
-        "deferred": sum(pile.deferred for pile in piles),
-        "oldest": show_optional_time(min((p.since for p in piles if p.band), default=None)),
+        "deferred": sum(bucket.deferred for bucket in buckets),
+        "oldest": show_optional_time(min((p.since for p in buckets if p.band), default=None)),
     }
 
 
-def _destination(name: str, piles: list[Pile], outlets: dict[tuple[str, str], Outlet]) -> Json:
+def _destination(
+    name: str, buckets: list[QueueBucket], states: dict[tuple[str, str], DestinationState]
+) -> Json:
     sources = []
-    for source in sorted({pile.source for pile in piles}):
-        outlet = outlets.get((name, source), Outlet())
+    for source in sorted({bucket.source for bucket in buckets}):
+        state = states.get((name, source), DestinationState())
         sources.append(
             {
                 "source": source,
-                "messages": sum(pile.messages for pile in piles if pile.source == source),
-                "window": outlet.width,
-                "maxWindow": outlet.most_width,
-                "suspendedUntil": show_optional_time(outlet.suspended_until),
-                "cause": outlet.cause,
-                "lastError": outlet.last_error,
+                "messages": sum(bucket.messages for bucket in buckets if bucket.source == source),
+                "window": state.width,
+                "maxWindow": state.max_width,
+                "suspendedUntil": show_optional_time(state.suspended_until),
+                "cause": state.cause,
+                "lastError": state.last_error,
             }
         )
-    largest_first = sorted(piles, key=lambda pile: -pile.messages)
-    domains = list(dict.fromkeys(domain for pile in largest_first for domain in pile.domains))
-    return {"destination": name, "domains": domains[:3], **_counts(piles), "sources": sources}
+    largest_first = sorted(buckets, key=lambda bucket: -bucket.messages)
+    domains = list(dict.fromkeys(domain for bucket in largest_first for domain in bucket.domains))
+    return {"destination": name, "domains": domains[:3], **_counts(buckets), "sources": sources}
 
 
 def _row(name: str, counts: Json) -> Json:

@@ -18,7 +18,7 @@ from waybill_storage.queue.selection import Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-LONGEST_SELECTOR = 255
+MAX_SELECTOR_LENGTH = 255
 
 _HELP = {
     "--destination": "A recipient domain, a provider or an MX host.",
@@ -40,8 +40,8 @@ def _single(_: click.Context, __: click.Parameter, values: Sequence[str]) -> str
     if len(values) > 1:
         raise click.BadParameter("give it once, and run the command again for another")
     value = values[0].strip() if values else None
-    if value is not None and not (0 < len(value) <= LONGEST_SELECTOR and value.isprintable()):
-        raise click.BadParameter(f"must be 1 to {LONGEST_SELECTOR} printable characters")
+    if value is not None and not (0 < len(value) <= MAX_SELECTOR_LENGTH and value.isprintable()):
+        raise click.BadParameter(f"must be 1 to {MAX_SELECTOR_LENGTH} printable characters")
     return value
 
 
@@ -54,7 +54,7 @@ def selector_options(command: F) -> F:
 all_option = click.option("--all", "everything", is_flag=True, help="Select all mail.")
 
 
-def moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+def parse_time_or_age(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
     if text is None:
         return None
     with suppress(ValueError):

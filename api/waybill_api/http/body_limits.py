@@ -9,18 +9,18 @@ from hypercorn.typing import ASGIFramework, ASGIReceiveCallable, ASGISendCallabl
 
 from waybill_api.http.errors import unavailable
 from waybill_api.http.resource import bearer_token
-from waybill_engine.accounts.cache import Directory
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.errors import Refusal
 from waybill_storage.db.database import Unavailable
 
-LARGEST_BODY = 25 << 20
+MAX_BODY_BYTES = 25 << 20
 SMALL_BODY = 64 << 10  # so much of any request is read without asking
-MEMORY = 64 << 20
+MEMORY_BUDGET = 64 << 20
 READ_SECONDS = 60
 DISCARD_SECONDS = 5
 
-_TOO_LARGE = f"The request's body is larger than {LARGEST_BODY >> 20} MiB."
+_TOO_LARGE = f"The request's body is larger than {MAX_BODY_BYTES >> 20} MiB."
 
 
 class _Upload:
@@ -55,13 +55,13 @@ async def _send(send: ASGISendCallable, event: Any) -> None:
         await send(event)
 
 
-class Admission:
+class BodyLimits:
     """ASGI middleware. It leaves the body, or the refusal of it, in the scope."""
 
-    def __init__(self, app: ASGIFramework, directory: Directory) -> None:
+    def __init__(self, app: ASGIFramework, account_cache: AccountCache) -> None:
         self._app = app
-        self._directory = directory
-        self._memory = Budget(MEMORY)
+        self._account_cache = account_cache
+        self._memory = MemoryBudget(MEMORY_BUDGET)
 
     async def __call__(
         self, scope: Any, receive: ASGIReceiveCallable, send: ASGISendCallable
@@ -101,7 +101,7 @@ class Admission:
         raise Refusal("request_timeout", f"The body did not arrive within {READ_SECONDS} seconds.")
 
     async def _make_room(self, size: int, headers: dict[bytes, bytes], upload: _Upload) -> None:
-        if size > LARGEST_BODY:
+        if size > MAX_BODY_BYTES:
             raise Refusal("payload_too_large", _TOO_LARGE)
         if size > max(SMALL_BODY, upload.room):
             if not upload.room:
@@ -114,7 +114,7 @@ class Admission:
         """Strangers must not be able to spend the budget."""
         token = bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
         try:
-            if await self._directory.authenticate(token) is None:
+            if await self._account_cache.authenticate(token) is None:
                 raise Refusal("payload_too_large", "A body this large needs a key.")
         except Unavailable:
             raise unavailable("The database is away or overloaded.") from None

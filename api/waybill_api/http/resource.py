@@ -65,7 +65,7 @@ class Call(NamedTuple):
         return await held.enter_async_context(resource)
 
 
-class Route(NamedTuple):
+class HttpRoute(NamedTuple):
     method: str
     path: str
     scope: str | None
@@ -109,7 +109,7 @@ class Resource:
 
     def __init__(self, name: str) -> None:
         self.blueprint = Blueprint(name, __name__)
-        self.routes: list[Route] = []
+        self.routes: list[HttpRoute] = []
 
     def route(
         self, line: str, scope: str | None, *statuses: int, media: str = "application/json"
@@ -119,7 +119,7 @@ class Resource:
 
         def register(handler: Handler) -> Handler:
             types = typing.get_type_hints(handler)
-            route = Route(method, path, scope, statuses or (200,), handler, types, media)
+            route = HttpRoute(method, path, scope, statuses or (200,), handler, types, media)
             self.routes.append(route)
             self.blueprint.add_url_rule(path, handler.__name__, route.serve, methods=[method])
             return handler
@@ -134,7 +134,7 @@ def bearer_token(authorization: str) -> str:
 
 async def _authorise(services: Services, current: Request, scope: str) -> Caller:
     token = bearer_token(current.headers.get("Authorization", ""))
-    caller = await services.directory.authenticate(token)
+    caller = await services.account_cache.authenticate(token)
     if caller is None:
         problem = (
             "This key is unknown or revoked." if token else "Send `Authorization: Bearer KEY`."

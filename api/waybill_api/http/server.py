@@ -13,7 +13,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from quart_trio import QuartTrio
 
-from waybill_api.http.body_limits import Admission
+from waybill_api.http.body_limits import BodyLimits
 from waybill_api.http.errors import respond_to
 from waybill_api.http.routes import (
     account,
@@ -65,7 +65,7 @@ async def serve_http(services: Services, listener: socket.socket, closing: trio.
     config.keep_alive_timeout = 75  # longer than proxies keep an idle connection
     config.include_server_header = False
     config.errorlog = logging.getLogger("hypercorn")
-    app = ASGIWrapper(Admission(create_app(services), services.directory))
+    app = ASGIWrapper(BodyLimits(create_app(services), services.account_cache))
     context = WorkerContext(max_requests=None)
 
     async def converse(stream: Any) -> None:

@@ -6,10 +6,10 @@ import sys
 import msgspec
 import structlog
 
-from waybill_engine.config.settings import Log
+from waybill_engine.config.settings import LogSettings
 
 
-def configure_logs(settings: Log) -> None:
+def configure_logs(settings: LogSettings) -> None:
     readable = settings.format == "text" or (settings.format == "auto" and sys.stderr.isatty())
     encode = msgspec.json.Encoder(enc_hook=repr).encode
     structlog.configure(

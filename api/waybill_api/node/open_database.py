@@ -12,7 +12,7 @@ from waybill_storage.db.migrate import migrate
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Store:
+class DatabaseLocation:
     url: str
     embedded: Cluster | None = None
 
@@ -28,11 +28,11 @@ class Store:
 
 
 @contextmanager
-def located(settings: Settings) -> Iterator[Store]:
+def locate_database(settings: Settings) -> Iterator[DatabaseLocation]:
     """With no `database_url`, the embedded cluster runs for as long as this lasts."""
     if settings.database_url:
-        yield Store(settings.database_url.strip())
+        yield DatabaseLocation(settings.database_url.strip())
         return
     cluster = Cluster(data_directory(settings) / "postgres")
     with cluster.in_use():
-        yield Store(cluster.url, cluster)
+        yield DatabaseLocation(cluster.url, cluster)

@@ -12,73 +12,75 @@ import structlog
 import trio
 
 from waybill_api.http.server import serve_http
-from waybill_api.node.open_database import Store
+from waybill_api.node.open_database import DatabaseLocation
 from waybill_api.services import Services
 from waybill_api.smtp.inbound import Inbound
-from waybill_api.smtp.listener import Listener, service_for
+from waybill_api.smtp.listener import SmtpListener, server_config
 from waybill_api.smtp.submission import Submission
 from waybill_api.sockets import Sockets
 from waybill_engine import metrics
-from waybill_engine.accounts.cache import Directory
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.load import data_directory, load_secret
 from waybill_engine.config.settings import Settings
-from waybill_engine.delivery.job import Depot
-from waybill_engine.feedback.handler import Desk
-from waybill_engine.housekeeping import every, keep_house
+from waybill_engine.delivery.job import DeliveryContext
+from waybill_engine.feedback.handler import FeedbackHandler
+from waybill_engine.housekeeping import every, run_housekeeping
 from waybill_engine.intake.accept import Intake
-from waybill_engine.intake.rcpt_check import Screen
-from waybill_engine.lease import Lease
+from waybill_engine.intake.rcpt_check import SuppressionCheck
+from waybill_engine.lease import LeaseKeeper
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.proof import checkpoint_task
-from waybill_engine.proof.checkpointer import Notary
-from waybill_engine.record.loader import Archive
+from waybill_engine.proof.checkpointer import Checkpointer
+from waybill_engine.record.loader import WaybillLoader
 from waybill_engine.record.tail import Tails
 from waybill_engine.routing.router import Router
 from waybill_engine.routing.sources import Sources
 from waybill_engine.scheduler.recovery import recover
 from waybill_engine.scheduler.scheduler import Scheduler
 from waybill_engine.simulator import Simulator
-from waybill_engine.tls_policy.select import Security
+from waybill_engine.tls_policy.select import TlsPolicySelector
 from waybill_engine.webhooks.dispatcher import Dispatcher
 from waybill_storage.db.database import Database, StorageError
 from waybill_storage.db.embedded import Cluster
 from waybill_storage.db.keyring import unlock
-from waybill_storage.db.notifications import Changes
+from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger.writer import Ledger
 
 log = structlog.get_logger()
 
 LARGE_MESSAGE_MEMORY = 192 << 20
 LAST_WRITES_SECONDS = 15
-ONE_STRANGER = 50
+MAX_INBOUND_PER_CLIENT = 50
 
 
 async def run_node(
     settings: Settings,
-    store: Store,
+    location: DatabaseLocation,
     sockets: Sockets,
     on_ready: Callable[[Database], Awaitable[None]],
 ) -> None:
-    _allow_many_sockets()
-    async with store.open() as database, trio.open_nursery() as foundation:
+    _raise_open_file_limit()
+    async with location.open() as database, trio.open_nursery() as background:
         services = await _assemble(settings, database)
-        smtp_doors = _smtp_doors(services, sockets)
-        await foundation.start(_watch_signals, services.draining)
-        foundation.start_soon(services.ledger.run)
-        await foundation.start(services.changes.run)
-        await foundation.start(services.lease.run)
-        if store.embedded:
-            foundation.start_soon(every, 1, partial(_revive, store.embedded, services.changes))
+        smtp_listeners = _smtp_listeners(services, sockets)
+        await background.start(_watch_signals, services.draining)
+        background.start_soon(services.ledger.run)
+        await background.start(services.notifications.run)
+        await background.start(services.lease.run)
+        if location.embedded:
+            background.start_soon(
+                every, 1, partial(_restart_if_down, location.embedded, services.notifications)
+            )
 
         router = Router(
             settings,
             services.resolver,
-            await foundation.start(Simulator(services.desk, services.keyring).serve),
+            await background.start(Simulator(services.feedback, services.keyring).serve),
         )
-        memory = Budget(LARGE_MESSAGE_MEMORY)
-        security = Security(settings, services.resolver, database)
-        depot = Depot(
+        memory = MemoryBudget(LARGE_MESSAGE_MEMORY)
+        security = TlsPolicySelector(settings, services.resolver, database)
+        context = DeliveryContext(
             settings,
             database,
             services.keyring,
@@ -88,67 +90,79 @@ async def run_node(
             Sources(settings),
             memory,
         )
-        scheduler = Scheduler(depot, services.lease, services.changes)
-        dispatcher = Dispatcher(depot, services.lease, services.changes, services.resolver)
-        foundation.start_soon(keep_house, depot, services.lease, services.changes, services.notary)
-        signing = checkpoint_task.Rounds(database, services.notary, services.changes)
-        foundation.start_soon(every, checkpoint_task.SECONDS, signing.sign_grown)
-        foundation.start_soon(every, 1, services.tails.free_slots)
+        scheduler = Scheduler(context, services.lease, services.notifications)
+        dispatcher = Dispatcher(context, services.lease, services.notifications, services.resolver)
+        background.start_soon(
+            run_housekeeping, context, services.lease, services.notifications, services.checkpointer
+        )
+        signing = checkpoint_task.CheckpointTask(
+            database, services.checkpointer, services.notifications
+        )
+        background.start_soon(every, checkpoint_task.INTERVAL_SECONDS, signing.sign_grown)
+        background.start_soon(every, 1, services.tails.free_slots)
 
         delivered = trio.Event()  # until then the API answers, if only to say that it is draining
-        async with trio.open_nursery() as doors:
+        async with trio.open_nursery() as listeners:
             async with trio.open_nursery() as delivery:
                 delivery.start_soon(scheduler.run)
                 delivery.start_soon(dispatcher.run)
                 await on_ready(database)
-                doors.start_soon(serve_http, services, sockets.http, delivered)
-                for listener, door in smtp_doors:
-                    doors.start_soon(listener.serve, door, services.draining)
-                _calm_the_collector()
-                log.info("node.started", node=str(services.lease.term.node))
+                listeners.start_soon(serve_http, services, sockets.http, delivered)
+                for listener, sock in smtp_listeners:
+                    listeners.start_soon(listener.serve, sock, services.draining)
+                _tune_gc()
+                log.info("node.started", node=str(services.lease.current.node))
                 await services.draining.wait()
                 log.info("node.draining")
                 services.tails.close()
                 scheduler.drain()
                 dispatcher.drain()
             delivered.set()
-        await _sign_off(services, signing)
-        foundation.cancel_scope.cancel()
+        await _shut_down(services, signing)
+        background.cancel_scope.cancel()
 
 
 async def _assemble(settings: Settings, database: Database) -> Services:
     keyring = await unlock(database, load_secret(settings))
-    ledger, changes = Ledger(database, metrics.COMMITS.observe), Changes(database)
-    lease = Lease(database, changes, f"{settings.hostname}/{os.getpid()}", settings.delivery.lease)
-    directory = Directory(database, keyring, changes)
+    ledger, notifications = Ledger(database, metrics.COMMITS.observe), Notifications(database)
+    lease = LeaseKeeper(
+        database, notifications, f"{settings.hostname}/{os.getpid()}", settings.delivery.lease
+    )
+    account_cache = AccountCache(database, keyring, notifications)
     return Services(
         settings=settings,
         database=database,
         keyring=keyring,
         ledger=ledger,
-        changes=changes,
+        notifications=notifications,
         lease=lease,
         resolver=Resolver(settings.dns),
-        directory=directory,
-        intake=Intake(database, keyring, ledger, directory, settings),
-        tails=Tails(settings.tail, database, changes, lease, directory),
-        desk=Desk(database, keyring, ledger, settings.delivery),
-        screen=Screen(database),
-        notary=Notary(database, keyring, data_directory(settings)),
-        archive=Archive(database, keyring),
+        account_cache=account_cache,
+        intake=Intake(database, keyring, ledger, account_cache, settings),
+        tails=Tails(settings.tail, database, notifications, lease, account_cache),
+        feedback=FeedbackHandler(database, keyring, ledger, settings.delivery),
+        suppression_check=SuppressionCheck(database),
+        checkpointer=Checkpointer(database, keyring, data_directory(settings)),
+        loader=WaybillLoader(database, keyring),
     )
 
 
-def _smtp_doors(services: Services, sockets: Sockets) -> list[tuple[Listener, socket.socket]]:
-    settings, doors = services.settings, []
+def _smtp_listeners(
+    services: Services, sockets: Sockets
+) -> list[tuple[SmtpListener, socket.socket]]:
+    settings, listeners = services.settings, []
     most = settings.smtp.max_connections
     if sockets.submission:
-        submission = Listener(service_for(settings), partial(Submission, services), most, most)
-        doors.append((submission, sockets.submission))
+        submission = SmtpListener(
+            server_config(settings), partial(Submission, services), most, most
+        )
+        listeners.append((submission, sockets.submission))
     if sockets.inbound:  # it faces strangers, none of whom may take all its connections
-        inbound = Listener(service_for(settings), lambda _: Inbound(services), most, ONE_STRANGER)
-        doors.append((inbound, sockets.inbound))
-    return doors
+        inbound = SmtpListener(
+            server_config(settings), lambda _: Inbound(services), most, MAX_INBOUND_PER_CLIENT
+        )
+        listeners.append((inbound, sockets.inbound))
+    return listeners
 
 
 async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None]) -> None:
@@ -158,14 +172,14 @@ async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None
             draining.set()
 
 
-async def _revive(cluster: Cluster, changes: Changes) -> None:
-    if not changes.connected:
+async def _restart_if_down(cluster: Cluster, notifications: Notifications) -> None:
+    if not notifications.connected:
         await trio.to_thread.run_sync(cluster.start)
 
 
-async def _sign_off(services: Services, signing: checkpoint_task.Rounds) -> None:
+async def _shut_down(services: Services, signing: checkpoint_task.CheckpointTask) -> None:
     """Write the last outcomes and hand back every claim, so that nothing waits for the lease."""
-    database, node = services.database, services.lease.term.node
+    database, node = services.database, services.lease.current.node
     try:
         with trio.fail_after(LAST_WRITES_SECONDS):
             await services.ledger.flush()
@@ -178,13 +192,13 @@ async def _sign_off(services: Services, signing: checkpoint_task.Rounds) -> None
         log.info("node.stopped")
 
 
-def _allow_many_sockets() -> None:
+def _raise_open_file_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = 65_536 if hard == resource.RLIM_INFINITY else hard
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
-def _calm_the_collector() -> None:
+def _tune_gc() -> None:
     """A batch of mail makes thousands of objects that die of their own accord a moment later."""
     gc.freeze()
     gc.set_threshold(20_000, 10, 20)

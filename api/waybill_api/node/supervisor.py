@@ -20,7 +20,7 @@ import trio
 from prometheus_client.multiprocess import mark_process_dead
 
 from waybill_api.node.logs import configure_logs
-from waybill_api.node.open_database import Store, located
+from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_api.node.run import run_node
 from waybill_api.sockets import Sockets
 from waybill_engine.config.load import BadSetting, load_secret
@@ -31,7 +31,7 @@ from waybill_storage.db.keyring import unlock
 log = structlog.get_logger()
 
 FIRST_PAUSE_SECONDS = 1
-LONGEST_PAUSE_SECONDS = 15
+MAX_PAUSE_SECONDS = 15
 
 _READY = b"ready"
 
@@ -39,27 +39,27 @@ _READY = b"ready"
 async def run_workers(
     count: int,
     settings: Settings,
-    store: Store,
+    location: DatabaseLocation,
     sockets: Sockets,
     on_ready: Callable[[Database], Awaitable[None]],
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="waybill-metrics-") as metrics_directory:
-        crew = _Crew(settings, sockets, metrics_directory)
-        async with store.open() as database:
+        supervisor = Supervisor(settings, sockets, metrics_directory)
+        async with location.open() as database:
             await unlock(database, load_secret(settings))  # a wrong secret is told once
         async with trio.open_nursery() as watchers:
-            await watchers.start(crew.watch_signals)
+            await watchers.start(supervisor.watch_signals)
             async with trio.open_nursery() as places:
                 filled = [trio.Event() for _ in range(count)]
                 for event in filled:
-                    places.start_soon(crew.keep_one, event)
-                watchers.start_soon(crew.announce, filled, store, on_ready)
+                    places.start_soon(supervisor.keep_one, event)
+                watchers.start_soon(supervisor.announce, filled, location, on_ready)
             watchers.cancel_scope.cancel()
-    if crew.failure:
-        raise crew.failure
+    if supervisor.failure:
+        raise supervisor.failure
 
 
-class _Crew:
+class Supervisor:
     def __init__(self, settings: Settings, sockets: Sockets, metrics_directory: str) -> None:
         self.failure: Exception | None = None
         self._settings = settings
@@ -90,13 +90,13 @@ class _Crew:
     async def announce(
         self,
         filled: list[trio.Event],
-        store: Store,
+        location: DatabaseLocation,
         on_ready: Callable[[Database], Awaitable[None]],
     ) -> None:
         for event in filled:
             await event.wait()
         try:
-            async with store.open() as database:
+            async with location.open() as database:
                 if not self._stopping.is_set():
                     await on_ready(database)
         except* (BadSetting, StorageError) as errors:
@@ -107,11 +107,11 @@ class _Crew:
         while not self._stopping.is_set():
             began = trio.current_time()
             await self._run_one(filled)
-            if trio.current_time() - began > LONGEST_PAUSE_SECONDS:
+            if trio.current_time() - began > MAX_PAUSE_SECONDS:
                 pause = FIRST_PAUSE_SECONDS
             with trio.move_on_after(pause):
                 await self._stopping.wait()
-            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+            pause = min(pause * 2, MAX_PAUSE_SECONDS)
 
     async def _run_one(self, filled: trio.Event) -> None:
         descriptors = [listener.fileno() if listener else None for listener in self._sockets]
@@ -155,8 +155,8 @@ def _work() -> None:
     sockets = Sockets._make(None if n is None else socket.socket(fileno=n) for n in descriptors)
     try:
         # Each worker holds the embedded cluster too, so that it outlasts an orphan's drain.
-        with located(settings) as store:
-            trio.run(run_node, settings, store, sockets, partial(_report_ready, line))
+        with locate_database(settings) as location:
+            trio.run(run_node, settings, location, sockets, partial(_report_ready, line))
     except* (BadSetting, StorageError, PermissionError) as errors:
         error: BaseException = errors
         while isinstance(error, BaseExceptionGroup):

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec
 import structlog
 
 from waybill_engine.errors import Refusal
-from waybill_engine.smtp.server import Answer
+from waybill_engine.smtp.server import ServerReply
 from waybill_storage.db.database import Unavailable
 
 log = structlog.get_logger()
@@ -26,22 +26,22 @@ _REPLIES = {
 }
 
 
-def answering(
-    method: Callable[P, Awaitable[Answer]],
-) -> Callable[P, Coroutine[Any, Any, Answer]]:
+def errors_as_replies(
+    method: Callable[P, Awaitable[ServerReply]],
+) -> Callable[P, Coroutine[Any, Any, ServerReply]]:
     """Whatever a handler's method raises becomes a reply, and the session goes on."""
 
     @functools.wraps(method)
-    async def wrapper(*arguments: P.args, **options: P.kwargs) -> Answer:
+    async def wrapper(*arguments: P.args, **options: P.kwargs) -> ServerReply:
         try:
             return await method(*arguments, **options)
         except Refusal as refusal:
             code, status = _REPLIES.get(refusal.type, (550, "5.6.0"))
-            return Answer(code, f"{status} {' '.join(str(refusal).split())} ({refusal.type})")
+            return ServerReply(code, f"{status} {' '.join(str(refusal).split())} ({refusal.type})")
         except Unavailable:
-            return Answer(451, "4.3.0 The database is away or overloaded. Try again shortly")
+            return ServerReply(451, "4.3.0 The database is away or overloaded. Try again shortly")
         except Exception:
             log.exception("smtp.failed")
-            return Answer(451, "4.3.0 Something went wrong on our side")
+            return ServerReply(451, "4.3.0 Something went wrong on our side")
 
     return wrapper

@@ -1,10 +1,10 @@
 """The listener for mail that comes back. It relays nothing."""
 
 from waybill_api.services import Services
-from waybill_api.smtp.errors import answering
+from waybill_api.smtp.errors import errors_as_replies
 from waybill_engine.feedback.postmaster import forward
-from waybill_engine.mail.verp import Reference, read_token
-from waybill_engine.smtp.server import Answer, Handler, Transaction
+from waybill_engine.mail.verp import MessageRef, read_token
+from waybill_engine.smtp.server import Handler, ServerReply, Transaction
 
 _ROLES = ("postmaster", "abuse")  # RFC 2142
 
@@ -24,7 +24,7 @@ class Inbound(Handler):
             return domain if domain == "postmaster" else None
         return local.strip('"') if domain.removesuffix(".") in self._domains else None
 
-    def _reference(self, address: str) -> Reference | None:
+    def _reference(self, address: str) -> MessageRef | None:
         return read_token(self._services.keyring, self._local_part(address) or "")
 
     def _is_feedback(self, address: str) -> bool:
@@ -33,19 +33,19 @@ class Inbound(Handler):
     def _is_operator(self, address: str) -> bool:
         return bool(self._operator) and self._local_part(address) in _ROLES
 
-    async def recipient(self, address: str) -> Answer:
+    async def recipient(self, address: str) -> ServerReply:
         if self._is_feedback(address) or self._is_operator(address) or self._reference(address):
-            return Answer(250, "2.1.5 Ok")
+            return ServerReply(250, "2.1.5 Ok")
         if self._local_part(address) is None:
-            return Answer(550, "5.7.1 Relaying denied")
-        return Answer(550, "5.1.1 No such address here")
+            return ServerReply(550, "5.7.1 Relaying denied")
+        return ServerReply(550, "5.1.1 No such address here")
 
-    @answering
-    async def message(self, transaction: Transaction, content: bytes) -> Answer:
+    @errors_as_replies
+    async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
         services, recipients = self._services, transaction.recipients
         references = list(dict.fromkeys(filter(None, map(self._reference, recipients))))
         if references or any(map(self._is_feedback, recipients)):
-            await services.desk.take(content, references)
+            await services.feedback.take(content, references)
         if any(map(self._is_operator, recipients)):
             await forward(services.database, services.intake, services.settings, content)
-        return Answer(250, "2.0.0 Ok")
+        return ServerReply(250, "2.0.0 Ok")

@@ -10,20 +10,20 @@ import structlog
 import trio
 
 from waybill_api.sockets import accept_until
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import Settings
-from waybill_engine.net.stream import Wire
-from waybill_engine.smtp.server import Answer, Handler, ServerSession, Service
+from waybill_engine.net.stream import TcpStream
+from waybill_engine.smtp.server import Handler, ServerConfig, ServerReply, ServerSession
 
 log = structlog.get_logger()
 
-MEMORY = 100 << 20
+MEMORY_BUDGET = 100 << 20
 
 Client = IPv4Address | IPv6Address
 
 
-def service_for(settings: Settings) -> Service:
+def server_config(settings: Settings) -> ServerConfig:
     smtp, context = settings.smtp, None
     if smtp.tls_cert:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -32,17 +32,23 @@ def service_for(settings: Settings) -> Service:
         except OSError:
             problem = "it and smtp.tls_key must be a readable certificate and its key, in PEM"
             raise BadSetting(f"smtp.tls_cert: {problem}") from None
-    return Service(settings.hostname, smtp.max_size, smtp.idle_timeout, Budget(MEMORY), context)
+    return ServerConfig(
+        settings.hostname, smtp.max_size, smtp.idle_timeout, MemoryBudget(MEMORY_BUDGET), context
+    )
 
 
-class Listener:
+class SmtpListener:
     def __init__(
-        self, service: Service, handler: Callable[[Client], Handler], most: int, most_each: int
+        self,
+        config: ServerConfig,
+        handler: Callable[[Client], Handler],
+        most: int,
+        max_per_client: int,
     ) -> None:
-        self._service = service
+        self._config = config
         self._handler = handler
         self._most = most
-        self._most_each = most_each
+        self._max_per_client = max_per_client
         self._sessions: set[ServerSession] = set()
         self._clients = Counter[Client]()
 
@@ -51,12 +57,12 @@ class Listener:
             for session in self._sessions:
                 session.wind_down()
 
-    async def _converse(self, stream: Wire) -> None:
+    async def _converse(self, stream: TcpStream) -> None:
         client = ip_address(stream.socket.getpeername()[0])
-        if len(self._sessions) >= self._most or self._clients[client] >= self._most_each:
-            await stream.send_all(bytes(Answer(421, "4.7.0 Too many connections")))
+        if len(self._sessions) >= self._most or self._clients[client] >= self._max_per_client:
+            await stream.send_all(bytes(ServerReply(421, "4.7.0 Too many connections")))
             return
-        self._sessions.add(session := ServerSession(stream, self._service, self._handler(client)))
+        self._sessions.add(session := ServerSession(stream, self._config, self._handler(client)))
         self._clients[client] += 1
         try:
             await session.run()

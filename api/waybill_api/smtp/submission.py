@@ -5,13 +5,13 @@ from ipaddress import IPv4Address, IPv6Address
 import trio
 
 from waybill_api.services import Services
-from waybill_api.smtp.errors import answering
+from waybill_api.smtp.errors import errors_as_replies
 from waybill_engine.accounts.cache import Caller
 from waybill_engine.errors import Refusal, quoted
 from waybill_engine.intake.accept import LARGE_DRAFT
-from waybill_engine.intake.from_smtp import submitted_draft
+from waybill_engine.intake.from_smtp import draft_from_smtp
 from waybill_engine.mail.addresses import parse_address
-from waybill_engine.smtp.server import Answer, Handler, Transaction
+from waybill_engine.smtp.server import Handler, ServerReply, Transaction
 from waybill_storage.db.database import Unavailable
 from waybill_storage.ids import show_id
 
@@ -26,46 +26,48 @@ class Submission(Handler):
         self._services = services
         self._token = (smtp.trusted_key or "").strip() if trusted else ""
 
-    async def log_in(self, password: str) -> Answer:
+    async def log_in(self, password: str) -> ServerReply:
         try:
-            caller = await self._services.directory.authenticate(password.strip())
+            caller = await self._services.account_cache.authenticate(password.strip())
         except Unavailable:
-            return Answer(454, "4.7.0 The database is away. Try again shortly")
+            return ServerReply(454, "4.7.0 The database is away. Try again shortly")
         if caller is None or "emails:send" not in caller.key.scopes:
-            return Answer(535, "5.7.8 The password must be an API key with the scope emails:send")
+            return ServerReply(
+                535, "5.7.8 The password must be an API key with the scope emails:send"
+            )
         self._token = password.strip()
-        return Answer(235, "2.7.0 Ok")
+        return ServerReply(235, "2.7.0 Ok")
 
     async def _caller(self) -> Caller:
         """Asked each time, so that revoking a key ends its sessions' use of it."""
-        caller = await self._services.directory.authenticate(self._token)
+        caller = await self._services.account_cache.authenticate(self._token)
         if caller is None or "emails:send" not in caller.key.scopes:
             raise Refusal("unauthorized", "Log in, with an API key as the password.")
         return caller
 
-    @answering
-    async def sender(self, address: str) -> Answer:
+    @errors_as_replies
+    async def sender(self, address: str) -> ServerReply:
         await self._caller()
-        return Answer(250, "2.1.0 Ok")
+        return ServerReply(250, "2.1.0 Ok")
 
-    @answering
-    async def recipient(self, address: str) -> Answer:
+    @errors_as_replies
+    async def recipient(self, address: str) -> ServerReply:
         try:
             key = parse_address(address).key
         except ValueError as error:
             raise Refusal("invalid_address", f"{quoted(address)}: {error}") from None
         account = (await self._caller()).account.number
-        if reason := await self._services.screen.reason_for(account, key):
+        if reason := await self._services.suppression_check.reason_for(account, key):
             raise Refusal("suppressed", f"{address} is suppressed ({reason}).")
-        return Answer(250, "2.1.5 Ok")
+        return ServerReply(250, "2.1.5 Ok")
 
-    @answering
-    async def message(self, transaction: Transaction, content: bytes) -> Answer:
+    @errors_as_replies
+    async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
         recipients = [parse_address(address) for address in transaction.recipients]
         if len(content) > LARGE_DRAFT:
-            draft = await trio.to_thread.run_sync(submitted_draft, content, recipients)
+            draft = await trio.to_thread.run_sync(draft_from_smtp, content, recipients)
         else:
-            draft = submitted_draft(content, recipients)
+            draft = draft_from_smtp(content, recipients)
         accepted = await self._services.intake.accept_one(await self._caller(), draft)
         verb = "already queued" if accepted.duplicate else "queued"
         others = [
@@ -75,4 +77,4 @@ class Submission(Handler):
             if copy.id != accepted.id
         ]
         first = f"2.0.0 Ok: {verb} as {show_id('msg', accepted.id)}"
-        return Answer(250, "\n".join([first, *others]))
+        return ServerReply(250, "\n".join([first, *others]))

@@ -13,18 +13,18 @@ from waybill_storage.accounts.accounts import Account
 from waybill_storage.accounts.api_keys import Key
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
-from waybill_storage.db.notifications import Changes
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.db.notifications import Notifications
+from waybill_storage.ledger.chain import AccountRef
 
 T = TypeVar("T")
 
 FRESH_SECONDS = 60  # which is also how closely a key's last use is known
-MOST_ENTRIES = 50_000
+MAX_ENTRIES = 50_000
 
 
 class Caller(NamedTuple):
     account: Account
-    tenant: Tenant
+    account_ref: AccountRef
     key: Key
 
 
@@ -36,10 +36,10 @@ class SendingDomain(NamedTuple):
 class _Cache(Generic[T]):
     """Only what was found is kept, so a new key or stream works at once on every node."""
 
-    def __init__(self, changes: Changes) -> None:
-        self._changes = changes
+    def __init__(self, notifications: Notifications) -> None:
+        self._notifications = notifications
         self._entries: dict[Hashable, tuple[float, T]] = {}
-        changes.subscribe("directory", lambda _: self.clear())
+        notifications.subscribe("directory", lambda _: self.clear())
 
     def clear(self) -> None:
         self._entries = {}
@@ -50,20 +50,20 @@ class _Cache(Generic[T]):
             return entry[1]
         value = await load()
         # If the cache was cleared meanwhile, this goes into a table that nobody reads.
-        if value is not None and self._changes.connected:
-            if len(entries) >= MOST_ENTRIES:
+        if value is not None and self._notifications.connected:
+            if len(entries) >= MAX_ENTRIES:
                 entries.clear()
             entries[name] = now + FRESH_SECONDS, value
         return value
 
 
-class Directory:
-    def __init__(self, database: Database, keyring: Keyring, changes: Changes) -> None:
+class AccountCache:
+    def __init__(self, database: Database, keyring: Keyring, notifications: Notifications) -> None:
         self._database = database.reserve(2)
         self._keyring = keyring
-        self._callers = _Cache[Caller](changes)
-        self._domains = _Cache[SendingDomain](changes)
-        self._streams = _Cache[bool](changes)
+        self._callers = _Cache[Caller](notifications)
+        self._domains = _Cache[SendingDomain](notifications)
+        self._streams = _Cache[bool](notifications)
         self._test_key = dkim.new_key()
 
     def forget_domains(self) -> None:
@@ -72,7 +72,7 @@ class Directory:
     async def authenticate(self, token: str) -> Caller | None:
         async def load() -> Caller | None:
             found = await api_keys.use(self._database, token)
-            return Caller(found[0], found[0].tenant, found[1]) if found else None
+            return Caller(found[0], found[0].ref, found[1]) if found else None
 
         return await self._callers.get(token, load) if token.startswith("wb_") else None
 

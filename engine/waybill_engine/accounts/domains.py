@@ -14,13 +14,13 @@ from waybill_storage.accounts.domains import DkimKey, Domain
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import new_id
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.chain import AccountRef
 
-Kind = Literal["dkim", "spf", "dmarc"]
+RecordKind = Literal["dkim", "spf", "dmarc"]
 
 
-class Record(NamedTuple):
-    kind: Kind
+class DomainRecord(NamedTuple):
+    kind: RecordKind
     name: str
     value: str
     upcoming: bool = False  # of the key that a rotation has made, which does not sign yet
@@ -30,8 +30,8 @@ class Record(NamedTuple):
         return self.kind == "dkim" and not self.upcoming
 
 
-class Check(NamedTuple):
-    record: Record
+class DomainCheck(NamedTuple):
+    record: DomainRecord
     status: Literal["pass", "fail", "not_found"]
     detail: str
     conclusive: bool = True
@@ -46,56 +46,60 @@ async def new_dkim_key(keyring: Keyring, domain: UUID) -> DkimKey:
     )
 
 
-async def create(database: Database, keyring: Keyring, tenant: Tenant, name: str) -> Domain | None:
+async def create(
+    database: Database, keyring: Keyring, account_ref: AccountRef, name: str
+) -> Domain | None:
     """Add a domain with a key of its own, unless the account has it already."""
     id = new_id()
-    await domains.create(database, tenant, id, name, await new_dkim_key(keyring, id))
-    return await domains.by_id(database, tenant.number, id)
+    await domains.create(database, account_ref, id, name, await new_dkim_key(keyring, id))
+    return await domains.by_id(database, account_ref.number, id)
 
 
-async def rotate(database: Database, keyring: Keyring, tenant: Tenant, domain: Domain) -> None:
+async def rotate(
+    database: Database, keyring: Keyring, account_ref: AccountRef, domain: Domain
+) -> None:
     """A rotation under way keeps its key, whose record may be published already."""
     if domain.next_key is None:
         key = await new_dkim_key(keyring, domain.id)
-        await domains.start_rotation(database, tenant, domain, key)
+        await domains.start_rotation(database, account_ref, domain, key)
 
 
-def dkim_record(domain: str, key: DkimKey) -> Record:
-    return Record(
+def dkim_record(domain: str, key: DkimKey) -> DomainRecord:
+    return DomainRecord(
         "dkim", f"{key.selector}._domainkey.{domain}", f"v=DKIM1; k=rsa; p={key.public_key}"
     )
 
 
-def records(domain: Domain, hostname: str) -> list[Record]:
+def records(domain: Domain, hostname: str) -> list[DomainRecord]:
     keys = [dkim_record(domain.name, domain.key)]
     if domain.next_key:
         keys.append(dkim_record(domain.name, domain.next_key)._replace(upcoming=True))
     return [
         *keys,
-        Record("spf", domain.name, f"v=spf1 a:{hostname} ~all"),
-        Record("dmarc", f"_dmarc.{domain.name}", "v=DMARC1; p=none"),
+        DomainRecord("spf", domain.name, f"v=spf1 a:{hostname} ~all"),
+        DomainRecord("dmarc", f"_dmarc.{domain.name}", "v=DMARC1; p=none"),
     ]
 
 
 async def verify(
-    database: Database, resolver: Resolver, tenant: Tenant, domain: Domain, hostname: str
-) -> tuple[bool, list[Check]]:
+    database: Database, resolver: Resolver, account_ref: AccountRef, domain: Domain, hostname: str
+) -> tuple[bool, list[DomainCheck]]:
     """Only DKIM decides. A look-up that fails takes no verification away."""
     checks = [await check(resolver, record) for record in records(domain, hostname)]
     if domain.next_key and checks[1].status == "pass":
-        await domains.finish_rotation(database, tenant, domain, domain.next_key)
+        await domains.finish_rotation(database, account_ref, domain, domain.next_key)
         domain = domain._replace(key=domain.next_key, next_key=None)
         checks[:2] = [checks[1]._replace(record=dkim_record(domain.name, domain.key))]
     signing = checks[0]
     verified = signing.status == "pass" if signing.conclusive else domain.status == "verified"
-    await domains.note_check(database, tenant, domain, verified=verified)
+    await domains.note_check(database, account_ref, domain, verified=verified)
     return verified, checks
 
 
-async def check(resolver: Resolver, record: Record) -> Check:
+async def check(resolver: Resolver, record: DomainRecord) -> DomainCheck:
     answer = await resolver.ask(record.name, "TXT")
     if answer.failure:
-        return Check(record, "fail", f"Cannot tell: {answer.failure}.", conclusive=False)
+        return DomainCheck(record, "fail", f"Cannot tell: {answer.failure}.", conclusive=False)
     if record.kind == "dkim":
         found = [key for text in answer.texts if (key := _dkim_key(text)) is not None]
     else:
@@ -103,14 +107,16 @@ async def check(resolver: Resolver, record: Record) -> Check:
         found = [text for text in answer.texts if text.lower().replace(" ", "").startswith(version)]
     label = record.kind.upper()
     if not found:
-        return Check(record, "not_found", f"There is no {label} record at {record.name}.")
+        return DomainCheck(record, "not_found", f"There is no {label} record at {record.name}.")
     if record.kind == "dkim" and _dkim_key(record.value) not in found:
-        return Check(
+        return DomainCheck(
             record, "fail", f"The record at {record.name} holds another key, or part of ours."
         )
     if record.kind != "dkim" and len(found) > 1:
-        return Check(record, "fail", f"{record.name} has {len(found)} {label} records; merge them.")
-    return Check(record, "pass", f"{label} is published at {record.name}.")
+        return DomainCheck(
+            record, "fail", f"{record.name} has {len(found)} {label} records; merge them."
+        )
+    return DomainCheck(record, "pass", f"{label} is published at {record.name}.")
 
 
 def _dkim_key(text: str) -> str | None:

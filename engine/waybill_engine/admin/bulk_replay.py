@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from waybill_engine.accounts.cache import Caller, Directory
+from waybill_engine.accounts.cache import AccountCache, Caller
 from waybill_engine.admin.queue_control import selectors
 from waybill_engine.errors import Refusal
 from waybill_engine.intake.accept import PORTION_BYTES, Accepted, Intake
 from waybill_engine.intake.draft import Draft
-from waybill_engine.intake.from_stored import replay_of
-from waybill_engine.record.loader import Archive
+from waybill_engine.intake.from_stored import draft_from_stored
+from waybill_engine.record.loader import WaybillLoader
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.accounts import accounts, api_keys
 from waybill_storage.accounts.accounts import Account
@@ -23,7 +23,7 @@ from waybill_storage.queue import backlog
 
 DRAFTS_AT_ONCE = 200
 
-FATES = {
+RESULTS = {
     "replayed": "replayed",
     "alreadyReplayed": "skipped as already replayed",
     "bouncedAgain": "skipped as replays that bounced too (see --again)",
@@ -34,21 +34,21 @@ FATES = {
     "broken": "skipped as having a broken record",
     "refused": "refused by the intake",
 }
-_FATE_OF_REFUSAL = {"suppressed": "suppressed", "domain_not_verified": "domainNotVerified"}
+_RESULT_OF_REFUSAL = {"suppressed": "suppressed", "domain_not_verified": "domainNotVerified"}
 
 
 @dataclass(slots=True)
-class Resending:
+class BulkReplay:
     """One run. `fates` counts what has become of the bounces so far."""
 
     database: Database
-    archive: Archive
-    directory: Directory
+    loader: WaybillLoader
+    account_cache: AccountCache
     intake: Intake
-    wanted: bounces.Filter
+    wanted: bounces.BounceFilter
     again: bool = False
     dry_run: bool = False
-    fates: Counter[str] = field(default_factory=Counter)
+    results: Counter[str] = field(default_factory=Counter)
     _audited: set[int] = field(default_factory=set)
 
     async def run(self) -> None:
@@ -58,7 +58,7 @@ class Resending:
 
     async def _replay_account(self, account: Account) -> None:
         callers: dict[UUID | None, Caller] = {
-            key.id: Caller(account, account.tenant, key)
+            key.id: Caller(account, account.ref, key)
             for key in await api_keys.page(self.database, account.number)
             if not key.revoked_at  # it may have leaked, and this be the mail that was sent with it
         }
@@ -67,9 +67,9 @@ class Resending:
         async for bounce in bounces.each(self.database, account.number, self.wanted):
             draft = await self._prepare(bounce, callers.get(bounce.key_id))
             if isinstance(draft, str):
-                self.fates[draft] += 1
+                self.results[draft] += 1
             elif self.dry_run:
-                self.fates["replayed"] += 1
+                self.results["replayed"] += 1
             else:
                 pending.append((bounce.key_id, draft))
                 size += draft.size
@@ -88,10 +88,10 @@ class Resending:
             return "suppressed"
         if caller is None:
             return "keyRevoked"
-        draft = await self.archive.consult(caller.tenant, bounce.id, _draft_of) or "agedOut"
+        draft = await self.loader.load(caller.account_ref, bounce.id, _draft_of) or "agedOut"
         if isinstance(draft, str):
             return draft
-        verified = await self.directory.sending_domain(caller.account, draft.sender.domain)
+        verified = await self.account_cache.sending_domain(caller.account, draft.sender.domain)
         return draft if verified else "domainNotVerified"
 
     async def _submit(
@@ -103,7 +103,7 @@ class Resending:
                 self._audited.add(caller.account.number)
                 await backlog.audit(self.database, [self._event(caller.account)])
             drafts = [draft for id, draft in pending if id == key_id]
-            self.fates.update(map(_fate, await self.intake.accept(caller, drafts)))
+            self.results.update(map(_result_of, await self.intake.accept(caller, drafts)))
 
     def _event(self, account: Account) -> NewEvent:
         selection, categories, since, until = self.wanted
@@ -112,7 +112,7 @@ class Resending:
             "since": show_optional_time(since),
             "until": show_optional_time(until),
         }
-        return new_event(account.tenant, "queue.replayed", detail)
+        return new_event(account.ref, "queue.replayed", detail)
 
 
 def _draft_of(waybill: Waybill) -> Draft | str:
@@ -121,10 +121,12 @@ def _draft_of(waybill: Waybill) -> Draft | str:
     if waybill.raw is None:
         return "agedOut"
     # The key holds even against a run that is going on at the same time.
-    return replay_of(waybill, f"waybill-queue-replay:{show_id('msg', waybill.record.message.id)}")
+    return draft_from_stored(
+        waybill, f"waybill-queue-replay:{show_id('msg', waybill.record.message.id)}"
+    )
 
 
-def _fate(answer: Accepted | Refusal) -> str:
+def _result_of(answer: Accepted | Refusal) -> str:
     if isinstance(answer, Refusal):
-        return _FATE_OF_REFUSAL.get(answer.type, "refused")
+        return _RESULT_OF_REFUSAL.get(answer.type, "refused")
     return "alreadyReplayed" if answer.duplicate else "replayed"

@@ -22,7 +22,7 @@ async def cancel_schedule(database: Database, ledger: Ledger, caller: Caller, id
         detail = {"keyId": show_id("key", caller.key.id)}
         await ledger.write(
             ledger_entries.withdrawn(
-                caller.tenant, id, "rejected", detail, type="schedule_canceled", attempts=0
+                caller.account_ref, id, "rejected", detail, type="schedule_canceled", attempts=0
             )
         )
         history = await events.of_message(database, account, id)

@@ -8,7 +8,7 @@ import trio
 
 from waybill_engine.admin import spf
 from waybill_engine.config.settings import Settings
-from waybill_engine.config.units import Endpoint
+from waybill_engine.config.units import HostPort
 from waybill_engine.mail.addresses import normal_domain
 from waybill_engine.net import tls
 from waybill_engine.net.address_filter import may_dial
@@ -17,75 +17,77 @@ from waybill_engine.routing import mx
 from waybill_engine.routing.mx import Exchanger, Route
 from waybill_engine.routing.router import Router
 from waybill_engine.routing.sources import Source, Sources
-from waybill_engine.smtp.client import Broken, Result
-from waybill_engine.smtp.client_connection import Connection, Peer
+from waybill_engine.smtp.client import Result, SessionFailed
+from waybill_engine.smtp.client_connection import ClientConnection, Peer
 from waybill_engine.smtp.transcript import Transcript
 
 GREETING_SECONDS = 20  # for each peer; somebody is waiting at a terminal
-MOST_PEERS = 3
-MOST_NAMES = 10
+MAX_PEERS = 3
+MAX_NAMES = 10
 
-Status = Literal["pass", "warn", "fail"]
-Outcome = tuple[Status, str]
+CheckStatus = Literal["pass", "warn", "fail"]
+CheckOutcome = tuple[CheckStatus, str]
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     subject: str
-    status: Status
+    status: CheckStatus
     detail: str
 
 
-class Record(NamedTuple):
+class HostRecord(NamedTuple):
     name: str
     type: str
     value: str
 
 
-class Checkup:
+class Doctor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._resolver = Resolver(settings.dns)
         # No real domain is routed to the simulator, so it need not run.
-        self._router = Router(settings, self._resolver, Endpoint("127.0.0.1", 0))
+        self._router = Router(settings, self._resolver, HostPort("127.0.0.1", 0))
         self._sources = list(Sources(settings).by_name.values())
         default = settings.destinations.get("default")
         self._relayed = bool(default and default.smarthost in settings.smarthosts)
 
-    async def findings(self, probe: str) -> list[Finding]:
+    async def findings(self, probe: str) -> list[CheckResult]:
         hostname, bounces = self._settings.hostname, self._settings.bounce_domain
         found = [
-            Finding("hostname", hostname, *await self._as_sender(self._hostname())),
-            Finding("mx", bounces, *await self._mx()),
+            CheckResult("hostname", hostname, *await self._as_sender(self._hostname())),
+            CheckResult("mx", bounces, *await self._mx()),
         ]
         for source in self._sources:
             ips = await self._addresses(source)
             if not ips:
                 unknown = f"Cannot check SPF or PTR without an address for {source.hostname}."
-                found.append(Finding("source", source.name, "warn", unknown))
+                found.append(CheckResult("source", source.name, "warn", unknown))
             for ip in ips:
-                found.append(Finding("spf", ip, *await self._as_sender(self._spf(ip))))
-                found.append(Finding("ptr", ip, *await self._as_sender(self._ptr(source, ip))))
+                found.append(CheckResult("spf", ip, *await self._as_sender(self._spf(ip))))
+                found.append(CheckResult("ptr", ip, *await self._as_sender(self._ptr(source, ip))))
         for route in await self._routes(probe):
             check = "smarthost" if route.smarthost else "port"
             for source in self._sources:
                 subject = f"{route.domain} from {source.name}"
-                found.append(Finding(check, subject, *await self._reach(route, source)))
+                found.append(CheckResult(check, subject, *await self._reach(route, source)))
         return found
 
-    async def records(self) -> list[Record]:
+    async def records(self) -> list[HostRecord]:
         """What DNS should hold, whether or not it does."""
         records, terms = [], []
         for source in self._sources:
             for ip in await self._addresses(source):
                 address = ip_address(ip)
-                records.append(Record(source.hostname, "A" if address.version == 4 else "AAAA", ip))
-                records.append(Record(address.reverse_pointer, "PTR", f"{source.hostname}."))
+                records.append(
+                    HostRecord(source.hostname, "A" if address.version == 4 else "AAAA", ip)
+                )
+                records.append(HostRecord(address.reverse_pointer, "PTR", f"{source.hostname}."))
             named = [f"ip{ip_address(ip).version}:{ip}" for ip in source.addresses]
             terms += named or [f"a:{source.hostname}"]
         bounces, policy = self._settings.bounce_domain, " ".join(dict.fromkeys(terms))
-        records.append(Record(bounces, "MX", f"10 {self._settings.hostname}."))
-        records.append(Record(bounces, "TXT", f"v=spf1 {policy} ~all"))
+        records.append(HostRecord(bounces, "MX", f"10 {self._settings.hostname}."))
+        records.append(HostRecord(bounces, "TXT", f"v=spf1 {policy} ~all"))
         return list(dict.fromkeys(records))
 
     async def _addresses(self, source: Source) -> list[str]:
@@ -94,13 +96,13 @@ class Checkup:
             return list(map(str, source.addresses))
         return sorted((await mx.find_addresses(self._resolver, source.hostname)).ips)
 
-    async def _as_sender(self, check: Awaitable[Outcome]) -> Outcome:
+    async def _as_sender(self, check: Awaitable[CheckOutcome]) -> CheckOutcome:
         status, detail = await check
         if status == "fail" and self._relayed:
             return "warn", f"{detail} This matters only for mail that bypasses the smarthost."
         return status, detail
 
-    async def _hostname(self) -> Outcome:
+    async def _hostname(self) -> CheckOutcome:
         name = self._settings.hostname
         try:
             normal_domain(name)
@@ -111,7 +113,7 @@ class Checkup:
             return "fail", f"Cannot tell: {failure}." if failure else "It has no A or AAAA record."
         return "pass", f"It is at {', '.join(sorted(ips))}."
 
-    async def _mx(self) -> Outcome:
+    async def _mx(self) -> CheckOutcome:
         name = self._settings.bounce_domain
         route = mx.route_from(name, await self._resolver.lookup(name, "MX"))
         if route.failure:
@@ -121,13 +123,13 @@ class Checkup:
                 return "warn" if route.implicit else "pass", f"{route.note}."
         return "fail", f"{route.note}; but no address was found for {', '.join(route.hosts)}."
 
-    async def _spf(self, ip: str) -> Outcome:
+    async def _spf(self, ip: str) -> CheckOutcome:
         result, reason = await spf.evaluate(self._resolver, self._settings.bounce_domain, ip)
         if result == "unknown":
             return "warn", f"Cannot tell: {reason}."
         return "pass" if result == "pass" else "fail", f"SPF gives {result}: {reason}."
 
-    async def _ptr(self, source: Source, ip: str) -> Outcome:
+    async def _ptr(self, source: Source, ip: str) -> CheckOutcome:
         if not may_dial(ip, self._settings.delivery.allow_networks):
             return "warn", "Cannot tell: it is not public, so receivers see another address."
         address = ip_address(ip)
@@ -137,7 +139,7 @@ class Checkup:
         names = sorted(each.target.to_text(omit_final_dot=True).lower() for each in answer.records)
         if not names:
             return "fail", "It has no PTR record; whoever provides the address can set one."
-        for name in sorted(names, key=lambda name: name != source.hostname)[:MOST_NAMES]:
+        for name in sorted(names, key=lambda name: name != source.hostname)[:MAX_NAMES]:
             if address in map(ip_address, (await mx.find_addresses(self._resolver, name)).ips):
                 if name == source.hostname:
                     return "pass", f"Its PTR is {name}, which leads back to it."
@@ -153,7 +155,7 @@ class Checkup:
             if relay.address
         ]
 
-    async def _reach(self, route: Route, source: Source) -> Outcome:
+    async def _reach(self, route: Route, source: Source) -> CheckOutcome:
         if not source.is_here():
             return "warn", "This machine lacks the source's address; run this where it is."
         problem: Result | str | None = route.failure
@@ -166,7 +168,7 @@ class Checkup:
                 peers += [peer for peer in found if source.reaches(peer.endpoint.host)]
         ours = {ip for each in self._sources for ip in await self._addresses(each)}
         advice = "" if route.smarthost else " To try somebody else's MX, give --probe DOMAIN."
-        for peer in peers[:MOST_PEERS]:
+        for peer in peers[:MAX_PEERS]:
             if problem := await self._greet(route, source, peer):
                 continue
             if not route.smarthost and peer.endpoint.host in ours:
@@ -186,13 +188,15 @@ class Checkup:
         address = source.address_for(peer.endpoint.host)
         try:
             with trio.fail_after(GREETING_SECONDS):
-                connection = await Connection.dial(peer, delivery.timeouts, Transcript(), address)
+                connection = await ClientConnection.dial(
+                    peer, delivery.timeouts, Transcript(), address
+                )
                 try:
                     await connection.greet(source.hostname, policy, login)
                 finally:
                     await connection.close()
         except trio.TooSlowError:
             return f"No greeting from {peer} within {GREETING_SECONDS}s: the port may be blocked"
-        except Broken as broken:
+        except SessionFailed as broken:
             return f"{peer} says {broken.result}" if broken.result.reply else broken.result
         return None

@@ -9,11 +9,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from waybill_storage.db.database import Database, StorageError
 from waybill_storage.queue import gauges
 
-PATIENCE_SECONDS = 4  # well within the 10 that Prometheus gives a scrape
+TIMEOUT_SECONDS = 4  # well within the 10 that Prometheus gives a scrape
 FRESH_SECONDS = 1  # anyone may scrape, so scrapes share a reading
 
 
-class Vitals:
+class ClusterGauges:
     def __init__(self, database: Database) -> None:
         self._database = database.reserve()
         self._lock = trio.Lock()
@@ -32,7 +32,7 @@ class Vitals:
     async def _read(self) -> list[Metric]:
         """What cannot be read is left out, since a zero would say that all is well."""
         suspended = age = None
-        with trio.move_on_after(PATIENCE_SECONDS), suppress(StorageError):
+        with trio.move_on_after(TIMEOUT_SECONDS), suppress(StorageError):
             suspended = await gauges.suspended_destinations(self._database)
             age = await gauges.oldest_due(self._database)
         readings = [

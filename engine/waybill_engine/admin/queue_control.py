@@ -19,7 +19,7 @@ COMMIT_SECONDS = 60
 _CANCELED = {"reason": "canceled", "error": "The operator canceled this message"}
 
 
-class Canceled(NamedTuple):
+class CancelCounts(NamedTuple):
     canceled: int
     missed: int  # an attempt at them was open, or had just settled them
 
@@ -54,23 +54,24 @@ async def flush(database: Database, selection: Selection) -> int:
     return flushed
 
 
-async def cancel(database: Database, ledger: Ledger, selection: Selection) -> Canceled:
+async def cancel(database: Database, ledger: Ledger, selection: Selection) -> CancelCounts:
     counts = await _begin(database, "queue.canceled", selection)
-    tenants = {account.number: account.tenant for account in await accounts.every(database)}
+    account_refs = {account.number: account.ref for account in await accounts.every(database)}
     found = missed = 0
     for account in counts:
         async for ids in backlog.batches(database, account, selection):
             batch = [
-                ledger_entries.withdrawn(tenants[account], id, "rejected", _CANCELED) for id in ids
+                ledger_entries.withdrawn(account_refs[account], id, "rejected", _CANCELED)
+                for id in ids
             ]
             tickets = [ledger.submit(entry) for entry in batch]
-            with trio.move_on_after(COMMIT_SECONDS) as patience:
+            with trio.move_on_after(COMMIT_SECONDS) as timeout:
                 for entry, ticket in zip(batch, tickets, strict=True):
                     missed += entry.changes[0].id in await ticket.committed()
-            if patience.cancelled_caught:
+            if timeout.cancelled_caught:
                 raise Unavailable("the commit is taking too long; run the command again")
             found += len(ids)
-    return Canceled(found - missed, missed)
+    return CancelCounts(found - missed, missed)
 
 
 def selectors(selection: Selection) -> Detail:
@@ -104,7 +105,7 @@ async def _audit(
     for account in await accounts.every(database):
         detail: Detail = {"messages": counts.get(account.number, 0)}
         if account.number in counts or account.number == selection.account:
-            audit.append(new_event(account.tenant, type, detail | selectors(selection)))
+            audit.append(new_event(account.ref, type, detail | selectors(selection)))
         elif lasting and selection.account is None:
-            audit.append(new_event(account.tenant, type, detail))
+            audit.append(new_event(account.ref, type, detail))
     return audit

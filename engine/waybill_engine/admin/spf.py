@@ -4,11 +4,11 @@ import re
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
 
-from waybill_engine.net.resolver import Answer, Resolver
+from waybill_engine.net.resolver import DnsAnswer, Resolver
 
-MOST_LOOKUPS = 10  # these three are from §4.6.4
-MOST_VOID_LOOKUPS = 2
-MOST_EXCHANGERS = 10
+MAX_LOOKUPS = 10  # these three are from §4.6.4
+MAX_VOID_LOOKUPS = 2
+MAX_EXCHANGERS = 10
 
 _RESULTS = {"": "pass", "+": "pass", "-": "fail", "~": "softfail", "?": "neutral"}
 _MODIFIER = re.compile(r"([a-z][a-z0-9_.-]*)=([!-~]*)")
@@ -16,7 +16,7 @@ _MECHANISM = re.compile(r"([-+~?]?)([a-z0-9]+)(?::([!-~]+?))??(?:/([0-9]+))?(?:/
 _NAME = re.compile(r".*%.*|.+\.(?![0-9]+\.?$)[a-z0-9-]+\.?")
 
 
-class Verdict(NamedTuple):
+class SpfResult(NamedTuple):
     result: str  # as §2.6 has them, with "unknown" for what we cannot tell
     reason: str
 
@@ -33,11 +33,11 @@ class _Mechanism(NamedTuple):
     prefixes: dict[int, int]  # by IP version
 
 
-async def evaluate(resolver: Resolver, domain: str, ip: str) -> Verdict:
+async def evaluate(resolver: Resolver, domain: str, ip: str) -> SpfResult:
     try:
         return await _Evaluation(resolver, ip_address(ip)).of(domain)
     except _Stop as stop:
-        return Verdict(*stop.args)
+        return SpfResult(*stop.args)
 
 
 def _mechanism(term: str) -> _Mechanism:
@@ -84,21 +84,21 @@ class _Evaluation:
         self._ip = ip
         self._lookups = self._void_lookups = 0
 
-    async def of(self, domain: str) -> Verdict:
+    async def of(self, domain: str) -> SpfResult:
         texts = [text.lower() for text in (await self._ask(domain, "TXT")).texts]
         records = [text for text in texts if text.partition(" ")[0] == "v=spf1"]
         if not records:
-            return Verdict("none", f"{domain} has no SPF record")
+            return SpfResult("none", f"{domain} has no SPF record")
         if len(records) > 1:
             raise _Stop("permerror", f"{domain} has {len(records)} SPF records; merge them")
         mechanisms, redirect = _parse(domain, records[0])
         for mechanism in mechanisms:
             if await self._matches(mechanism, domain):
-                return Verdict(mechanism.result, f"it matches {mechanism.text} at {domain}")
+                return SpfResult(mechanism.result, f"it matches {mechanism.text} at {domain}")
         if redirect:
             self._spend(f"redirect={redirect}")
             return await self._follow(redirect)
-        return Verdict("neutral", f"it matches nothing at {domain}")
+        return SpfResult("neutral", f"it matches nothing at {domain}")
 
     async def _matches(self, mechanism: _Mechanism, domain: str) -> bool:
         kind, target = mechanism.kind, mechanism.target or domain
@@ -114,21 +114,21 @@ class _Evaluation:
         family = "A" if self._ip.version == 4 else "AAAA"
         answer = await self._ask(target, {"exists": "A", "a": family, "mx": "MX"}[kind])
         self._void_lookups += not answer.records
-        if self._void_lookups > MOST_VOID_LOOKUPS:
-            raise _Stop("permerror", f"more than {MOST_VOID_LOOKUPS} look-ups found nothing")
+        if self._void_lookups > MAX_VOID_LOOKUPS:
+            raise _Stop("permerror", f"more than {MAX_VOID_LOOKUPS} look-ups found nothing")
         if kind == "exists":
             return bool(answer.records)
         near = ip_network((self._ip, mechanism.prefixes[self._ip.version]), strict=False)
         if kind == "a":
             return _within(answer, near)
-        if len(answer.records) > MOST_EXCHANGERS:
-            raise _Stop("permerror", f"{target} has more than {MOST_EXCHANGERS} MX records")
+        if len(answer.records) > MAX_EXCHANGERS:
+            raise _Stop("permerror", f"{target} has more than {MAX_EXCHANGERS} MX records")
         for record in answer.records:
             if _within(await self._ask(record.exchange.to_text(), family), near):
                 return True
         return False
 
-    async def _follow(self, domain: str) -> Verdict:
+    async def _follow(self, domain: str) -> SpfResult:
         verdict = await self.of(domain)
         if verdict.result == "none":
             raise _Stop("permerror", verdict.reason)
@@ -136,17 +136,17 @@ class _Evaluation:
 
     def _spend(self, term: str) -> None:
         self._lookups += 1
-        if self._lookups > MOST_LOOKUPS:
-            raise _Stop("permerror", f"it takes more than {MOST_LOOKUPS} look-ups")
+        if self._lookups > MAX_LOOKUPS:
+            raise _Stop("permerror", f"it takes more than {MAX_LOOKUPS} look-ups")
         if "%" in term:
             raise _Stop("unknown", f"the macro in {term} is not evaluated")
 
-    async def _ask(self, name: str, type: str) -> Answer:
+    async def _ask(self, name: str, type: str) -> DnsAnswer:
         answer = await self._resolver.lookup(name, type)
         if answer.failure:
             raise _Stop("unknown", answer.failure)
         return answer
 
 
-def _within(answer: Answer, network: IPv4Network | IPv6Network) -> bool:
+def _within(answer: DnsAnswer, network: IPv4Network | IPv6Network) -> bool:
     return any(ip_address(record.address) in network for record in answer.records)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import trio
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self, size: int) -> None:
         self.size = size
         self.used = 0

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 import platformdirs
 from msgspec import Meta, Struct, field
 
-from waybill_engine.config.units import Duration, Endpoint, Rate
+from waybill_engine.config.units import Duration, HostPort, Rate
 from waybill_engine.mail.addresses import normal_host, parse_mailbox
 
 DIRECT = "direct"  # as a destination's smarthost: none, whatever the default is
@@ -40,7 +40,7 @@ class BaseUrl(str):
         return cls(text.strip().rstrip("/"))
 
 
-class Nameserver(Endpoint):
+class Nameserver(HostPort):
     @classmethod
     def parse(cls, text: str, default_port: int | None = 53) -> Self:
         nameserver = super().parse(text, default_port)
@@ -86,13 +86,13 @@ def _machine_name() -> Hostname:
         return Hostname("localhost")
 
 
-class Http(Struct, frozen=True):
-    listen: Endpoint = Endpoint("127.0.0.1", 8025)
+class HttpSettings(Struct, frozen=True):
+    listen: HostPort = HostPort("127.0.0.1", 8025)
 
 
-class Smtp(Struct, frozen=True):
-    submission: Endpoint | None = None
-    inbound: Endpoint | None = None
+class SmtpSettings(Struct, frozen=True):
+    submission: HostPort | None = None
+    inbound: HostPort | None = None
     bounce_domain: Hostname | None = None
     feedback_address: MailAddress | None = None
     postmaster: MailAddress | None = None
@@ -119,7 +119,7 @@ class Smtp(Struct, frozen=True):
         return "Smtp(...)"
 
 
-class Dns(Struct, frozen=True):
+class DnsSettings(Struct, frozen=True):
     nameservers: tuple[Nameserver, ...] = ()
     timeout: Duration = Duration(10)
 
@@ -136,7 +136,7 @@ class Timeouts(Struct, frozen=True):
     data_end: Duration = Duration(600)
 
 
-class Delivery(Struct, frozen=True):
+class DeliverySettings(Struct, frozen=True):
     port: Port = 25
     allow_networks: tuple[Network, ...] = ()
     retry_schedule: tuple[Duration, ...] = _durations("1m 5m 15m 30m 1h 2h 4h")
@@ -194,7 +194,7 @@ class PoolSettings(Struct, frozen=True):
 
 
 class Smarthost(Struct, frozen=True):
-    address: Endpoint | None = None
+    address: HostPort | None = None
     tls: Literal["starttls", "implicit", "none"] = "starttls"
     username: str | None = None
     password: str | None = None
@@ -211,13 +211,13 @@ class Smarthost(Struct, frozen=True):
         return f"Smarthost({self.address})"
 
 
-class Tail(Struct, frozen=True):
+class TailSettings(Struct, frozen=True):
     max_per_account: Count = 5
     heartbeat: Duration = Duration(15)
     idle_timeout: Duration = Duration.parse("15m")
 
 
-class Webhooks(Struct, frozen=True):
+class WebhookSettings(Struct, frozen=True):
     allow_networks: tuple[Network, ...] = ()
     retry_schedule: tuple[Duration, ...] = _durations("5s 5m 30m 2h 5h 10h 1d")
     timeout: Duration = Duration(10)
@@ -225,19 +225,19 @@ class Webhooks(Struct, frozen=True):
     disable_after: Duration = Duration.parse("3d")
 
 
-class Guard(Struct, frozen=True):
+class GuardSettings(Struct, frozen=True):
     enabled: bool = False
     min_messages: Count = 1000
     window: Duration = Duration.parse("1d")
 
 
-class Retention(Struct, frozen=True):
+class RetentionSettings(Struct, frozen=True):
     bodies: Duration = Duration.parse("30d")
     records: Duration | None = None
     outbox: Duration = Duration.parse("30d")
 
 
-class Log(Struct, frozen=True):
+class LogSettings(Struct, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
 
@@ -248,19 +248,19 @@ class Settings(Struct, frozen=True):
     database_url: str | None = None
     secret: Annotated[str, Meta(min_length=1)] | None = None
     public_url: BaseUrl | None = None
-    http: Http = Http()
-    smtp: Smtp = Smtp()
-    dns: Dns = Dns()
-    delivery: Delivery = Delivery()
+    http: HttpSettings = HttpSettings()
+    smtp: SmtpSettings = SmtpSettings()
+    dns: DnsSettings = DnsSettings()
+    delivery: DeliverySettings = DeliverySettings()
     destinations: dict[str, DestinationSettings] = field(default_factory=dict)
     sources: dict[str, SourceSettings] = field(default_factory=dict)
     pools: dict[str, PoolSettings] = field(default_factory=dict)
     smarthosts: dict[str, Smarthost] = field(default_factory=dict)
-    tail: Tail = Tail()
-    webhooks: Webhooks = Webhooks()
-    guard: Guard = Guard()
-    retention: Retention = Retention()
-    log: Log = Log()
+    tail: TailSettings = TailSettings()
+    webhooks: WebhookSettings = WebhookSettings()
+    guard: GuardSettings = GuardSettings()
+    retention: RetentionSettings = RetentionSettings()
+    log: LogSettings = LogSettings()
 
     @property
     def bounce_domain(self) -> str:

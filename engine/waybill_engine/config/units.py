@@ -54,7 +54,7 @@ class Rate:
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class HostPort:
     host: str
     port: int
 

@@ -7,18 +7,18 @@ import structlog
 import trio
 
 from waybill_engine import metrics
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.providers import OTHER
 from waybill_engine.delivery import ledger_entries, outcomes
-from waybill_engine.delivery.job import Depot, Job
+from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.delivery.outcomes import Outcome
-from waybill_engine.mail.verp import Reference, make_token
-from waybill_engine.smtp.client import Broken, Envelope, Result, Stage
+from waybill_engine.mail.verp import MessageRef, make_token
+from waybill_engine.smtp.client import Envelope, Result, SessionFailed, Stage
 from waybill_engine.smtp.client_connection import Peer
 from waybill_engine.smtp.replies import enhanced_code
 from waybill_engine.smtp.transcript import Transcript
 from waybill_storage.db.database import StorageError
-from waybill_storage.db.keyring import Unreadable
+from waybill_storage.db.keyring import DecryptionFailed
 from waybill_storage.ids import show_id
 from waybill_storage.ledger.chain import Detail
 from waybill_storage.ledger.entries import Entry
@@ -31,7 +31,7 @@ SMALL_MESSAGE = 64 * 1024  # each session may hold this much without asking
 
 
 class Attempt:
-    def __init__(self, job: Job, depot: Depot, memory: Budget) -> None:
+    def __init__(self, job: Job, context: DeliveryContext, memory: MemoryBudget) -> None:
         message = job.message
         self.job = job
         self.transcript = Transcript()
@@ -41,9 +41,9 @@ class Attempt:
         self.past_the_dot = False
         self.verdict: Outcome | None = None  # ours, where no server has a say
         self._id = ledger_entries.AttemptId(
-            message.tenant, message.id, job.term.node, message.attempts + 1
+            message.account_ref, message.id, job.lease.node, message.attempts + 1
         )
-        self._depot = depot
+        self._context = context
         self._memory = memory
         self._opening: tuple[Entry, Ticket] | None = None
 
@@ -54,8 +54,10 @@ class Attempt:
     @property
     def envelope(self) -> Envelope:
         message = self.job.message
-        token = make_token(self._depot.keyring, Reference(message.tenant.number, message.id))
-        return_path = f"{token}@{self._depot.settings.bounce_domain}"
+        token = make_token(
+            self._context.keyring, MessageRef(message.account_ref.number, message.id)
+        )
+        return_path = f"{token}@{self._context.settings.bounce_domain}"
         return Envelope(
             return_path, message.recipient, self.job.size, message.eight_bit, message.smtputf8
         )
@@ -66,7 +68,7 @@ class Attempt:
             entry = ledger_entries.attempted(
                 self._id, {"host": self.peer.host if self.peer else None}
             )
-            self._opening = entry, self._depot.ledger.submit(entry)
+            self._opening = entry, self._context.ledger.submit(entry)
 
     def content(self) -> AbstractAsyncContextManager[bytes]:
         if not self.job.prefetched:
@@ -82,29 +84,29 @@ class Attempt:
         async with AsyncExitStack() as stack:
             if self.job.size > SMALL_MESSAGE:
                 await stack.enter_async_context(self._memory.holding(self.job.size))
-                await stack.enter_async_context(self._depot.memory.holding(self.job.size))
+                await stack.enter_async_context(self._context.memory.holding(self.job.size))
             yield self._unseal(await self._fetch())
 
     async def _fetch(self) -> messages.Sealed:
         message = self.job.message
         try:
             return await messages.sealed(
-                self._depot.database, message.tenant.number, message.id, message.group_id
+                self._context.database, message.account_ref.number, message.id, message.group_id
             )
         except StorageError:
             raise _withheld("the database is away") from None
 
     def _unseal(self, sealed: messages.Sealed) -> bytes:
         try:
-            return sealed.open(self._depot.keyring).raw
-        except Unreadable:
+            return sealed.open(self._context.keyring).raw
+        except DecryptionFailed:
             self.verdict = Outcome("failed")
             raise _withheld("its stored content is missing or has been altered") from None
 
     async def clear_for_dot(self) -> None:
         """The dot waits for `attempted` to be durable, so every possible duplicate is on record."""
         await self._until_recorded()
-        if not self.job.term.valid:
+        if not self.job.lease.valid:
             raise _withheld("this node lost its lease")
         if self._superseded:
             raise _withheld("it is no longer ours to send")
@@ -112,9 +114,9 @@ class Attempt:
 
     async def _until_recorded(self) -> None:
         assert self._opening is not None
-        ticket, term = self._opening[1], self.job.term
-        while not ticket.done and term.valid:  # a renewal moves the deadline
-            with trio.move_on_at(term.deadline):
+        ticket, lease = self._opening[1], self.job.lease
+        while not ticket.done and lease.valid:  # a renewal moves the deadline
+            with trio.move_on_at(lease.deadline):
                 await ticket.wait()
 
     @property
@@ -125,7 +127,7 @@ class Attempt:
 
     async def close(self, result: Result, *, held_back: bool = False) -> None:
         age = trio.current_time() - self.job.first_due
-        settings = self._depot.settings.delivery
+        settings = self._context.settings.delivery
         outcome = outcomes.decide(result, self._id.number, age, settings, held_back=held_back)
         self._conclude(result, self.verdict or outcome)
         await self._until_recorded()  # a session gets no further ahead of the ledger than this
@@ -149,7 +151,7 @@ class Attempt:
             )
 
         address = self.job.message.address
-        self._depot.ledger.submit(
+        self._context.ledger.submit(
             ledger_entries.concluded(self._id, outcome, detail, address=address, otherwise=late)
         )
         labels = outcome.type, detail["provider"], detail["source"], outcome.category or ""
@@ -185,5 +187,5 @@ class Attempt:
         return detail
 
 
-def _withheld(why: str) -> Broken:
-    return Broken(Result(Stage.MESSAGE, error=f"The message was not sent: {why}"))
+def _withheld(why: str) -> SessionFailed:
+    return SessionFailed(Result(Stage.MESSAGE, error=f"The message was not sent: {why}"))

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.settings import Settings
-from waybill_engine.lease import Term
+from waybill_engine.lease import NodeLease
 from waybill_engine.routing.router import Router
 from waybill_engine.routing.sources import Sources
-from waybill_engine.tls_policy.select import Security
+from waybill_engine.tls_policy.select import TlsPolicySelector
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ledger.writer import Ledger
@@ -20,17 +20,17 @@ class Job:
     message: Claimed
     size: int
     first_due: float  # on Trio's clock
-    term: Term
+    lease: NodeLease
     prefetched: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Depot:
+class DeliveryContext:
     settings: Settings
     database: Database
     keyring: Keyring
     ledger: Ledger
     router: Router
-    security: Security
+    security: TlsPolicySelector
     sources: Sources
-    memory: Budget  # for large messages, which are read only when a server is ready for them
+    memory: MemoryBudget  # for large messages, which are read only when a server is ready for them

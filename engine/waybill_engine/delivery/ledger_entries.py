@@ -7,24 +7,31 @@ from uuid import UUID
 
 from waybill_engine.delivery.outcomes import Outcome
 from waybill_storage.ids import new_id, now, show_id, show_time
-from waybill_storage.ledger.chain import Detail, NewEvent, Tenant, new_event
-from waybill_storage.ledger.entries import EVERY_STREAM, Entry, NewSuppression, Status, StatusChange
+from waybill_storage.ledger.chain import AccountRef, Detail, NewEvent, new_event
+from waybill_storage.ledger.entries import (
+    EVERY_STREAM,
+    Entry,
+    NewSuppressionRow,
+    Status,
+    StatusChange,
+)
 
 
 class AttemptId(NamedTuple):
-    tenant: Tenant
+    account_ref: AccountRef
     message: UUID
     node: UUID
     number: int
 
 
 def attempted(attempt: AttemptId, detail: Detail) -> Entry:
-    tenant, message, node, number = attempt
+    account_ref, message, node, number = attempt
     change = StatusChange(
-        new_id(), tenant.number, message, "attempt", "sending", now(), node, number
+        new_id(), account_ref.number, message, "attempt", "sending", now(), node, number
     )
     return Entry(
-        [event_for(change, tenant, "attempted", {**detail, "attempt": number})], changes=[change]
+        [event_for(change, account_ref, "attempted", {**detail, "attempt": number})],
+        changes=[change],
     )
 
 
@@ -38,11 +45,11 @@ def concluded(
     late: bool = False,
 ) -> Entry:
     """Close an attempt. A late outcome is one whose claim had passed to another node."""
-    tenant, message, node, number = attempt
+    account_ref, message, node, number = attempt
     suppress = outcome.suppress and not late
     change = StatusChange(
         id=new_id(),
-        account=tenant.number,
+        account=account_ref.number,
         message=message,
         guard="late" if late else "outcome",
         status="queued" if outcome.type == "deferred" else outcome.type,
@@ -63,11 +70,11 @@ def concluded(
         detail["late"] = True
     elif outcome.retry_in is not None:
         detail["nextAttemptAt"] = show_time(change.at + timedelta(seconds=outcome.retry_in))
-    events, suppressions = [event_for(change, tenant, outcome.type, detail)], []
+    events, suppressions = [event_for(change, account_ref, outcome.type, detail)], []
     if suppress:
         suppressions.append(
-            NewSuppression(
-                *(tenant.number, address, EVERY_STREAM, new_id(), "hard_bounce"),
+            NewSuppressionRow(
+                *(account_ref.number, address, EVERY_STREAM, new_id(), "hard_bounce"),
                 *(
                     detail.get("response"),
                     detail.get("enhancedCode"),
@@ -77,12 +84,12 @@ def concluded(
                 ),
             )
         )
-        events.append(suppressed_event(tenant, suppressions[0]))
+        events.append(suppressed_event(account_ref, suppressions[0]))
     return Entry(events, changes=[change], suppressions=suppressions, otherwise=otherwise)
 
 
 def withdrawn(
-    tenant: Tenant,
+    account_ref: AccountRef,
     message: UUID,
     status: Status,
     detail: Detail,
@@ -92,16 +99,18 @@ def withdrawn(
 ) -> Entry:
     """Settle a message that is waiting, if it still is and has had just so many attempts."""
     change = StatusChange(
-        new_id(), tenant.number, message, "withdrawal", status, now(), attempt=attempts
+        new_id(), account_ref.number, message, "withdrawal", status, now(), attempt=attempts
     )
-    return Entry([event_for(change, tenant, type or status, detail)], changes=[change])
+    return Entry([event_for(change, account_ref, type or status, detail)], changes=[change])
 
 
-def event_for(change: StatusChange, tenant: Tenant, type: str, detail: Detail) -> NewEvent:
-    return new_event(tenant, type, detail, message=change.message, at=change.at, cause=change.id)
+def event_for(change: StatusChange, account_ref: AccountRef, type: str, detail: Detail) -> NewEvent:
+    return new_event(
+        account_ref, type, detail, message=change.message, at=change.at, cause=change.id
+    )
 
 
-def suppressed_event(tenant: Tenant, suppression: NewSuppression) -> NewEvent:
+def suppressed_event(account_ref: AccountRef, suppression: NewSuppressionRow) -> NewEvent:
     detail = {
         "suppressionId": show_id("sup", suppression.id),
         "address": suppression.address,
@@ -109,5 +118,5 @@ def suppressed_event(tenant: Tenant, suppression: NewSuppression) -> NewEvent:
         "stream": suppression.stream or None,
     }
     return new_event(
-        tenant, "suppressed", detail, message=suppression.message, cause=suppression.id
+        account_ref, "suppressed", detail, message=suppression.message, cause=suppression.id
     )

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from waybill_engine.config.settings import Delivery
+from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.delivery.retries import retry_delay
 from waybill_engine.smtp.classify import Category, classify
 from waybill_engine.smtp.client import Result, Stage
@@ -31,12 +31,12 @@ def is_permanent(result: Result) -> bool:
     return not (too_many and result.stage is Stage.RCPT)
 
 
-def suppresses(category: Category, settings: Delivery) -> bool:
+def suppresses(category: Category, settings: DeliverySettings) -> bool:
     return settings.suppress == "every-5xx" or category in _DEAD_ADDRESS
 
 
 def decide(
-    result: Result, attempt: int, age: float, settings: Delivery, *, held_back: bool = False
+    result: Result, attempt: int, age: float, settings: DeliverySettings, *, held_back: bool = False
 ) -> Outcome:
     if result.delivered:
         return Outcome("delivered")
@@ -46,7 +46,7 @@ def decide(
     return postpone(category, attempt, age, settings)
 
 
-def postpone(category: Category, attempt: int, age: float, settings: Delivery) -> Outcome:
+def postpone(category: Category, attempt: int, age: float, settings: DeliverySettings) -> Outcome:
     """The last attempt falls on the moment when the message reaches its greatest age."""
     left = settings.max_age - age
     if left <= 0:

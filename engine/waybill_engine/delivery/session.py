@@ -5,28 +5,28 @@ import trio
 
 from waybill_engine.config.settings import Smarthost
 from waybill_engine.delivery.attempt import Attempt
-from waybill_engine.delivery.job import Depot
+from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.delivery.outcomes import Outcome
 from waybill_engine.net.tls import TlsPolicy
 from waybill_engine.routing.mx import Route
 from waybill_engine.routing.sources import Source
-from waybill_engine.smtp.client import Broken, Result, Stage
-from waybill_engine.smtp.client_connection import Connection, Peer
+from waybill_engine.smtp.client import Result, SessionFailed, Stage
+from waybill_engine.smtp.client_connection import ClientConnection, Peer
 
 log = structlog.get_logger()
 
-MOST_PEERS = 10  # in one attempt
+MAX_PEERS = 10  # in one attempt
 PEERS_PER_HOST = 4
 
 _BEFORE_THE_CONTENT = (Stage.MAIL, Stage.RCPT, Stage.DATA)
 
 
 class Session:
-    def __init__(self, depot: Depot, source: Source) -> None:
+    def __init__(self, context: DeliveryContext, source: Source) -> None:
         self._source = source
-        self._depot = depot
+        self._context = context
         self._smarthost: Smarthost | None = None
-        self.connection: Connection | None = None
+        self.connection: ClientConnection | None = None
         self.opening_over = trio.Event()  # it has a connection that works, or has failed to get one
 
     async def deliver(self, attempt: Attempt) -> Result:
@@ -50,7 +50,7 @@ class Session:
             await connection.close()
 
     async def _deliver(self, attempt: Attempt) -> Result:
-        route = await self._depot.router.route(attempt.job.lane.domain)
+        route = await self._context.router.route(attempt.job.lane.domain)
         attempt.provider = route.provider
         if route.failure:
             attempt.transcript.note(str(route.failure))
@@ -65,7 +65,9 @@ class Session:
             attempt.transcript.note("The connection had gone stale")
         return await self._try_hosts(attempt, route)
 
-    async def _may_reuse(self, connection: Connection, route: Route, attempt: Attempt) -> bool:
+    async def _may_reuse(
+        self, connection: ClientConnection, route: Route, attempt: Attempt
+    ) -> bool:
         """It must lead to one of this domain's hosts, and meet this domain's policy."""
         host = connection.peer.host
         if route.smarthost is not self._smarthost:
@@ -77,7 +79,7 @@ class Session:
             ):
                 return False
         notes: list[str] = []
-        policy = await self._depot.security.policy(route, host, notes.append)
+        policy = await self._context.security.policy(route, host, notes.append)
         if isinstance(policy, Result) or not connection.meets(policy):
             return False
         for note in notes:
@@ -85,7 +87,7 @@ class Session:
         return True
 
     async def _peers(self, route: Route, host: str) -> list[Peer] | Result:
-        peers = await self._depot.router.peers(route, host)
+        peers = await self._context.router.peers(route, host)
         if isinstance(peers, Result):
             return peers
         problem = f"No route: {host} has no address of the family of the source {self._source.name}"
@@ -98,15 +100,15 @@ class Session:
         for host in route.in_trial_order():
             try:
                 peers, policy = await self._approach(attempt, route, host)
-            except Broken as broken:
+            except SessionFailed as broken:
                 attempt.transcript.note(str(broken.result))
                 failures.append((broken.result, None))
                 continue
-            for peer in peers[: max(MOST_PEERS - len(failures), 0)]:
+            for peer in peers[: max(MAX_PEERS - len(failures), 0)]:
                 try:
                     connection = await self._connect(attempt, route, peer, policy)
                     result = await self._transact(attempt, connection)
-                except Broken as broken:
+                except SessionFailed as broken:
                     result = broken.result
                 else:
                     lost_early = result.connection_lost and result.stage in _BEFORE_THE_CONTENT
@@ -121,19 +123,19 @@ class Session:
         self, attempt: Attempt, route: Route, host: str
     ) -> tuple[list[Peer], TlsPolicy | None]:
         if isinstance(peers := await self._peers(route, host), Result):
-            raise Broken(peers)
-        policy = await self._depot.security.policy(route, host, attempt.transcript.note)
+            raise SessionFailed(peers)
+        policy = await self._context.security.policy(route, host, attempt.transcript.note)
         if isinstance(policy, Result):
-            raise Broken(policy)
+            raise SessionFailed(policy)
         return peers, policy
 
     async def _connect(
         self, attempt: Attempt, route: Route, peer: Peer, policy: TlsPolicy | None
-    ) -> Connection:
+    ) -> ClientConnection:
         attempt.peer, attempt.tls = peer, None
         try:
             return await self._open(attempt, route, peer, policy)
-        except Broken as broken:
+        except SessionFailed as broken:
             if broken.result.stage is not Stage.TLS or policy is None or policy.required:
                 raise
         attempt.transcript.note("STARTTLS failed, so reconnecting in plaintext")
@@ -141,18 +143,18 @@ class Session:
 
     async def _open(
         self, attempt: Attempt, route: Route, peer: Peer, policy: TlsPolicy | None
-    ) -> Connection:
+    ) -> ClientConnection:
         await self.hang_up()
         if address := self._source.address_for(peer.endpoint.host):
             attempt.transcript.note(f"Sending from {address}, the source {self._source.name}")
-        timeouts = self._depot.settings.delivery.timeouts
-        self.connection = await Connection.dial(peer, timeouts, attempt.transcript, address)
+        timeouts = self._context.settings.delivery.timeouts
+        self.connection = await ClientConnection.dial(peer, timeouts, attempt.transcript, address)
         self._smarthost = relay = route.smarthost
         login = (relay.username, relay.password or "") if relay and relay.username else None
         await self.connection.greet(self._source.hostname, policy, login)
         return self.connection
 
-    async def _transact(self, attempt: Attempt, connection: Connection) -> Result:
+    async def _transact(self, attempt: Attempt, connection: ClientConnection) -> Result:
         attempt.peer, attempt.tls = connection.peer, connection.tls
         self.opening_over.set()
         attempt.open()

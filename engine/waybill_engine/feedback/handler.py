@@ -5,20 +5,20 @@ from collections.abc import Sequence
 import structlog
 import trio
 
-from waybill_engine.config.settings import Delivery
+from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.delivery.ledger_entries import event_for, suppressed_event
 from waybill_engine.delivery.outcomes import suppresses
-from waybill_engine.feedback.parse_report import Report, read_returned
-from waybill_engine.mail.verp import UNSUBSCRIBE, Reference, read_token
+from waybill_engine.feedback.parse_report import FeedbackReport, read_returned
+from waybill_engine.mail.verp import UNSUBSCRIBE, MessageRef, read_token
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import new_id, now, show_id
-from waybill_storage.ledger.chain import Detail, Tenant
+from waybill_storage.ledger.chain import AccountRef, Detail
 from waybill_storage.ledger.entries import (
     EVERY_STREAM,
     Entry,
-    NewSuppression,
+    NewSuppressionRow,
     Status,
     StatusChange,
     SuppressionReason,
@@ -30,9 +30,9 @@ from waybill_storage.messages.messages import Message
 log = structlog.get_logger()
 
 
-class Desk:
+class FeedbackHandler:
     def __init__(
-        self, database: Database, keyring: Keyring, ledger: Ledger, settings: Delivery
+        self, database: Database, keyring: Keyring, ledger: Ledger, settings: DeliverySettings
     ) -> None:
         self._database = database
         self._keyring = keyring
@@ -40,7 +40,7 @@ class Desk:
         self._settings = settings
         self._readers = trio.CapacityLimiter(2)
 
-    async def take(self, raw: bytes, references: Sequence[Reference]) -> None:
+    async def take(self, raw: bytes, references: Sequence[MessageRef]) -> None:
         """Mail to these return paths; or, with none, mail that must quote a token itself."""
         if not references:
             returned = await trio.to_thread.run_sync(read_returned, raw, limiter=self._readers)
@@ -50,36 +50,44 @@ class Desk:
             )
         for reference in references:
             if found := await self._find(reference):
-                tenant, message = found
+                account_ref, message = found
                 report, _ = await trio.to_thread.run_sync(
                     read_returned, raw, message.recipient, limiter=self._readers
                 )
                 if report:
-                    await self._ledger.write(self._entry(tenant, message, report))
+                    await self._ledger.write(self._entry(account_ref, message, report))
                 kind = report.kind if report else "neither"
                 log.info("report.received", message=show_id("msg", message.id), kind=kind)
 
-    async def subscription(self, token: str) -> tuple[Tenant, Message] | None:
+    async def subscription(self, token: str) -> tuple[AccountRef, Message] | None:
         reference = read_token(self._keyring, token, UNSUBSCRIBE)
         return await self._find(reference) if reference else None
 
-    async def unsubscribe(self, tenant: Tenant, message: Message) -> None:
-        ban = _ban(tenant, message, "unsubscribe", message.stream)
-        await self._ledger.write(Entry([suppressed_event(tenant, ban)], suppressions=[ban]))
+    async def unsubscribe(self, account_ref: AccountRef, message: Message) -> None:
+        suppression = _suppression(account_ref, message, "unsubscribe", message.stream)
+        await self._ledger.write(
+            Entry([suppressed_event(account_ref, suppression)], suppressions=[suppression])
+        )
 
-    async def _find(self, reference: Reference) -> tuple[Tenant, Message] | None:
+    async def _find(self, reference: MessageRef) -> tuple[AccountRef, Message] | None:
         account = await accounts.by_number(self._database, reference.account)
         message = account and await messages.get(self._database, *reference)
-        return (account.tenant, message) if account and message and message.address else None
+        return (account.ref, message) if account and message and message.address else None
 
-    def _entry(self, tenant: Tenant, message: Message, report: Report) -> Entry:
+    def _entry(self, account_ref: AccountRef, message: Message, report: FeedbackReport) -> Entry:
         status: Status
         detail: Detail = {"report": report.format, "reporter": report.reporter}
         if report.category is None:
-            status, ban = "complained", _ban(tenant, message, "complaint", message.stream)
+            status, suppression = (
+                "complained",
+                _suppression(account_ref, message, "complaint", message.stream),
+            )
             suppress = True
         else:
-            status, ban = "bounced", _ban(tenant, message, "hard_bounce", EVERY_STREAM)
+            status, suppression = (
+                "bounced",
+                _suppression(account_ref, message, "hard_bounce", EVERY_STREAM),
+            )
             suppress = report.permanent and suppresses(report.category, self._settings)
             detail |= {
                 "category": report.category.value,
@@ -88,16 +96,33 @@ class Desk:
                 "response": report.diagnostic,
             }
         change = StatusChange(
-            new_id(), tenant.number, message.id, "report", status, now(), suppressed=suppress
+            new_id(), account_ref.number, message.id, "report", status, now(), suppressed=suppress
         )
-        event = event_for(change, tenant, status, {**detail, "suppressed": suppress})
+        event = event_for(change, account_ref, status, {**detail, "suppressed": suppress})
         if not suppress:
             return Entry([event], changes=[change])
-        ban = ban._replace(detail=report.diagnostic, smtp_status=report.status, cause=change.id)
-        return Entry([event, suppressed_event(tenant, ban)], changes=[change], suppressions=[ban])
+        suppression = suppression._replace(
+            detail=report.diagnostic, smtp_status=report.status, cause=change.id
+        )
+        return Entry(
+            [event, suppressed_event(account_ref, suppression)],
+            changes=[change],
+            suppressions=[suppression],
+        )
 
 
-def _ban(tenant: Tenant, message: Message, why: SuppressionReason, stream: str) -> NewSuppression:
-    return NewSuppression(
-        tenant.number, message.address, stream, new_id(), why, None, None, message.id, now(), None
+def _suppression(
+    account_ref: AccountRef, message: Message, why: SuppressionReason, stream: str
+) -> NewSuppressionRow:
+    return NewSuppressionRow(
+        account_ref.number,
+        message.address,
+        stream,
+        new_id(),
+        why,
+        None,
+        None,
+        message.id,
+        now(),
+        None,
     )

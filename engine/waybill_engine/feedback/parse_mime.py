@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from waybill_engine.mail.parse import text_of
 
-MOST_BYTES = 1 << 20
-MOST_PARTS = 100
-DEEPEST = 8
-LONGEST_FIELD = 4000
+MAX_BYTES = 1 << 20
+MAX_PARTS = 100
+MAX_DEPTH = 8
+MAX_FIELD_LENGTH = 4000
 
 Fields = dict[str, str]
 
@@ -30,7 +30,7 @@ _ENTITY = re.compile(r"&#?\w{1,8};")
 _TAGS = {"blockquote": "\nOriginal message\n", "br": "\n", "br/": "\n", "/p": "\n", "/div": "\n"}
 
 
-class Part(NamedTuple):
+class ParsedPart(NamedTuple):
     type: str
     fields: Fields
     text: str  # decoded, and empty for a container
@@ -41,32 +41,34 @@ def fields_in(text: str) -> Fields:
     """The first of each name. A line that starts no field continues one, indented or not."""
     found: Fields = {}
     for match in islice(_FIELD.finditer(text), 500):
-        found.setdefault(match[1].lower(), " ".join(match[2][:LONGEST_FIELD].split()))
+        found.setdefault(match[1].lower(), " ".join(match[2][:MAX_FIELD_LENGTH].split()))
     return found
 
 
-def parts_of(raw: bytes) -> list[Part]:
+def parts_of(raw: bytes) -> list[ParsedPart]:
     """The message itself, then its parts, depth first."""
-    source = raw[:MOST_BYTES].decode("latin-1").replace("\r\n", "\n").replace("\r", "\n")
-    return list(islice(_walk(source.lstrip("\n"), 0, enclosed=False), MOST_PARTS))
+    source = raw[:MAX_BYTES].decode("latin-1").replace("\r\n", "\n").replace("\r", "\n")
+    return list(islice(_walk(source.lstrip("\n"), 0, enclosed=False), MAX_PARTS))
 
 
-def _walk(source: str, depth: int, *, enclosed: bool) -> Iterator[Part]:
+def _walk(source: str, depth: int, *, enclosed: bool) -> Iterator[ParsedPart]:
     header, _, body = ("\n" + source).partition("\n\n")
     fields = fields_in(header)
     kind = re.split(r"[;\s]", fields.get("content-type") or "text/plain")[0].lower()
     if kind.startswith("multipart/") and (children := _children(fields, body)):
-        yield Part(kind, fields, "", enclosed)
-        for child in children if depth < DEEPEST else ():
+        yield ParsedPart(kind, fields, "", enclosed)
+        for child in children if depth < MAX_DEPTH else ():
             yield from _walk(child, depth + 1, enclosed=enclosed)
         return
     text = _decoded(fields, body if fields else source)
     if kind in ("message/rfc822", "message/global"):
-        yield Part(kind, fields, "", enclosed)
-        if depth < DEEPEST:
+        yield ParsedPart(kind, fields, "", enclosed)
+        if depth < MAX_DEPTH:
             yield from _walk(text.lstrip("\n").encode().decode("latin-1"), depth + 1, enclosed=True)
     else:
-        yield Part(kind, fields, _without_markup(text) if kind == "text/html" else text, enclosed)
+        yield ParsedPart(
+            kind, fields, _without_markup(text) if kind == "text/html" else text, enclosed
+        )
 
 
 def _children(fields: Fields, body: str) -> list[str]:
@@ -77,7 +79,7 @@ def _children(fields: Fields, body: str) -> list[str]:
             return []
         boundary = seen[1]
     delimiter = rf"\n[ \t]?--{re.escape(boundary)}(?:--)?[ \t]*+(?:\n|\Z)"
-    pieces = re.split(delimiter, "\n" + body, maxsplit=MOST_PARTS)
+    pieces = re.split(delimiter, "\n" + body, maxsplit=MAX_PARTS)
     return [piece for piece in pieces[1:] if piece.strip()]
 
 

@@ -4,18 +4,18 @@ import re
 from typing import Literal, NamedTuple
 
 from waybill_engine.feedback import phrases
-from waybill_engine.feedback.parse_mime import Fields, Part, fields_in, parts_of
+from waybill_engine.feedback.parse_mime import Fields, ParsedPart, fields_in, parts_of
 from waybill_engine.mail.parse import decoded_field
 from waybill_engine.mail.verp import LENGTH
 from waybill_engine.smtp.classify import Category, classify_text, or_by_code
 from waybill_engine.smtp.client import Stage
-from waybill_engine.smtp.replies import LONGEST_TEXT, enhanced_code
+from waybill_engine.smtp.replies import MAX_TEXT_LENGTH, enhanced_code
 
-MOST_TOKENS = 20
-MOST_BLOCKS = 1000
-LONGEST_NOTICE = 16_000
-LONGEST_REASON = 4000
-LONGEST_NAME = 255
+MAX_TOKENS = 20
+MAX_BLOCKS = 1000
+MAX_NOTICE_LENGTH = 16_000
+MAX_REASON_LENGTH = 4000
+MAX_NAME_LENGTH = 255
 
 _TOKEN = rf"(?<![a-z0-9])([a-z2-7]{{{LENGTH}}})(?![a-z0-9])"
 _TOKENS = [re.compile(rf"x-waybill-ref\W{{1,20}}{_TOKEN}"), re.compile(rf"{_TOKEN}(?:@|%40|=)")]
@@ -28,7 +28,7 @@ _STATUS_TYPES = ("message/delivery-status", "message/global-delivery-status")
 _RECIPIENTS = ("original-recipient", "final-recipient")
 
 
-class Report(NamedTuple):
+class FeedbackReport(NamedTuple):
     kind: Literal["failure", "complaint"]
     format: Literal["dsn", "arf", "text"]
     category: Category | None = None  # of a failure
@@ -39,17 +39,17 @@ class Report(NamedTuple):
     reporter: str | None = None
 
 
-class Returned(NamedTuple):
-    report: Report | None  # None for anything else, such as a delay notice or an auto-reply
+class ReturnedMail(NamedTuple):
+    report: FeedbackReport | None  # None for anything else, such as a delay notice or an auto-reply
     tokens: list[str]  # whatever in it is shaped like one of ours
 
 
-def read_returned(raw: bytes, recipient: str | None = None) -> Returned:
+def read_returned(raw: bytes, recipient: str | None = None) -> ReturnedMail:
     parts = parts_of(raw)
-    return Returned(_report(parts, (recipient or "").lower()), _tokens(parts))
+    return ReturnedMail(_report(parts, (recipient or "").lower()), _tokens(parts))
 
 
-def _tokens(parts: list[Part]) -> list[str]:
+def _tokens(parts: list[ParsedPart]) -> list[str]:
     """Those that X-Waybill-Ref names come first, then those in addresses."""
     lines = []
     for part in parts:
@@ -59,10 +59,10 @@ def _tokens(parts: list[Part]) -> list[str]:
     # An original pasted into a notice keeps the soft line breaks of an encoding it has lost.
     text = "\n".join(lines).lower().replace("=\n", "")
     found = dict.fromkeys(token for pattern in _TOKENS for token in pattern.findall(text))
-    return list(found)[:MOST_TOKENS]
+    return list(found)[:MAX_TOKENS]
 
 
-def _report(parts: list[Part], recipient: str) -> Report | None:
+def _report(parts: list[ParsedPart], recipient: str) -> FeedbackReport | None:
     own = [part for part in parts if not part.enclosed]
     header = parts[0].fields
     subject = decoded_field(header.get("subject", "")[:500])
@@ -78,7 +78,7 @@ def _report(parts: list[Part], recipient: str) -> Report | None:
     if not forwarded and (blocks := _blocks(status)):
         return _dsn(status, blocks, notice, recipient)
     if _is_complaint(parts, subject, notice):
-        return Report("complaint", "text")
+        return FeedbackReport("complaint", "text")
     if not _from_a_mail_system(header, subject):
         return None
     if _ACTION.search(notice) and (blocks := _blocks(notice)):
@@ -88,22 +88,22 @@ def _report(parts: list[Part], recipient: str) -> Report | None:
     return _failure("text", _passage(notice, recipient), None, "", None)
 
 
-def _notice(own: list[Part]) -> str:
+def _notice(own: list[ParsedPart]) -> str:
     """The words for people, without what they quote."""
     readable = ("text/plain", "text/html", "multipart/report", "multipart/mixed")
     text = next((p.text for p in own if p.type in readable and p.text.strip()), "")
-    return _QUOTED.sub("", phrases.ORIGINAL.split(text[:LONGEST_NOTICE], maxsplit=1)[0])
+    return _QUOTED.sub("", phrases.ORIGINAL.split(text[:MAX_NOTICE_LENGTH], maxsplit=1)[0])
 
 
-def _arf(fields: Fields) -> Report | None:
+def _arf(fields: Fields) -> FeedbackReport | None:
     """RFC 5965. Only abuse and fraud say that a recipient objected."""
     if not fields.get("feedback-type", "").lower().startswith(("abuse", "fraud")):
         return None
     reporter = _LABEL.sub("", fields.get("reporting-mta", "")) or fields.get("user-agent", "")
-    return Report("complaint", "arf", reporter=_storable(reporter, LONGEST_NAME))
+    return FeedbackReport("complaint", "arf", reporter=_storable(reporter, MAX_NAME_LENGTH))
 
 
-def _is_complaint(parts: list[Part], subject: str, notice: str) -> bool:
+def _is_complaint(parts: list[ParsedPart], subject: str, notice: str) -> bool:
     """Before ARF, a complaint was the original alone, attached under a fixed subject."""
     if phrases.ROBOT.search(parts[0].fields.get("from", "")) and phrases.COMPLAINT.search(notice):
         return True
@@ -138,20 +138,20 @@ def _tells_of_failure(header: Fields, subject: str, notice: str) -> bool:
 def _blocks(status: str) -> list[Fields]:
     """RFC 3464's recipient blocks. Where blank lines are missing, a repeated field begins one."""
     blocks: list[Fields] = []
-    for paragraph in status.split("\n\n", MOST_BLOCKS)[:MOST_BLOCKS]:
+    for paragraph in status.split("\n\n", MAX_BLOCKS)[:MAX_BLOCKS]:
         block: Fields = {}
         blocks.append(block)
-        for field in re.split(r"\n(?=[\w-]{1,80} ?:)", paragraph, maxsplit=MOST_BLOCKS):
+        for field in re.split(r"\n(?=[\w-]{1,80} ?:)", paragraph, maxsplit=MAX_BLOCKS):
             for name, value in fields_in(field).items():
                 if name in block and name in (*_RECIPIENTS, "action"):
                     blocks.append(block := {})
                 block.setdefault(name, value)
-        if len(blocks) > MOST_BLOCKS:
+        if len(blocks) > MAX_BLOCKS:
             break
     return [block for block in blocks if block.keys() & {"action", "status"}]
 
 
-def _dsn(status: str, blocks: list[Fields], notice: str, recipient: str) -> Report | None:
+def _dsn(status: str, blocks: list[Fields], notice: str, recipient: str) -> FeedbackReport | None:
     """If no block names the recipient, the mail was forwarded and any block may be about it."""
     named = [block for block in blocks if recipient and recipient in _addresses(block)]
     if (block := next(filter(_has_failed, named or blocks), None)) is None:
@@ -183,8 +183,8 @@ def _passage(notice: str, recipient: str) -> str:
 
 def _failure(
     form: Literal["dsn", "text"], text: str, stated: str | None, context: str, reporter: str | None
-) -> Report:
-    text, context = phrases.WRAPPER.sub("", text[:LONGEST_REASON]), context[:LONGEST_REASON]
+) -> FeedbackReport:
+    text, context = phrases.WRAPPER.sub("", text[:MAX_REASON_LENGTH]), context[:MAX_REASON_LENGTH]
     # The remote server's own code says more than the vague one that a relay puts around it.
     quoted = enhanced_code(text)
     status = quoted if quoted and (not stated or stated[2:] in ("0.0", "1.0")) else stated
@@ -199,8 +199,8 @@ def _failure(
     else:
         # Words that no rule knows, with no code, are not evidence that anyone refused.
         permanent = "5" in classes or category is not Category.OTHER
-    diagnostic, name = _storable(text, LONGEST_TEXT), _storable(reporter or "", LONGEST_NAME)
-    return Report("failure", form, category, permanent, status, code, diagnostic, name)
+    diagnostic, name = _storable(text, MAX_TEXT_LENGTH), _storable(reporter or "", MAX_NAME_LENGTH)
+    return FeedbackReport("failure", form, category, permanent, status, code, diagnostic, name)
 
 
 def _storable(text: str, longest: int) -> str | None:

@@ -6,7 +6,7 @@ from waybill_engine.accounts.cache import Caller
 from waybill_engine.config.settings import Settings
 from waybill_engine.errors import Refusal
 from waybill_engine.intake.accept import Intake
-from waybill_engine.intake.from_smtp import Submitted
+from waybill_engine.intake.from_smtp import SubmittedMessage
 from waybill_engine.mail.addresses import Address, parse_address
 from waybill_storage.accounts import accounts, api_keys
 from waybill_storage.db.database import Database
@@ -21,7 +21,9 @@ async def forward(database: Database, intake: Intake, settings: Settings, raw: b
     sender = Address("postmaster", settings.bounce_domain)
     # Hops are counted, which ends the loop if the operator's address leads back here.
     hop = f"Received: by {settings.hostname} (Waybill);\r\n\t{format_datetime(now())}\r\n"
-    draft = Submitted(hop.encode() + raw).draft(sender, [parse_address(settings.smtp.postmaster)])
+    draft = SubmittedMessage(hop.encode() + raw).draft(
+        sender, [parse_address(settings.smtp.postmaster)]
+    )
     answer = await intake.forward(await _caller(database), draft)
     if isinstance(answer, Refusal):  # its own words would name the operator's address
         raise Refusal("internal", "This cannot be forwarded now.")
@@ -35,4 +37,4 @@ async def _caller(database: Database) -> Caller:
                 await accounts.limit_daily(transaction, made.number, DAILY_LIMIT)
                 await api_keys.create(transaction, made, "forwarding", scopes=())
         return await _caller(database)
-    return Caller(account, account.tenant, (await api_keys.page(database, account.number))[-1])
+    return Caller(account, account.ref, (await api_keys.page(database, account.number))[-1])

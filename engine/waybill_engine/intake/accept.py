@@ -8,14 +8,14 @@ from uuid import UUID
 import trio
 
 from waybill_engine import metrics
-from waybill_engine.accounts.cache import Caller, Directory
-from waybill_engine.concurrency.batcher import Gathering
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.accounts.cache import AccountCache, Caller
+from waybill_engine.concurrency.batcher import Batcher
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.settings import Settings
 from waybill_engine.errors import Refusal, quoted
-from waybill_engine.intake.compose import Cleared, Parcel, pack, seal, wrap
+from waybill_engine.intake.compose import AuthorizedDraft, UnsignedMessage, compose, encrypt, render
 from waybill_engine.intake.draft import Draft, Recipient
-from waybill_engine.intake.operator_headers import Stationery
+from waybill_engine.intake.operator_headers import OperatorHeaders
 from waybill_engine.routing.sources import Pool, Sources
 from waybill_storage.accounts import suppressions
 from waybill_storage.db.database import Database, StorageError, Unavailable
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 COMMIT_SECONDS = 15
 LEDGER_BACKLOG = 128 << 20
-MEMORY = 48 << 20
+MEMORY_BUDGET = 48 << 20
 PORTION_BYTES = 8 << 20
 LARGE_DRAFT = 512 << 10
 SLICE_SECONDS = 0.003
@@ -60,17 +60,17 @@ class Intake:
         database: Database,
         keyring: Keyring,
         ledger: Ledger,
-        directory: Directory,
+        account_cache: AccountCache,
         settings: Settings,
     ) -> None:
         self._database = database
         self._keyring = keyring
         self._ledger = ledger
-        self._directory = directory
+        self._account_cache = account_cache
         self._sources = Sources(settings)
-        self._stationery = Stationery.of(settings)
-        self._sign = Gathering(_in_thread, SIGNING_THREADS)
-        self._memory = Budget(MEMORY)
+        self._operator_headers = OperatorHeaders.of(settings)
+        self._sign = Batcher(_in_thread, SIGNING_THREADS)
+        self._memory = MemoryBudget(MEMORY_BUDGET)
 
     async def accept_one(self, caller: Caller, draft: Draft) -> Accepted:
         [answer] = await self.accept(caller, [draft])
@@ -87,49 +87,51 @@ class Intake:
         backlog = self._ledger.statistics()
         if backlog.stalled or backlog.waiting_bytes > LEDGER_BACKLOG:
             raise Unavailable("the ledger is not keeping up")
-        checked = [await self._clear(caller, draft) for draft in drafts]
+        checked = [await self._authorize(caller, draft) for draft in drafts]
         return await self._store(caller, checked)
 
     async def forward(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
         """Take mail that is somebody else's, and so is not signed for its From domain."""
         pool = self._sources.pool_for(caller.account, draft.stream)
-        return (await self._store(caller, [Cleared(draft, None, pool)]))[0]
+        return (await self._store(caller, [AuthorizedDraft(draft, None, pool)]))[0]
 
     async def _store(
-        self, caller: Caller, checked: list[Cleared | Refusal]
+        self, caller: Caller, checked: list[AuthorizedDraft | Refusal]
     ) -> list[Accepted | Refusal]:
         answers: list[Accepted | Refusal] = []
-        for portion in _portions([item for item in checked if isinstance(item, Cleared)]):
+        for portion in _portions([item for item in checked if isinstance(item, AuthorizedDraft)]):
             async with self._memory.holding(sum(item.draft.size for item in portion)):
-                entries = await self._pack(caller, portion)
+                entries = await self._compose(caller, portion)
                 answers += await self._commit(caller, [item.draft for item in portion], entries)
         remaining = iter(answers)
         return [item if isinstance(item, Refusal) else next(remaining) for item in checked]
 
-    async def _pack(self, caller: Caller, portion: list[Cleared]) -> list[Entry]:
+    async def _compose(self, caller: Caller, portion: list[AuthorizedDraft]) -> list[Entry]:
         """Only RSA gains by a thread. Python code there fights this loop for the interpreter."""
         keyring, in_thread = self._keyring, trio.to_thread.run_sync
         if any(item.draft.size > LARGE_DRAFT for item in portion):  # it would hold the loop up
-            return await in_thread(lambda: [pack(keyring, caller, item) for item in portion])
-        parcels = await _politely(wrap(keyring, caller, item) for item in portion)
-        signatures = await self._sign(parcels)
-        signed = zip(parcels, signatures, strict=True)
-        return await _politely(seal(keyring, caller, *each) for each in signed)
+            return await in_thread(lambda: [compose(keyring, caller, item) for item in portion])
+        unsigned_messages = await _with_checkpoints(
+            render(keyring, caller, item) for item in portion
+        )
+        signatures = await self._sign(unsigned_messages)
+        signed = zip(unsigned_messages, signatures, strict=True)
+        return await _with_checkpoints(encrypt(keyring, caller, *each) for each in signed)
 
-    async def _clear(self, caller: Caller, draft: Draft | Refusal) -> Cleared | Refusal:
+    async def _authorize(self, caller: Caller, draft: Draft | Refusal) -> AuthorizedDraft | Refusal:
         if isinstance(draft, Refusal):
             return draft
         name = draft.sender.domain
-        domain = await self._directory.sending_domain(caller.account, name)
+        domain = await self._account_cache.sending_domain(caller.account, name)
         if domain is None:
             problem = f"{name} is not a verified domain of this account"
             return Refusal("domain_not_verified", problem, field="from")
-        if not await self._directory.has_stream(caller.account, draft.stream):
+        if not await self._account_cache.has_stream(caller.account, draft.stream):
             problem = f"this account has no stream {quoted(draft.stream)}"
             return Refusal("unknown_stream", problem, field="stream")
         live = caller.account.environment == "live"
         pool = self._sources.pool_for(caller.account, draft.stream) if live else Pool()
-        return Cleared(draft, domain, pool, self._stationery)
+        return AuthorizedDraft(draft, domain, pool, self._operator_headers)
 
     async def _commit(
         self, caller: Caller, drafts: list[Draft], entries: list[Entry]
@@ -176,20 +178,20 @@ class Intake:
         return Accepted(draft, earlier.group_id, copies, duplicate=True)
 
 
-async def _in_thread(portions: list[list[Parcel]]) -> list[list[list[bytes]]]:
+async def _in_thread(portions: list[list[UnsignedMessage]]) -> list[list[list[bytes]]]:
     return await trio.to_thread.run_sync(lambda: [[p.sign() for p in each] for each in portions])
 
 
-def _portions(cleared: list[Cleared]) -> Iterator[list[Cleared]]:
+def _portions(authorized: list[AuthorizedDraft]) -> Iterator[list[AuthorizedDraft]]:
     start = size = 0
-    for end, item in enumerate(cleared, 1):
+    for end, item in enumerate(authorized, 1):
         size += item.draft.size
-        if size >= PORTION_BYTES or end == len(cleared):
-            yield cleared[start:end]
+        if size >= PORTION_BYTES or end == len(authorized):
+            yield authorized[start:end]
             start, size = end, 0
 
 
-async def _politely(work: Iterable[T]) -> list[T]:
+async def _with_checkpoints(work: Iterable[T]) -> list[T]:
     """Run through `work`, and let other tasks in every few milliseconds."""
     results, began = [], trio.current_time()
     for result in work:

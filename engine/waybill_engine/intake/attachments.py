@@ -5,7 +5,7 @@ import re
 from base64 import b64decode
 
 from waybill_engine.errors import Refusal
-from waybill_engine.intake.request import ATTACHMENT_BYTES, MOST_ATTACHMENTS, AttachmentRequest
+from waybill_engine.intake.request import ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
 from waybill_engine.mail.mime import Attachment
 
 # The large mailbox providers refuse a message that carries one of these.
@@ -23,8 +23,8 @@ _FORBIDDEN_IN_NAMES = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2
 
 
 def check_attachments(requests: list[AttachmentRequest]) -> list[Attachment]:
-    if len(requests) > MOST_ATTACHMENTS:
-        problem = f"there are {len(requests)}, and the limit is {MOST_ATTACHMENTS}"
+    if len(requests) > MAX_ATTACHMENTS:
+        problem = f"there are {len(requests)}, and the limit is {MAX_ATTACHMENTS}"
         raise Refusal("attachments_too_many", problem, field="attachments")
     files = [_check(request, f"attachments.{n}") for n, request in enumerate(requests)]
     if (size := sum(len(file.content) for file in files)) > ATTACHMENT_BYTES:

@@ -8,9 +8,9 @@ import msgspec
 
 from waybill_engine.accounts.cache import Caller, SendingDomain
 from waybill_engine.intake.draft import Draft
-from waybill_engine.intake.operator_headers import Stationery
+from waybill_engine.intake.operator_headers import OperatorHeaders
 from waybill_engine.mail import dkim
-from waybill_engine.mail.verp import Reference
+from waybill_engine.mail.verp import MessageRef
 from waybill_engine.record.commitments import commitments
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.routing.sources import Pool
@@ -22,25 +22,25 @@ from waybill_storage.ledger.entries import Entry, NewGroup, NewMessage
 from waybill_storage.messages import messages
 
 
-class Cleared(NamedTuple):
+class AuthorizedDraft(NamedTuple):
     """A draft whose domain and stream the caller may use."""
 
     draft: Draft
     domain: SendingDomain | None  # None for mail that is only forwarded
     pool: Pool = Pool()
-    stationery: Stationery = Stationery()
+    operator_headers: OperatorHeaders = OperatorHeaders()
 
 
 class _Copy(NamedTuple):
     id: UUID
     header: bytes
-    signatures: list[dkim.Unsigned]
+    signatures: list[dkim.PendingSignature]
 
 
-class Parcel(NamedTuple):
+class UnsignedMessage(NamedTuple):
     """A rendered draft, with a copy for each recipient that waits to be signed."""
 
-    cleared: Cleared
+    authorized: AuthorizedDraft
     group_id: UUID
     header_id: str
     body: bytes
@@ -50,9 +50,9 @@ class Parcel(NamedTuple):
         return [b"".join([s.completed(s.sign()) for s in copy.signatures]) for copy in self.copies]
 
 
-def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
-    draft, domain, _, stationery = cleared
-    signers = [signer for signer in (domain and domain.signer, stationery.signer) if signer]
+def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> UnsignedMessage:
+    draft, domain, _, operator_headers = authorized
+    signers = [signer for signer in (domain and domain.signer, operator_headers.signer) if signer]
     group_id = new_id()
     accepted_at = time_of(group_id)
     # The copies share their Message-ID, so that replies to all of them fall into one thread.
@@ -61,16 +61,18 @@ def wrap(keyring: Keyring, caller: Caller, cleared: Cleared) -> Parcel:
     body_hash = dkim.body_hash(body)
     copies = []
     for recipient in draft.recipients:
-        reference = Reference(caller.account.number, id := new_id())
+        reference = MessageRef(caller.account.number, id := new_id())
         header = recipient.own_fields + shared_header
-        header = stationery.fields(keyring, reference, draft.stream, header) + header
+        header = operator_headers.fields(keyring, reference, draft.stream, header) + header
         timestamp = int(accepted_at.timestamp())
         copies.append(_Copy(id, header, [s.prepare(header, body_hash, timestamp) for s in signers]))
-    return Parcel(cleared, group_id, header_id, body, copies)
+    return UnsignedMessage(authorized, group_id, header_id, body, copies)
 
 
-def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[bytes]) -> Entry:
-    (draft, domain, pool, _), group_id, header_id, body, copies = parcel
+def encrypt(
+    keyring: Keyring, caller: Caller, unsigned: UnsignedMessage, signatures: list[bytes]
+) -> Entry:
+    (draft, domain, pool, _), group_id, header_id, body, copies = unsigned
     account = caller.account.number
     rows, events = [], []
     for recipient, copy, signature in zip(draft.recipients, copies, signatures, strict=True):
@@ -112,9 +114,9 @@ def seal(keyring: Keyring, caller: Caller, parcel: Parcel, signatures: list[byte
     return Entry(events, groups=[group], messages=rows)
 
 
-def pack(keyring: Keyring, caller: Caller, cleared: Cleared) -> Entry:
-    parcel = wrap(keyring, caller, cleared)
-    return seal(keyring, caller, parcel, parcel.sign())
+def compose(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> Entry:
+    unsigned = render(keyring, caller, authorized)
+    return encrypt(keyring, caller, unsigned, unsigned.sign())
 
 
 def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) -> list[NewEvent]:
@@ -122,6 +124,6 @@ def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) ->
     if row.scheduled_at:
         details["scheduled"] = {"scheduledAt": show_optional_time(row.scheduled_at)}
     return [
-        new_event(caller.tenant, type, detail, message=row.id, at=row.created_at, cause=row.id)
+        new_event(caller.account_ref, type, detail, message=row.id, at=row.created_at, cause=row.id)
         for type, detail in details.items()
     ]

@@ -11,24 +11,24 @@ from waybill_engine.config.units import parse_time
 from waybill_engine.errors import Refusal, invalid, quoted
 from waybill_engine.intake.attachments import check_attachments
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
-from waybill_engine.intake.request import MOST_RECIPIENTS, SendRequest
+from waybill_engine.intake.request import MAX_RECIPIENTS, SendRequest
 from waybill_engine.mail import headers, mime
 from waybill_engine.mail.addresses import Mailbox, parse_mailbox, split_mailboxes
 from waybill_engine.mail.parse import is_reserved
 from waybill_storage.accounts import streams
 from waybill_storage.ids import now
 
-FURTHEST_SCHEDULE = timedelta(days=90)
+MAX_SCHEDULE_AHEAD = timedelta(days=90)
 CUSTOM_HEADER_BYTES = 32 << 10
 
 _FIELD_NAME = re.compile(r"[!-9;-~]{1,76}")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _UNSUBSCRIBE_URI = re.compile(r"(?:https?://|mailto:)[!-;=?-~]{1,880}", re.IGNORECASE)
 
-Kind = Literal["to", "cc", "bcc"]
+RecipientKind = Literal["to", "cc", "bcc"]
 
 
-def draft_of(request: SendRequest, *, private_to: bool = False) -> Draft:
+def draft_from_json(request: SendRequest, *, private_to: bool = False) -> Draft:
     """With `private_to`, each copy's To field shows its own recipient and no other."""
     if request.template is not None or request.template_version is not None or request.variables:
         raise Refusal("unknown_template", "Waybill has no templates", field="template")
@@ -111,26 +111,26 @@ def _mailboxes(name: str, given: str | list[str] | None) -> list[Mailbox]:
         for piece in split_mailboxes(text):
             if piece.strip():
                 boxes.append(_mailbox(path, piece))
-            if len(boxes) > 10 * MOST_RECIPIENTS:
+            if len(boxes) > 10 * MAX_RECIPIENTS:
                 raise _too_many(name)
     return boxes
 
 
-def _recipients(request: SendRequest) -> dict[Kind, list[Mailbox]]:
+def _recipients(request: SendRequest) -> dict[RecipientKind, list[Mailbox]]:
     """An address that is named twice gets one copy, as the first kind it was named as."""
-    given: dict[Kind, str | list[str] | None] = {
+    given: dict[RecipientKind, str | list[str] | None] = {
         "to": request.to,
         "cc": request.cc,
         "bcc": request.bcc,
     }
-    lists: dict[Kind, list[Mailbox]] = {kind: [] for kind in given}
+    lists: dict[RecipientKind, list[Mailbox]] = {kind: [] for kind in given}
     seen = set()
     for kind, value in given.items():
         for box in _mailboxes(kind, value) if value else ():
             if (key := box.address.key) not in seen:
                 seen.add(key)
                 lists[kind].append(box)
-        if len(seen) > MOST_RECIPIENTS:
+        if len(seen) > MAX_RECIPIENTS:
             raise _too_many(kind)
     if not lists["to"]:
         raise invalid("to", "needs at least one address")
@@ -138,7 +138,7 @@ def _recipients(request: SendRequest) -> dict[Kind, list[Mailbox]]:
 
 
 def _too_many(name: str) -> Refusal:
-    problem = f"a send may have {MOST_RECIPIENTS} recipients in to, cc and bcc together"
+    problem = f"a send may have {MAX_RECIPIENTS} recipients in to, cc and bcc together"
     return Refusal("fanout_too_large", problem, field=name)
 
 
@@ -153,7 +153,7 @@ def _custom_field(name: str, value: str) -> str:
     if not value.isascii():
         return headers.unstructured(name, value.strip() or value)
     if not headers.fits_literally(value := value.strip()):
-        raise invalid(path, f"has a word of more than {headers.LONGEST_WORD} characters")
+        raise invalid(path, f"has a word of more than {headers.MAX_WORD_LENGTH} characters")
     return headers.literal(name, value)
 
 
@@ -188,8 +188,8 @@ def _schedule(text: str | None) -> datetime | None:
         moment = parse_time(text)
     except ValueError as error:
         raise invalid("scheduledAt", str(error)) from None
-    if moment > now() + FURTHEST_SCHEDULE:
-        problem = f"is more than {FURTHEST_SCHEDULE.days} days ahead"
+    if moment > now() + MAX_SCHEDULE_AHEAD:
+        problem = f"is more than {MAX_SCHEDULE_AHEAD.days} days ahead"
         raise Refusal("schedule_too_far", problem, field="scheduledAt")
     moment = moment.replace(microsecond=moment.microsecond // 1000 * 1000)
     return moment if moment > now() else None

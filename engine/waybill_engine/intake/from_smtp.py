@@ -20,8 +20,8 @@ from waybill_storage.accounts import streams
 
 T = TypeVar("T")
 
-LARGEST_HEADER = 128 << 10
-MOST_HOPS = 50
+MAX_HEADER_BYTES = 128 << 10
+MAX_HOPS = 50
 
 _FIELD = re.compile(rb"[!-9;-~]+[ \t]*:")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -30,21 +30,21 @@ _DROPPED = (b"bcc", b"resent-bcc", b"return-path")
 _OURS = (b"tag", b"tags", b"stream", b"idempotency-key", b"ref")
 
 
-class Submitted:
+class SubmittedMessage:
     def __init__(self, raw: bytes) -> None:
         # A bare CR or LF would be mended further on, under our signature, or misread as an end.
         if not raw.count(b"\r\n") == raw.count(b"\r") == raw.count(b"\n"):
             raw = _LINE_END.sub(b"\r\n", raw)
         self.raw = raw
         header, _, self.body = (b"\r\n" + raw).partition(b"\r\n\r\n")
-        if len(header) > LARGEST_HEADER:
-            raise invalid(None, f"The header is larger than {LARGEST_HEADER} bytes.")
+        if len(header) > MAX_HEADER_BYTES:
+            raise invalid(None, f"The header is larger than {MAX_HEADER_BYTES} bytes.")
         self.fields = headers.split_fields(header[2:])
         for _, field in self.fields:
             if not _FIELD.match(field):
                 line = quoted(field.decode(errors="replace"))
                 raise invalid(None, f"{line} is not a header field, nor after an empty line.")
-        if len(self.values(b"received")) > MOST_HOPS:
+        if len(self.values(b"received")) > MAX_HOPS:
             raise invalid("Received", "there are too many: the message is in a loop")
 
     def values(self, *names: bytes) -> list[str]:
@@ -79,8 +79,8 @@ class Submitted:
         )
 
 
-def submitted_draft(raw: bytes, recipients: list[Address]) -> Draft:
-    message = Submitted(raw)
+def draft_from_smtp(raw: bytes, recipients: list[Address]) -> Draft:
+    message = SubmittedMessage(raw)
     for name, field in message.fields:
         if name.startswith(b"x-waybill-") and name.removeprefix(b"x-waybill-") not in _OURS:
             problem = "is not one of X-Waybill-Tags, X-Waybill-Stream, X-Waybill-Idempotency-Key"
@@ -108,7 +108,7 @@ def _checked(name: str, value: T, kind: Any) -> T:
     return value
 
 
-def _author(message: Submitted) -> Address:
+def _author(message: SubmittedMessage) -> Address:
     """Exactly one, or the domain that we sign for might not be the one that a reader sees."""
     fields = message.values(b"from")
     try:
@@ -127,7 +127,7 @@ def _only_address(field: str) -> Address:
     return parse_address(authors[0])
 
 
-def _fingerprint(message: Submitted, recipients: list[Address]) -> bytes:
+def _fingerprint(message: SubmittedMessage, recipients: list[Address]) -> bytes:
     """Without what a client makes anew for each try: dates, ids and MIME boundaries."""
     said = [message.values(name) for name in (b"from", b"to", b"cc", b"subject")]
     body = message.body

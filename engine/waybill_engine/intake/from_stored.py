@@ -12,7 +12,7 @@ from waybill_engine.record.waybill import Waybill
 _RENEWED = (b"dkim-signature", b"x-waybill-ref", b"date", b"message-id")
 
 
-def replay_of(waybill: Waybill, idempotency_key: str | None = None) -> Draft:
+def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> Draft:
     """The same bytes to the same recipient, under a new Date, Message-ID and signature."""
     message = waybill.record.message
     if waybill.problem:

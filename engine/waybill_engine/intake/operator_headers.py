@@ -10,12 +10,12 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import Settings
 from waybill_engine.mail.dkim import Signer
-from waybill_engine.mail.verp import UNSUBSCRIBE, Reference, make_token
+from waybill_engine.mail.verp import UNSUBSCRIBE, MessageRef, make_token
 from waybill_storage.accounts import streams
 from waybill_storage.db.keyring import Keyring
 
 
-class Stationery(NamedTuple):
+class OperatorHeaders(NamedTuple):
     public_url: str | None = None
     signer: Signer | None = None  # feedback loops enrol by its domain
 
@@ -32,7 +32,7 @@ class Stationery(NamedTuple):
             raise BadSetting("smtp.dkim_key: it is not a readable, unencrypted RSA key in PEM")
         return cls(settings.public_url, Signer(smtp.dkim_domain, smtp.dkim_selector, key))
 
-    def fields(self, keyring: Keyring, reference: Reference, stream: str, header: bytes) -> bytes:
+    def fields(self, keyring: Keyring, reference: MessageRef, stream: str, header: bytes) -> bytes:
         """The fields to put in front of one copy's header, except those that it has already."""
         present = b"\n" + header.lower()
         fields = [f"X-Waybill-Ref: {make_token(keyring, reference)}"]

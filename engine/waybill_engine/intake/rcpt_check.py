@@ -1,14 +1,14 @@
 """Looking up suppressions at RCPT, with one query for all the sessions that are asking."""
 
-from waybill_engine.concurrency.batcher import Gathering
+from waybill_engine.concurrency.batcher import Batcher
 from waybill_storage.accounts import suppressions
 from waybill_storage.db.database import Database
 
 
-class Screen:
+class SuppressionCheck:
     def __init__(self, database: Database) -> None:
         self._database = database.reserve()
-        self._ask = Gathering(self._look_up)
+        self._ask = Batcher(self._look_up)
 
     async def reason_for(self, account: int, address: str) -> str | None:
         """Why an address is suppressed in every stream, if it is."""

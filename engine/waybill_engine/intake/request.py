@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-MOST_RECIPIENTS = 50
-MOST_ATTACHMENTS = 10
+MAX_RECIPIENTS = 50
+MAX_ATTACHMENTS = 10
 ATTACHMENT_BYTES = 10 << 20
 BODY_CHARACTERS = 5 << 20
 

@@ -14,7 +14,7 @@ _LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
 _NAME_AND_ADDRESS = re.compile(r'(.*?)<((?:"(?:[^"\\]|\\.)*")?[^<>"]*)>')
 _LIST_ITEM = re.compile(r'(?:"(?:[^"\\]|\\.)*"?|[^,;"]++)+')
 
-LONGEST_MAILBOX = 600
+MAX_MAILBOX_LENGTH = 600
 
 
 class Address(NamedTuple):
@@ -81,7 +81,7 @@ def parse_address(text: str) -> Address:
 def parse_mailbox(text: str) -> Mailbox:
     """Read `address`, `<address>` or `Name <address>`, whether or not the name is quoted."""
     text = text.strip()
-    if len(text) > LONGEST_MAILBOX:
+    if len(text) > MAX_MAILBOX_LENGTH:
         raise ValueError("it is too long")
     if not text.endswith(">") or not (match := _NAME_AND_ADDRESS.fullmatch(text)):
         return Mailbox("", parse_address(text))

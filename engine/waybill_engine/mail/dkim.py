@@ -22,7 +22,7 @@ _SPACES = re.compile(rb"  +")
 _PADDING, _HASH = padding.PKCS1v15(), hashes.SHA256()
 
 
-class Unsigned(NamedTuple):
+class PendingSignature(NamedTuple):
     """A signature that lacks only its RSA operation, which needs no interpreter lock."""
 
     key: rsa.RSAPrivateKey
@@ -43,7 +43,7 @@ class Signer(NamedTuple):
     selector: str
     key: rsa.RSAPrivateKey
 
-    def prepare(self, header: bytes, body_hash: str, timestamp: int) -> Unsigned:
+    def prepare(self, header: bytes, body_hash: str, timestamp: int) -> PendingSignature:
         """Begin the DKIM-Signature field to put in front of `header`."""
         # Repeated fields are signed from the bottom up (§5.4.2).
         fields = [field for field in reversed(split_fields(header)) if field[0] in _SIGNED]
@@ -56,7 +56,7 @@ class Signer(NamedTuple):
         ).encode()
         fields.append((b"dkim-signature", unsigned))
         covered = b"\r\n".join([name + b":" + _relaxed_value(field) for name, field in fields])
-        return Unsigned(self.key, unsigned, covered)
+        return PendingSignature(self.key, unsigned, covered)
 
 
 def _squeezed(data: bytes) -> bytes:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from waybill_engine.mail.addresses import Mailbox
 
 WIDTH = 78
-LONGEST_WORD = 900  # leaves room for a field name within the 998 octets of RFC 5322 §2.1.1
+MAX_WORD_LENGTH = 900  # leaves room for a field name within the 998 octets of RFC 5322 §2.1.1
 
 _WORD = re.compile(r"[ \t]*[^ \t]+")
 _PLAIN_PHRASE = re.compile(r"[\w!#$%&'*+/^`{|}~-]+(?: [\w!#$%&'*+/^`{|}~-]+)*", re.ASCII)
@@ -29,7 +29,7 @@ def stamp(date: datetime, header_id: str) -> str:
 
 
 def fits_literally(value: str) -> bool:
-    return len(value) <= LONGEST_WORD or max(map(len, _WORD.findall(value))) <= LONGEST_WORD
+    return len(value) <= MAX_WORD_LENGTH or max(map(len, _WORD.findall(value))) <= MAX_WORD_LENGTH
 
 
 def unstructured(name: str, text: str) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from waybill_engine.mail import headers
 from waybill_storage.ids import random_bytes
 
-LONGEST_LINE = 900  # some relays break lines a little short of 998
+MAX_LINE_LENGTH = 900  # some relays break lines a little short of 998
 
 _TEXT_BYTES = bytes([9, 10, *range(32, 127)])
 
@@ -21,12 +21,12 @@ class Attachment(NamedTuple):
     cid: str | None = None
 
 
-class Part(NamedTuple):
+class MimePart(NamedTuple):
     fields: str
     body: bytes
 
 
-def compose(text: str | None, html: str | None, attachments: Sequence[Attachment]) -> Part:
+def compose(text: str | None, html: str | None, attachments: Sequence[Attachment]) -> MimePart:
     """Nest as mail clients expect: mixed(alternative(text, related(html, images)), files)."""
     images = [file for file in attachments if file.inline and file.cid and html is not None]
     files = [file for file in attachments if not any(file is image for image in images)]
@@ -41,7 +41,7 @@ def compose(text: str | None, html: str | None, attachments: Sequence[Attachment
     return _multipart("mixed", [_multipart("alternative", versions), *map(_file, files)])
 
 
-def _text(subtype: str, text: str, alone: bool) -> Part:
+def _text(subtype: str, text: str, alone: bool) -> MimePart:
     data = text.encode()
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -52,13 +52,13 @@ def _text(subtype: str, text: str, alone: bool) -> Part:
         unfinished
         or not data.isascii()
         or data.translate(None, _TEXT_BYTES)
-        or max(map(len, data.split(b"\n"))) > LONGEST_LINE
+        or max(map(len, data.split(b"\n"))) > MAX_LINE_LENGTH
     ):
         encoding = "quoted-printable"
         data = b2a_qp(data)
         if unfinished:
             data = _end_softly(data)
-    return Part(
+    return MimePart(
         f"Content-Type: text/{subtype}; charset=utf-8\r\nContent-Transfer-Encoding: {encoding}\r\n",
         data.replace(b"\n", b"\r\n"),
     )
@@ -71,13 +71,13 @@ def _end_softly(encoded: bytes) -> bytes:
     return encoded[:-last] + b"=\n" + encoded[-last:] + b"=\n"
 
 
-def _file(file: Attachment) -> Part:
+def _file(file: Attachment) -> MimePart:
     content_type = file.content_type
     if content_type.startswith(("message/", "multipart/")):
         # These may not be base64 (RFC 2046 §5.1, §5.2.1), and the bytes must arrive unchanged.
         content_type = "application/octet-stream"
     disposition = "inline" if file.inline else "attachment"
-    return Part(
+    return MimePart(
         f"Content-Type: {content_type}{headers.parameter('name', file.filename)}\r\n"
         f"Content-Disposition: {disposition}{headers.parameter('filename', file.filename)}\r\n"
         + (f"Content-ID: <{file.cid}>\r\n" if file.cid else "")
@@ -86,7 +86,7 @@ def _file(file: Attachment) -> Part:
     )
 
 
-def _multipart(subtype: str, parts: list[Part]) -> Part:
+def _multipart(subtype: str, parts: list[MimePart]) -> MimePart:
     if len(parts) == 1:
         return parts[0]
     boundary = f"=_{random_bytes(12).hex()}"
@@ -94,6 +94,6 @@ def _multipart(subtype: str, parts: list[Part]) -> Part:
     for part in parts:
         pieces += [f"--{boundary}\r\n{part.fields}\r\n".encode(), part.body, b"\r\n"]
     pieces.append(f"--{boundary}--\r\n".encode())
-    return Part(
+    return MimePart(
         f'Content-Type: multipart/{subtype};\r\n boundary="{boundary}"\r\n', b"".join(pieces)
     )

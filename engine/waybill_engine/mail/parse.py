@@ -23,7 +23,7 @@ _RESERVED_PREFIXES = ("x-waybill-", "arc-")
 _AS_TEXT = email.policy.default.clone(header_factory=HeaderRegistry(use_default_map=False))
 
 
-class Reading(NamedTuple):
+class ParsedMessage(NamedTuple):
     text: str | None
     html: str | None
     reply_to: str | None
@@ -55,7 +55,7 @@ def text_of(part: Message) -> str:
     return text.encode(errors="replace").decode().replace("\r\n", "\n")
 
 
-def read(raw: bytes) -> Reading:
+def parse_message(raw: bytes) -> ParsedMessage:
     try:
         message = BytesParser().parsebytes(raw)
         leaves = _leaves(message)
@@ -71,7 +71,7 @@ def read(raw: bytes) -> Reading:
         else:
             attachments.append(_attachment(part))
     fields = {name: decoded_field(value) for name, value in message.raw_items()}
-    return Reading(
+    return ParsedMessage(
         bodies.get("text/plain"),
         bodies.get("text/html"),
         next((value for name, value in fields.items() if name.lower() == "reply-to"), None),

@@ -5,31 +5,31 @@ from base64 import b32decode, b32encode
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.keyring import Keyring, Unreadable
+from waybill_storage.db.keyring import DecryptionFailed, Keyring
 
 LENGTH = 50
 UNSUBSCRIBE = b"unsubscribe"  # a purpose of its own: relays see the other token in envelopes
 
 
-class Reference(NamedTuple):
+class MessageRef(NamedTuple):
     account: int
     message: UUID
 
 
-def make_token(keyring: Keyring, reference: Reference, purpose: bytes = b"token") -> str:
+def make_token(keyring: Keyring, reference: MessageRef, purpose: bytes = b"token") -> str:
     """Lower-case base32, so that it fits a local part and survives being lower-cased."""
     claim = bytes([keyring.version]) + reference.account.to_bytes(4) + reference.message.bytes
     mac = keyring.derive(keyring.version, purpose, claim)[:10]
     return b32encode(claim + mac)[:LENGTH].decode().lower()
 
 
-def read_token(keyring: Keyring, token: str, purpose: bytes = b"token") -> Reference | None:
+def read_token(keyring: Keyring, token: str, purpose: bytes = b"token") -> MessageRef | None:
     try:
         data = b32decode(token + "======", casefold=True)
         claim, mac = data[:21], data[21:]
         expected = keyring.derive(int.from_bytes(claim[:1]), purpose, claim)[:10]
-    except (ValueError, Unreadable):
+    except (ValueError, DecryptionFailed):
         return None
     if not hmac.compare_digest(mac, expected):
         return None
-    return Reference(int.from_bytes(claim[1:5]), UUID(bytes=claim[5:]))
+    return MessageRef(int.from_bytes(claim[1:5]), UUID(bytes=claim[5:]))

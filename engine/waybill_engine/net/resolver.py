@@ -15,15 +15,15 @@ import dns.rdatatype
 import dns.resolver
 import trio
 
-from waybill_engine.config.settings import Dns
+from waybill_engine.config.settings import DnsSettings
 
 CACHED_QUESTIONS = 50_000
 QUERIES_AT_ONCE = 500
-LONGEST_TTL = 3600
-SHORTEST_TTL = 1  # also that of a failure, so that waiting mail shares one time-out
+MAX_TTL = 3600
+MIN_TTL = 1  # also that of a failure, so that waiting mail shares one time-out
 
 
-class Answer(NamedTuple):
+class DnsAnswer(NamedTuple):
     records: Sequence[Any] = ()
     exists: bool = True  # false for NXDOMAIN
     failure: str | None = None  # when this is set, the rest says nothing
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 
 
 class Resolver:
-    def __init__(self, settings: Dns) -> None:
+    def __init__(self, settings: DnsSettings) -> None:
         self.is_the_systems = not settings.nameservers
         self._resolver = dns.asyncresolver.Resolver(configure=False)
         if settings.nameservers:
@@ -48,11 +48,11 @@ class Resolver:
         self._resolver.lifetime = settings.timeout
         self._resolver.use_edns(0, payload=1232)
         self._resolver.set_flags(dns.flags.RD | dns.flags.AD)  # RFC 6840 §5.7
-        self._cache: dict[tuple[str, str], tuple[float, Answer]] = {}
+        self._cache: dict[tuple[str, str], tuple[float, DnsAnswer]] = {}
         self._asking: dict[tuple[str, str], trio.Event] = {}
         self._limiter = trio.Semaphore(QUERIES_AT_ONCE)
 
-    async def lookup(self, name: str, type: str) -> Answer:
+    async def lookup(self, name: str, type: str) -> DnsAnswer:
         question = name, type
         while True:
             expires, answer = self._cache.get(question, (0, None))
@@ -67,18 +67,18 @@ class Resolver:
         finally:
             self._asking.pop(question).set()
 
-    async def ask(self, name: str, type: str) -> Answer:
+    async def ask(self, name: str, type: str) -> DnsAnswer:
         """Put the question even if its answer is cached."""
         async with self._limiter:
             answer, ttl = await self._query(name, type)
         self._cache.pop((name, type), None)
         if len(self._cache) >= CACHED_QUESTIONS:
             del self._cache[next(iter(self._cache))]
-        expires = time.monotonic() + min(max(ttl, SHORTEST_TTL), LONGEST_TTL)
+        expires = time.monotonic() + min(max(ttl, MIN_TTL), MAX_TTL)
         self._cache[name, type] = expires, answer
         return answer
 
-    async def _query(self, name: str, type: str) -> tuple[Answer, float]:
+    async def _query(self, name: str, type: str) -> tuple[DnsAnswer, float]:
         try:
             found = await self._resolver.resolve(
                 dns.name.from_text(name),  # absolute, so that no search domain is tried
@@ -88,13 +88,13 @@ class Resolver:
             )
         except dns.resolver.NXDOMAIN as error:
             response = error.response(error.qnames()[0])  # type: ignore[no-untyped-call]
-            return Answer(exists=False, secure=_is_secure(response)), _negative_ttl(response)
+            return DnsAnswer(exists=False, secure=_is_secure(response)), _negative_ttl(response)
         except dns.exception.Timeout:
-            return Answer(failure=f"the {type} query for {name} timed out"), 0
+            return DnsAnswer(failure=f"the {type} query for {name} timed out"), 0
         except (dns.exception.DNSException, OSError) as error:
             why = " with SERVFAIL" if "SERVFAIL" in str(error) else ""
-            return Answer(failure=f"the {type} query for {name} failed{why}"), 0
-        answer = Answer(tuple(found.rrset or ()), secure=_is_secure(found.response))
+            return DnsAnswer(failure=f"the {type} query for {name} failed{why}"), 0
+        answer = DnsAnswer(tuple(found.rrset or ()), secure=_is_secure(found.response))
         ttl = found.chaining_result.minimum_ttl if found.rrset else _negative_ttl(found.response)
         return answer, ttl
 

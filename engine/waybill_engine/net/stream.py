@@ -4,12 +4,12 @@ import socket
 
 import trio
 
-from waybill_engine.config.units import Endpoint
+from waybill_engine.config.units import HostPort
 
 RECEIVE_BYTES = 64 * 1024
 
 
-class Wire(trio.abc.Stream):
+class TcpStream(trio.abc.Stream):
     """`SocketStream` yields once for every write, and tries each read before waiting for it.
 
     Where a write is always followed by a wait for the answer, that wait is checkpoint enough. So
@@ -57,10 +57,10 @@ class Wire(trio.abc.Stream):
         return self.socket
 
 
-async def connect(endpoint: Endpoint, source: str | None = None) -> Wire:
+async def connect(endpoint: HostPort, source: str | None = None) -> TcpStream:
     """The endpoint's host must be an IP address."""
     with trio.socket.socket(socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET) as dialler:
         if source:
             await dialler.bind((source, 0))
         await dialler.connect((endpoint.host, endpoint.port))
-        return Wire(trio.SocketStream(dialler))
+        return TcpStream(trio.SocketStream(dialler))

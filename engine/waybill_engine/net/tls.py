@@ -16,7 +16,7 @@ class TlsPolicy(NamedTuple):
     assurance: str = ""
     server_name: str | None = None  # the host's own, unless it is given
     # Looks at the finished handshake, and says what is wrong with it.
-    objection: "Callable[[trio.SSLStream[Any]], str | None] | None" = None
+    verify_peer: "Callable[[trio.SSLStream[Any]], str | None] | None" = None
     implicit: bool = False  # TLS from the first byte (RFC 8314)
 
     @property

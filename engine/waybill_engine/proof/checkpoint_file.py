@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from waybill_engine.proof.signatures import Seal, as_checkpoint, shown
+from waybill_engine.proof.signatures import SigningKeys, as_checkpoint, checkpoint_json
 from waybill_storage.ledger.checkpoints import Checkpoint
 
 _TAIL_BYTES = 16 << 10
@@ -17,12 +17,12 @@ def file_of(data_directory: Path, account: str) -> Path:
     return data_directory / "checkpoints" / f"{account}.jsonl"
 
 
-class Witness:
+class CheckpointFile:
     """Its methods block. Workers share the files, and append whole lines under a shared lock."""
 
-    def __init__(self, data_directory: Path, seal: Seal) -> None:
+    def __init__(self, data_directory: Path, keys: SigningKeys) -> None:
         self._data_directory = data_directory
-        self._seal = seal
+        self._keys = keys
 
     def _file(self, account: str) -> Path:
         return file_of(self._data_directory, account)
@@ -69,7 +69,9 @@ class Witness:
 
     def latest(self, account: str) -> Checkpoint | None:
         newest_first = sorted(self.read(account, _TAIL_BYTES), key=lambda c: (c.at, c.seq))[::-1]
-        return next((c for c in newest_first if self._seal.made(shown(account, c), account)), None)
+        return next(
+            (c for c in newest_first if self._keys.made(checkpoint_json(account, c), account)), None
+        )
 
     def read(self, account: str, last_bytes: int | None = None) -> Iterator[Checkpoint]:
         try:
@@ -84,4 +86,4 @@ class Witness:
 
 
 def _line(account: str, checkpoint: Checkpoint) -> str:
-    return json.dumps(shown(account, checkpoint)) + "\n"
+    return json.dumps(checkpoint_json(account, checkpoint)) + "\n"

@@ -3,24 +3,26 @@
 import structlog
 
 from waybill_engine import metrics
-from waybill_engine.proof.checkpointer import Broken, Notary
+from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_storage.db.database import Database
-from waybill_storage.db.notifications import Changes
+from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger import checkpoints
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.chain import AccountRef
 
 log = structlog.get_logger()
 
-SECONDS = 10
+INTERVAL_SECONDS = 10
 
 
-class Rounds:
-    def __init__(self, database: Database, notary: Notary, changes: Changes) -> None:
+class CheckpointTask:
+    def __init__(
+        self, database: Database, checkpointer: Checkpointer, notifications: Notifications
+    ) -> None:
         self._database = database
-        self._notary = notary
+        self._checkpointer = checkpointer
         self._grown: set[int] | None = None  # None when any may have
         self._broken: set[int] = set()
-        changes.subscribe("events", self._heard)
+        notifications.subscribe("events", self._heard)
 
     def _heard(self, account: str | None) -> None:
         if account is None:
@@ -33,25 +35,27 @@ class Rounds:
         if grown == set():
             return
         try:
-            tenants = await checkpoints.tenants(self._database, list(grown) if grown else None)
-            deleted = (grown or self._broken) - {tenant.number for tenant in tenants}
+            account_refs = await checkpoints.account_refs(
+                self._database, list(grown) if grown else None
+            )
+            deleted = (grown or self._broken) - {account_ref.number for account_ref in account_refs}
             self._broken -= deleted
-            for tenant in tenants:
-                await self._sign(tenant)
+            for account_ref in account_refs:
+                await self._sign(account_ref)
         except BaseException:
             self._grown = None
             raise
         finally:
             metrics.BROKEN_CHAINS.set(len(self._broken))
 
-    async def _sign(self, tenant: Tenant) -> None:
+    async def _sign(self, account_ref: AccountRef) -> None:
         try:
-            await self._notary.sign(tenant)
-            self._broken.discard(tenant.number)
-        except Broken as broken:
-            if tenant.number not in self._broken:
-                log.error("chain.broken", account=tenant.id, problem=broken.fault.problem)
-            self._broken.add(tenant.number)
+            await self._checkpointer.sign(account_ref)
+            self._broken.discard(account_ref.number)
+        except ChainBroken as broken:
+            if account_ref.number not in self._broken:
+                log.error("chain.broken", account=account_ref.id, problem=broken.fault.problem)
+            self._broken.add(account_ref.number)
         except OSError as error:
             log.error("checkpoint.not_written", error=error.strerror)
-            self._heard(str(tenant.number))
+            self._heard(str(account_ref.number))

@@ -8,110 +8,112 @@ from typing import NamedTuple
 import trio
 
 from waybill_engine.errors import Refusal
-from waybill_engine.proof.checkpoint_file import Witness
-from waybill_engine.proof.signatures import Seal, shown
+from waybill_engine.proof.checkpoint_file import CheckpointFile
+from waybill_engine.proof.signatures import SigningKeys, checkpoint_json
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import show_time
 from waybill_storage.ledger import checkpoints, events
-from waybill_storage.ledger.chain import Detail, Tenant, new_event, read_detail
+from waybill_storage.ledger.chain import AccountRef, Detail, new_event, read_detail
 from waybill_storage.ledger.checkpoints import Checkpoint
 from waybill_storage.ledger.verify import Break, Head, Position, first_break, head_of
 
 INTERVAL = 1000  # events between checkpoints, at most
-STRETCH = 50 * INTERVAL
-MOST_LISTED = 200
+EVENTS_PER_PASS = 50 * INTERVAL
+MAX_LISTED = 200
 
 
-class Verdict(NamedTuple):
+class ChainVerdict(NamedTuple):
     checked: int
     fault: Break | None = None
 
 
-class Broken(Refusal):
+class ChainBroken(Refusal):
     def __init__(self, fault: Break) -> None:
         super().__init__("chain_broken", f"The chain cannot be signed: {fault.problem}.")
         self.fault = fault
 
 
-class Notary:
+class Checkpointer:
     def __init__(self, database: Database, keyring: Keyring, data_directory: Path) -> None:
-        self.seal = Seal(keyring)
+        self.keys = SigningKeys(keyring)
         self._database = database
-        self._witness = Witness(data_directory, self.seal)
+        self._file = CheckpointFile(data_directory, self.keys)
         self._locks: dict[int, trio.Lock] = defaultdict(trio.Lock)
 
-    async def verify(self, tenant: Tenant) -> Verdict:
+    async def verify(self, account_ref: AccountRef) -> ChainVerdict:
         """Replay the whole chain, and hold it to its checkpoints."""
         while True:
-            head = await head_of(self._database, tenant.number)
+            head = await head_of(self._database, account_ref.number)
             try:
-                await self._check(tenant, head)
-                await self._anchors(tenant)
-            except Broken as broken:
-                if (await head_of(self._database, tenant.number)).pruned_to == head.pruned_to:
-                    return Verdict(max(broken.fault.seq - 1 - head.pruned_to, 0), broken.fault)
+                await self._check(account_ref, head)
+                await self._anchors(account_ref)
+            except ChainBroken as broken:
+                if (await head_of(self._database, account_ref.number)).pruned_to == head.pruned_to:
+                    return ChainVerdict(max(broken.fault.seq - 1 - head.pruned_to, 0), broken.fault)
             else:
-                return Verdict(head.position.seq - head.pruned_to)
+                return ChainVerdict(head.position.seq - head.pruned_to)
 
-    async def _check(self, tenant: Tenant, head: Head) -> None:
-        await self._follow(tenant, await self.start_of(tenant, head), head.position)
+    async def _check(self, account_ref: AccountRef, head: Head) -> None:
+        await self._follow(account_ref, await self.start_of(account_ref, head), head.position)
         if head.last_seq > (seq := head.position.seq):
-            raise Broken(Break(seq + 1, f"event {seq + 1} lies beyond the head of the chain"))
-        for checkpoint in await checkpoints.contradicted(self._database, tenant.number, 1):
-            raise Broken(await self._contradiction(tenant, checkpoint))
+            raise ChainBroken(Break(seq + 1, f"event {seq + 1} lies beyond the head of the chain"))
+        for checkpoint in await checkpoints.contradicted(self._database, account_ref.number, 1):
+            raise ChainBroken(await self._contradiction(account_ref, checkpoint))
 
-    async def start_of(self, tenant: Tenant, head: Head) -> Position:
+    async def start_of(self, account_ref: AccountRef, head: Head) -> Position:
         if not head.pruned_to:
             return Position()
-        pruned = await self._statement(tenant, "chain.pruned")
+        pruned = await self._statement(account_ref, "chain.pruned")
         if pruned is None or pruned["seq"] != head.pruned_to:
-            raise Broken(Break(1, f"events up to {head.pruned_to} are gone with no signed record"))
+            raise ChainBroken(
+                Break(1, f"events up to {head.pruned_to} are gone with no signed record")
+            )
         return Position(pruned["seq"], bytes.fromhex(pruned["hash"]))
 
-    async def sign(self, tenant: Tenant) -> Checkpoint | None:
+    async def sign(self, account_ref: AccountRef) -> Checkpoint | None:
         """Bring the checkpoints up to the head, and return the last. Raises `Broken`."""
-        async with self._locks[tenant.number]:
-            stored, witnessed = await self._anchors(tenant)
-            head = await head_of(self._database, tenant.number)
-            last = max(filter(None, (stored, witnessed)), default=None)
+        async with self._locks[account_ref.number]:
+            stored, on_file = await self._anchors(account_ref)
+            head = await head_of(self._database, account_ref.number)
+            last = max(filter(None, (stored, on_file)), default=None)
             if last and last.seq < head.pruned_to:
                 last = None
-            start = Position(*last[:2]) if last else await self.start_of(tenant, head)
-            if witnessed and last is witnessed:  # the database has lost it
-                await checkpoints.add(self._database, tenant.number, [witnessed])
-            elif last and (witnessed is None or witnessed.seq < last.seq):
-                await trio.to_thread.run_sync(self._witness.add, tenant.id, [last])
+            start = Position(*last[:2]) if last else await self.start_of(account_ref, head)
+            if on_file and last is on_file:  # the database has lost it
+                await checkpoints.add(self._database, account_ref.number, [on_file])
+            elif last and (on_file is None or on_file.seq < last.seq):
+                await trio.to_thread.run_sync(self._file.add, account_ref.id, [last])
             while start.seq < head.position.seq:
-                last = await self._sign_stretch(tenant, start, head.position.seq)
+                last = await self._sign_range(account_ref, start, head.position.seq)
                 start = Position(*last[:2])
             return last
 
-    async def _sign_stretch(self, tenant: Tenant, start: Position, head: int) -> Checkpoint:
-        end = min(start.seq + STRETCH, head)
+    async def _sign_range(self, account_ref: AccountRef, start: Position, head: int) -> Checkpoint:
+        end = min(start.seq + EVENTS_PER_PASS, head)
         seqs = [*range(start.seq // INTERVAL * INTERVAL + INTERVAL, end, INTERVAL), end]
-        hashes = await events.hashes(self._database, tenant.number, seqs)
+        hashes = await events.hashes(self._database, account_ref.number, seqs)
         signed = []
         for seq in seqs:  # each hash is the very one that was checked
-            await self._follow(tenant, start, start := Position(seq, hashes.get(seq, b"")))
-            signed.append(self.seal.checkpoint(tenant.id, *start))
-        await trio.to_thread.run_sync(self._witness.add, tenant.id, signed)
-        await checkpoints.add(self._database, tenant.number, signed)
+            await self._follow(account_ref, start, start := Position(seq, hashes.get(seq, b"")))
+            signed.append(self.keys.checkpoint(account_ref.id, *start))
+        await trio.to_thread.run_sync(self._file.add, account_ref.id, signed)
+        await checkpoints.add(self._database, account_ref.number, signed)
         return signed[-1]
 
-    async def accept_restore(self, tenant: Tenant) -> int:
+    async def accept_restore(self, account_ref: AccountRef) -> int:
         """Give up the checkpoints that a restored chain contradicts, and tell how many."""
-        head = await head_of(self._database, tenant.number)
-        await self._follow(tenant, await self.start_of(tenant, head), head.position)
-        stored = await checkpoints.contradicted(self._database, tenant.number, 1_000_000)
-        last = await checkpoints.latest(self._database, tenant.number)
-        while last and not self.seal.made(shown(tenant.id, last), tenant.id):
+        head = await head_of(self._database, account_ref.number)
+        await self._follow(account_ref, await self.start_of(account_ref, head), head.position)
+        stored = await checkpoints.contradicted(self._database, account_ref.number, 1_000_000)
+        last = await checkpoints.latest(self._database, account_ref.number)
+        while last and not self.keys.made(checkpoint_json(account_ref.id, last), account_ref.id):
             stored.append(last)  # nothing else would ever let signing resume
-            last = await checkpoints.latest(self._database, tenant.number, last.seq - 1)
-        abandoned, restored = set(stored), await self._restored_at(tenant)
-        witnessed = self._witness.read(tenant.id)
-        while batch := list(islice(witnessed, INTERVAL)):
-            hashes = await events.hashes(self._database, tenant.number, [c.seq for c in batch])
+            last = await checkpoints.latest(self._database, account_ref.number, last.seq - 1)
+        abandoned, restored = set(stored), await self._restored_at(account_ref)
+        on_file = self._file.read(account_ref.id)
+        while batch := list(islice(on_file, INTERVAL)):
+            hashes = await events.hashes(self._database, account_ref.number, [c.seq for c in batch])
             abandoned |= {
                 c
                 for c in batch
@@ -120,52 +122,56 @@ class Notary:
                 and show_time(c.at) > restored
             }
         if abandoned:
-            listed = [shown(tenant.id, c) for c in sorted(abandoned)[-MOST_LISTED:]]
-            statement = self.seal.sign(tenant.id, type="chain.restored", count=len(abandoned))
+            listed = [checkpoint_json(account_ref.id, c) for c in sorted(abandoned)[-MAX_LISTED:]]
+            statement = self.keys.sign(account_ref.id, type="chain.restored", count=len(abandoned))
             detail = {"statement": statement, "abandoned": listed}
-            await checkpoints.remove(self._database, tenant.number, [c.seq for c in stored])
-            await events.append(self._database, [new_event(tenant, "chain.restored", detail)])
-            await self.sign(tenant)
+            await checkpoints.remove(self._database, account_ref.number, [c.seq for c in stored])
+            await events.append(self._database, [new_event(account_ref, "chain.restored", detail)])
+            await self.sign(account_ref)
         return len(abandoned)
 
-    async def forget_pruned(self, tenant: Tenant, start: Position) -> None:
-        await trio.to_thread.run_sync(self._witness.trim, tenant.id, start.seq)
+    async def forget_pruned(self, account_ref: AccountRef, start: Position) -> None:
+        await trio.to_thread.run_sync(self._file.trim, account_ref.id, start.seq)
 
-    async def _follow(self, tenant: Tenant, start: Position, end: Position) -> None:
-        if fault := await first_break(self._database, tenant, start, end):
-            raise Broken(fault)
+    async def _follow(self, account_ref: AccountRef, start: Position, end: Position) -> None:
+        if fault := await first_break(self._database, account_ref, start, end):
+            raise ChainBroken(fault)
 
-    async def _anchors(self, tenant: Tenant) -> tuple[Checkpoint | None, Checkpoint | None]:
+    async def _anchors(
+        self, account_ref: AccountRef
+    ) -> tuple[Checkpoint | None, Checkpoint | None]:
         """The last checkpoint of the database and of the witness, if the chain agrees with them."""
-        witnessed = await trio.to_thread.run_sync(self._witness.latest, tenant.id)
-        stored = await checkpoints.latest(self._database, tenant.number)
-        if stored and not self.seal.made(shown(tenant.id, stored), tenant.id):
-            raise Broken(Break(stored.seq, f"the checkpoint at event {stored.seq} is not ours"))
-        if witnessed and show_time(witnessed.at) <= await self._restored_at(tenant):
-            witnessed = None
-        anchors = sorted(filter(None, (stored, witnessed)))
-        hashes = await events.hashes(self._database, tenant.number, [c.seq for c in anchors])
+        on_file = await trio.to_thread.run_sync(self._file.latest, account_ref.id)
+        stored = await checkpoints.latest(self._database, account_ref.number)
+        if stored and not self.keys.made(checkpoint_json(account_ref.id, stored), account_ref.id):
+            raise ChainBroken(
+                Break(stored.seq, f"the checkpoint at event {stored.seq} is not ours")
+            )
+        if on_file and show_time(on_file.at) <= await self._restored_at(account_ref):
+            on_file = None
+        anchors = sorted(filter(None, (stored, on_file)))
+        hashes = await events.hashes(self._database, account_ref.number, [c.seq for c in anchors])
         for anchor in anchors:
             if hashes.get(anchor.seq) != anchor.hash:
-                head = await head_of(self._database, tenant.number)
-                if anchor.seq > (await self.start_of(tenant, head)).seq:
-                    raise Broken(await self._contradiction(tenant, anchor))
-        return stored, witnessed
+                head = await head_of(self._database, account_ref.number)
+                if anchor.seq > (await self.start_of(account_ref, head)).seq:
+                    raise ChainBroken(await self._contradiction(account_ref, anchor))
+        return stored, on_file
 
-    async def _contradiction(self, tenant: Tenant, checkpoint: Checkpoint) -> Break:
+    async def _contradiction(self, account_ref: AccountRef, checkpoint: Checkpoint) -> Break:
         seq, at = checkpoint.seq, show_time(checkpoint.at)
-        if (head := await events.head(self._database, tenant.number) or 0) < seq:
+        if (head := await events.head(self._database, account_ref.number) or 0) < seq:
             return Break(head + 1, f"the chain ends at {head}, but event {seq} was signed at {at}")
-        earlier = await checkpoints.latest(self._database, tenant.number, seq - 1)
+        earlier = await checkpoints.latest(self._database, account_ref.number, seq - 1)
         first = earlier.seq + 1 if earlier else 1
         return Break(first, f"events {first} to {seq} are not those that were signed at {at}")
 
-    async def _restored_at(self, tenant: Tenant) -> str:
-        restored = await self._statement(tenant, "chain.restored")
+    async def _restored_at(self, account_ref: AccountRef) -> str:
+        restored = await self._statement(account_ref, "chain.restored")
         return str(restored["at"]) if restored else ""
 
-    async def _statement(self, tenant: Tenant, type: str) -> Detail | None:
+    async def _statement(self, account_ref: AccountRef, type: str) -> Detail | None:
         """From the last event of this type. Whoever holds the database can add events, unsigned."""
-        event = await events.last_of_type(self._database, tenant.number, type)
+        event = await events.last_of_type(self._database, account_ref.number, type)
         statement = (read_detail(event.detail) or {}).get("statement") if event else None
-        return statement if self.seal.made(statement, tenant.id, type) else None
+        return statement if self.keys.made(statement, account_ref.id, type) else None

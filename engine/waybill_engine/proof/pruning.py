@@ -4,33 +4,35 @@ from datetime import datetime
 
 import structlog
 
-from waybill_engine.proof.checkpointer import Broken, Notary
-from waybill_engine.proof.signatures import shown
+from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
+from waybill_engine.proof.signatures import checkpoint_json
 from waybill_storage.db.database import Database
 from waybill_storage.ledger import checkpoints, retention
-from waybill_storage.ledger.chain import Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, new_event
 from waybill_storage.ledger.verify import Break, Position, first_break, head_of
 
 log = structlog.get_logger()
 
 
-async def prune_all(database: Database, notary: Notary, before: datetime) -> None:
-    for tenant in await checkpoints.tenants(database):
+async def prune_all(database: Database, checkpointer: Checkpointer, before: datetime) -> None:
+    for account_ref in await checkpoints.account_refs(database):
         try:
-            while await _prune_some(database, notary, tenant, before):
+            while await _prune_some(database, checkpointer, account_ref, before):
                 pass
-        except Broken as broken:
-            log.error("chain.not_pruned", account=tenant.id, problem=broken.fault.problem)
+        except ChainBroken as broken:
+            log.error("chain.not_pruned", account=account_ref.id, problem=broken.fault.problem)
         except OSError as error:
             log.error("checkpoint.not_written", error=error.strerror)
 
 
-async def _prune_some(database: Database, notary: Notary, tenant: Tenant, before: datetime) -> bool:
+async def _prune_some(
+    database: Database, checkpointer: Checkpointer, account_ref: AccountRef, before: datetime
+) -> bool:
     """Nothing is dropped that does not verify, or pruning would hide the evidence."""
-    account = tenant.number
-    start = await notary.start_of(tenant, await head_of(database, account))
+    account = account_ref.number
+    start = await checkpointer.start_of(account_ref, await head_of(database, account))
     await retention.remove_pruned_events(database, account)
-    await notary.forget_pruned(tenant, start)
+    await checkpointer.forget_pruned(account_ref, start)
     following = await checkpoints.page(database, account, start.seq, 1)
     if not following or following[0].at >= before:
         return False
@@ -38,11 +40,13 @@ async def _prune_some(database: Database, notary: Notary, tenant: Tenant, before
     stop = await checkpoints.latest(database, account, limit, before)
     if stop is None or stop.seq <= start.seq:
         return False
-    if not notary.seal.made(shown(tenant.id, stop), tenant.id):
-        raise Broken(Break(stop.seq, f"the checkpoint at event {stop.seq} is not ours"))
-    if fault := await first_break(database, tenant, start, Position(stop.seq, stop.hash)):
-        raise Broken(fault)
-    statement = notary.seal.sign(tenant.id, type="chain.pruned", seq=stop.seq, hash=stop.hash.hex())
-    record = new_event(tenant, "chain.pruned", {"statement": statement})
+    if not checkpointer.keys.made(checkpoint_json(account_ref.id, stop), account_ref.id):
+        raise ChainBroken(Break(stop.seq, f"the checkpoint at event {stop.seq} is not ours"))
+    if fault := await first_break(database, account_ref, start, Position(stop.seq, stop.hash)):
+        raise ChainBroken(fault)
+    statement = checkpointer.keys.sign(
+        account_ref.id, type="chain.pruned", seq=stop.seq, hash=stop.hash.hex()
+    )
+    record = new_event(account_ref, "chain.pruned", {"statement": statement})
     await retention.prune(database, account, start.seq, stop.seq, record)
     return True

@@ -33,7 +33,7 @@ def is_signed(statement: Mapping[str, Any], public_keys: Mapping[str, str]) -> b
     return True
 
 
-def shown(account: str, checkpoint: Checkpoint) -> Statement:
+def checkpoint_json(account: str, checkpoint: Checkpoint) -> Statement:
     return {
         "format": FORMAT,
         "account": account,
@@ -55,7 +55,7 @@ def as_checkpoint(statement: Statement) -> Checkpoint:
     )
 
 
-class Seal:
+class SigningKeys:
     """The signing keys. They derive from the keyring, so the database alone cannot sign."""
 
     def __init__(self, keyring: Keyring) -> None:

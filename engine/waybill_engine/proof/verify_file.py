@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 from waybill_engine.proof.signatures import FORMAT, Statement, is_signed, key_id
 from waybill_storage.ledger import chain
 
-LONGEST_VALUE = 64 << 20  # characters in a receipt, or in one line of an export
+MAX_VALUE_LENGTH = 64 << 20  # characters in a receipt, or in one line of an export
 _CHUNK = 1 << 16
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")  # `jq -s` makes an array of an export
 
@@ -22,15 +22,15 @@ Seq = Annotated[int, Meta(ge=0, le=2**53)]
 T = TypeVar("T")
 
 
-class Unreadable(Exception):
+class NotAProofFile(Exception):
     """The file is no receipt or export, so it is neither intact nor broken."""
 
 
-class _Broken(Exception):
+class _Invalid(Exception):
     pass
 
 
-class Report(Struct, rename="camel"):
+class VerifyResult(Struct, rename="camel"):
     """What was found. The counts of a broken file stop at its first fault."""
 
     kind: str
@@ -102,30 +102,32 @@ class _EndLine(_Part, tag_field="kind", tag="end"):
     statement: Statement
 
 
-_Line = _EventLine | _CheckpointLine | _EndLine
+_ExportLine = _EventLine | _CheckpointLine | _EndLine
 
 
-def verify(file: TextIO, public_keys: Sequence[bytes] = ()) -> Report:
+def verify(file: TextIO, public_keys: Sequence[bytes] = ()) -> VerifyResult:
     """With no `public_keys`, those in the file are trusted. Raises `Unreadable`."""
     values = _values(file)
     try:
         first = next(values, None)
-    except _Broken as broken:
-        raise Unreadable(str(broken)) from None
+    except _Invalid as broken:
+        raise NotAProofFile(str(broken)) from None
     if not isinstance(first, dict) or first.get("kind") not in ("receipt", "export"):
-        raise Unreadable('it does not start with an object whose "kind" is "receipt" or "export"')
+        raise NotAProofFile(
+            'it does not start with an object whose "kind" is "receipt" or "export"'
+        )
     if first.get("format") != FORMAT:
-        raise Unreadable(f'its "format" is not {FORMAT}, the only one that this version reads')
+        raise NotAProofFile(f'its "format" is not {FORMAT}, the only one that this version reads')
 
-    report = Report(first["kind"], not public_keys, {key_id(k): k.hex() for k in public_keys})
+    report = VerifyResult(first["kind"], not public_keys, {key_id(k): k.hex() for k in public_keys})
     try:
         if report.kind == "receipt":
             _check_receipt(_read(first, _Receipt, "the receipt"), report)
         else:
             _check_export(_read(first, _Export, "the heading"), values, report)
         for _ in values:
-            raise _Broken(f"something follows the end of the {report.kind}")
-    except _Broken as broken:
+            raise _Invalid(f"something follows the end of the {report.kind}")
+    except _Invalid as broken:
         report.problem = str(broken)
     except UnicodeEncodeError:
         report.problem = "it holds text that is not UTF-8: was it saved in another encoding?"
@@ -136,20 +138,20 @@ def verify(file: TextIO, public_keys: Sequence[bytes] = ()) -> Report:
     return report
 
 
-def _check_receipt(receipt: _Receipt, report: Report) -> None:
+def _check_receipt(receipt: _Receipt, report: VerifyResult) -> None:
     _begin(receipt, report)
     report.message = receipt.message
     statement = receipt.statement
     _check_statement(statement, "the receipt's statement", report, type="receipt")
     if statement.get("message") != receipt.message:
-        raise _Broken("the statement is for another message")
+        raise _Invalid("the statement is for another message")
     if statement.get("seqs") != [event.seq for event in receipt.events]:
-        raise _Broken("the events are not those that the statement lists, in its order")
+        raise _Invalid("the events are not those that the statement lists, in its order")
 
     unlinked, digests = {}, {}
     for event in receipt.events:
         if event.message_id != receipt.message:
-            raise _Broken(f"event {event.seq} is of another message")
+            raise _Invalid(f"event {event.seq} is of another message")
         unlinked[event.seq], digests[event.seq] = event, _checked_digest(event, receipt.account)
     blank = {event.seq for event in receipt.events if event.detail is None}
     _check_blanks(blank, statement)
@@ -157,36 +159,36 @@ def _check_receipt(receipt: _Receipt, report: Report) -> None:
 
     for link in receipt.links:
         if link.first not in unlinked:
-            raise _Broken(f"the link from {link.first} starts at no event that needs one")
+            raise _Invalid(f"the link from {link.first} starts at no event that needs one")
         seq, hash = link.first - 1, bytes.fromhex(unlinked[link.first].prev_hash)
         for seq, digest in enumerate(map(bytes.fromhex, link.digests), link.first):
             hash = chain.link(hash, seq, digest)
             if own := unlinked.pop(seq, None):
                 if (digests[seq], own.hash) != (digest, hash.hex()):
-                    raise _Broken(f"event {seq} is not the one in its link")
+                    raise _Invalid(f"event {seq} is not the one in its link")
                 report.events += 1
         _check_checkpoint(link.checkpoint, seq, hash.hex(), report)
     if unlinked:
-        raise _Broken(f"event {min(unlinked)} does not lead to a checkpoint")
+        raise _Invalid(f"event {min(unlinked)} does not lead to a checkpoint")
     report.signed_at = statement.get("at")
 
 
-def _check_export(heading: _Export, lines: Iterator[object], report: Report) -> None:
+def _check_export(heading: _Export, lines: Iterator[object], report: VerifyResult) -> None:
     _begin(heading, report)
     seq, hash = heading.after, heading.prev_hash
     start_is_known = (seq, hash) == (0, chain.GENESIS.hex())
     blank: set[int] = set()
     for value in lines:
-        line: _Line = _read(value, _Line, f"the line after event {seq}")  # type: ignore[arg-type]
+        line: _ExportLine = _read(value, _ExportLine, f"the line after event {seq}")  # type: ignore[arg-type]
         if isinstance(line, _EndLine):
             break
         if isinstance(line, _CheckpointLine):
             _check_checkpoint(line.checkpoint, seq, hash, report)
             continue
         if line.seq != seq + 1:
-            raise _Broken(f"event {seq + 1} is missing: event {line.seq} stands in its place")
+            raise _Invalid(f"event {seq + 1} is missing: event {line.seq} stands in its place")
         if line.prev_hash != hash:
-            raise _Broken(f"event {line.seq} does not follow from the one before it")
+            raise _Invalid(f"event {line.seq} does not follow from the one before it")
         _checked_digest(line, heading.account)
         seq, hash = line.seq, line.hash
         if line.detail is None:
@@ -203,25 +205,25 @@ def _check_export(heading: _Export, lines: Iterator[object], report: Report) -> 
                 start_is_known, report.pruned = True, heading.after
         report.events += 1
     else:
-        raise _Broken(f"it stops after event {seq} of {heading.to}, with no closing statement")
+        raise _Invalid(f"it stops after event {seq} of {heading.to}, with no closing statement")
 
     end = line.statement
     _check_statement(end, "the closing statement", report, type="export")
     if (end.get("seq"), end.get("hash")) != (seq, hash):
-        raise _Broken(f"the events up to {seq} are not those that the closing statement signs")
+        raise _Invalid(f"the events up to {seq} are not those that the closing statement signs")
     if (end.get("after"), end.get("seq")) != (heading.after, heading.to):
-        raise _Broken("the heading and the closing statement name different events")
+        raise _Invalid("the heading and the closing statement name different events")
     if not start_is_known:
-        raise _Broken(f"what came before event {heading.after + 1} is gone with no signed record")
+        raise _Invalid(f"what came before event {heading.after + 1} is gone with no signed record")
     _check_blanks(blank, end)
     report.signed_at = end.get("at")
 
 
-def _begin(heading: _Heading, report: Report) -> None:
+def _begin(heading: _Heading, report: VerifyResult) -> None:
     report.account = heading.account
     for id, key in heading.public_keys.items():
         if key_id(bytes.fromhex(key)) != id:
-            raise _Broken(f"the public key listed as {id} has another id")
+            raise _Invalid(f"the public key listed as {id} has another id")
     if report.keys_from_file:
         report.trusted_keys = heading.public_keys
 
@@ -229,7 +231,7 @@ def _begin(heading: _Heading, report: Report) -> None:
 def _checked_digest(event: _Event, account: str) -> bytes:
     detail = event.detail
     if detail is not None and sha256(chain.canonical(detail)).hexdigest() != event.detail_hash:
-        raise _Broken(f"event {event.seq} has a detail that does not match its hash")
+        raise _Invalid(f"event {event.seq} has a detail that does not match its hash")
     digest = chain.digest(
         account=account,
         at=event.at,
@@ -239,36 +241,38 @@ def _checked_digest(event: _Event, account: str) -> bytes:
         type=event.type,
     )
     if chain.link(bytes.fromhex(event.prev_hash), event.seq, digest).hex() != event.hash:
-        raise _Broken(f"event {event.seq} does not match its hash")
+        raise _Invalid(f"event {event.seq} does not match its hash")
     return digest
 
 
 def _check_blanks(blank: set[int], statement: Statement) -> None:
     if unrecorded := blank.difference(_read(statement.get("erased"), list[int], "the statement")):
-        raise _Broken(f"the detail of event {min(unrecorded)} is blank, with no recorded erasure")
+        raise _Invalid(f"the detail of event {min(unrecorded)} is blank, with no recorded erasure")
 
 
-def _check_checkpoint(checkpoint: Statement, seq: int, hash: str, report: Report) -> None:
+def _check_checkpoint(checkpoint: Statement, seq: int, hash: str, report: VerifyResult) -> None:
     _check_statement(checkpoint, f"the checkpoint at event {seq}", report, type=None)
     if (checkpoint.get("seq"), checkpoint.get("hash")) != (seq, hash):
-        raise _Broken(f"the events up to {seq} are not those that their checkpoint signs")
+        raise _Invalid(f"the events up to {seq} are not those that their checkpoint signs")
     report.checkpoints += 1
 
 
-def _check_statement(statement: Statement, name: str, report: Report, type: str | None) -> None:
+def _check_statement(
+    statement: Statement, name: str, report: VerifyResult, type: str | None
+) -> None:
     if (id := str(statement.get("keyId"))) not in report.trusted_keys:
-        raise _Broken(f"{name} names the key {id[:64]}, which is not trusted")
+        raise _Invalid(f"{name} names the key {id[:64]}, which is not trusted")
     if not is_signed(statement, report.trusted_keys):
-        raise _Broken(f"{name} does not match its signature")
+        raise _Invalid(f"{name} does not match its signature")
     if [statement.get(k) for k in ("format", "account", "type")] != [FORMAT, report.account, type]:
-        raise _Broken(f"{name} was signed for another account or purpose")
+        raise _Invalid(f"{name} was signed for another account or purpose")
 
 
 def _read(value: object, shape: type[T], name: str) -> T:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
-        raise _Broken(f"{name} is malformed: {error}") from None
+        raise _Invalid(f"{name} is malformed: {error}") from None
 
 
 def _values(file: TextIO) -> Iterator[object]:
@@ -286,17 +290,17 @@ def _values(file: TextIO) -> Iterator[object]:
             held = len(text) - at
             # No token spans lines, so more text can only mend a fault in the last line read.
             mendable = text.find("\n", error.pos) < 0
-            if mendable and held >= LONGEST_VALUE:
-                raise _Broken(f"a value is longer than {LONGEST_VALUE:,} characters") from None
-            if mendable and (more := file.read(max(_CHUNK, min(held, LONGEST_VALUE - held)))):
+            if mendable and held >= MAX_VALUE_LENGTH:
+                raise _Invalid(f"a value is longer than {MAX_VALUE_LENGTH:,} characters") from None
+            if mendable and (more := file.read(max(_CHUNK, min(held, MAX_VALUE_LENGTH - held)))):
                 text, at, line = text[at:] + more, 0, line + text.count("\n", 0, at)
             elif held:
                 where = line + error.lineno - 1
-                raise _Broken(f"line {where} is cut short, or is not JSON in UTF-8") from None
+                raise _Invalid(f"line {where} is cut short, or is not JSON in UTF-8") from None
             else:
                 return
         except (RecursionError, ValueError):
-            raise _Broken("a value is nested too deeply, or a number is too long") from None
+            raise _Invalid("a value is nested too deeply, or a number is too long") from None
         else:
             yield value
 
@@ -304,9 +308,9 @@ def _values(file: TextIO) -> Iterator[object]:
 def _unambiguous(pairs: list[tuple[str, Any]]) -> Json:
     """Of a repeated key, a reader could be shown one value while the other is verified."""
     if len(members := dict(pairs)) < len(pairs):
-        raise _Broken("an object has the same key twice")
+        raise _Invalid("an object has the same key twice")
     return members
 
 
 def _no_integer(number: str) -> NoReturn:
-    raise _Broken(f"the number {number[:32]} is not an integer")
+    raise _Invalid(f"the number {number[:32]} is not an integer")

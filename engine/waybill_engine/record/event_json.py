@@ -4,22 +4,22 @@ from typing import Any
 
 from waybill_storage.ids import show_id, show_time
 from waybill_storage.ledger.chain import read_detail
-from waybill_storage.messages.tail import Sighting
+from waybill_storage.messages.tail import MessageEvent
 
 
-def told(sighting: Sighting) -> dict[str, Any]:
+def event_json(event: MessageEvent) -> dict[str, Any]:
     return {
-        "seq": sighting.seq,
-        "id": show_id("evt", sighting.id),
-        "type": sighting.type,
-        "at": show_time(sighting.at),
+        "seq": event.seq,
+        "id": show_id("evt", event.id),
+        "type": event.type,
+        "at": show_time(event.at),
         "message": {
-            "id": show_id("msg", sighting.message),
-            "to": sighting.recipient,
-            "subject": sighting.subject,
-            "status": sighting.status,
-            "stream": sighting.stream,
-            "tags": sighting.tags,
+            "id": show_id("msg", event.message),
+            "to": event.recipient,
+            "subject": event.subject,
+            "status": event.status,
+            "stream": event.stream,
+            "tags": event.tags,
         },
-        "detail": read_detail(sighting.detail),
+        "detail": read_detail(event.detail),
     }

@@ -6,34 +6,38 @@ from uuid import UUID
 
 import trio
 
-from waybill_engine.concurrency.memory_budget import Budget
-from waybill_engine.record.waybill import Waybill, examine
+from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.record.waybill import Waybill, check_waybill
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.chain import AccountRef
 from waybill_storage.messages import messages
 
 T = TypeVar("T")
 
-MEMORY = 24 << 20  # of stored content; taking a message apart needs several times as much
+MEMORY_BUDGET = 24 << 20  # of stored content; taking a message apart needs several times as much
 SMALL_MESSAGE = 256 << 10
 
 
-class Archive:
+class WaybillLoader:
     def __init__(self, database: Database, keyring: Keyring) -> None:
         self._database = database
         self._keyring = keyring
-        self._large = Budget(MEMORY)
-        self._small = Budget(MEMORY)  # apart, so that small reads never queue behind large ones
+        self._large = MemoryBudget(MEMORY_BUDGET)
+        self._small = MemoryBudget(
+            MEMORY_BUDGET
+        )  # apart, so that small reads never queue behind large ones
 
-    async def consult(self, tenant: Tenant, id: UUID, use: Callable[[Waybill], T]) -> T | None:
+    async def load(
+        self, account_ref: AccountRef, id: UUID, use: Callable[[Waybill], T]
+    ) -> T | None:
         """What `use` makes of a message's waybill, or None if there is no such message."""
-        size = await messages.content_size(self._database, tenant.number, id)
+        size = await messages.content_size(self._database, account_ref.number, id)
         async with (self._large if size > SMALL_MESSAGE else self._small).holding(size):
-            record = await messages.record(self._database, tenant.number, id)
+            record = await messages.record(self._database, account_ref.number, id)
             if record is None:
                 return None
             # Taking a large message apart is too slow for the loop that delivers mail.
             return await trio.to_thread.run_sync(
-                lambda: use(examine(record, tenant, self._keyring))
+                lambda: use(check_waybill(record, account_ref, self._keyring))
             )

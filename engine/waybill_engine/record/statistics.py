@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo, available_timezones
 from waybill_storage.messages.rollups import BUCKET_RATIO, EXACT_BELOW, Histogram, Tally
 
 # The percentages at which the large mailbox providers begin to act against a sender.
-BOUNCE_LINE = 5
-COMPLAINT_LINE = 0.3
+BOUNCE_THRESHOLD = 5
+COMPLAINT_THRESHOLD = 0.3
 
 
 @cache

@@ -8,19 +8,19 @@ from uuid import UUID
 
 import trio
 
-from waybill_engine.accounts.cache import Directory
-from waybill_engine.config.settings import Tail as TailSettings
+from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.config.settings import TailSettings
 from waybill_engine.errors import Refusal
-from waybill_engine.lease import Lease
+from waybill_engine.lease import LeaseKeeper
 from waybill_storage.db.database import Database, StorageError, Unavailable
-from waybill_storage.db.notifications import Changes
+from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import new_id
 from waybill_storage.messages import tail as stored
-from waybill_storage.messages.search import Filter
-from waybill_storage.messages.tail import Sighting
+from waybill_storage.messages.search import MessageFilter
+from waybill_storage.messages.tail import MessageEvent
 
 RELEASE_SECONDS = 5
-SECOND_LOOK = 0.1  # a client that has just closed one tail may ask before its slot is free
+SLOT_RETRY_SECONDS = 0.1  # a client that has just closed one tail may ask before its slot is free
 
 
 class Heartbeat:
@@ -32,20 +32,22 @@ class Bye(NamedTuple):
 
 
 class Tail:
-    def __init__(self, hub: "Tails", token: str, account: int, filter: Filter, cursor: int) -> None:
+    def __init__(
+        self, hub: "Tails", token: str, account: int, filter: MessageFilter, cursor: int
+    ) -> None:
         self.cursor = cursor
         self.behind = True
         self.key_in_doubt = True
         self.woken = trio.Event()
         self._hub = hub
-        self._term = hub.lease.term
+        self._lease = hub.lease.current
         self._token = token
         self._account = account
         self._filter = filter
         self._heartbeat_at = trio.current_time() + hub.settings.heartbeat
         self._idle_at = trio.current_time() + hub.settings.idle_timeout
 
-    async def next(self) -> list[Sighting] | Heartbeat | Bye:
+    async def next(self) -> list[MessageEvent] | Heartbeat | Bye:
         try:
             while not (news := await self._news()):
                 if not self.behind:
@@ -57,26 +59,26 @@ class Tail:
             return Bye("error")
         return news
 
-    async def _news(self) -> list[Sighting] | Heartbeat | Bye | None:
+    async def _news(self) -> list[MessageEvent] | Heartbeat | Bye | None:
         hub, self.woken = self._hub, trio.Event()
-        if hub.closed or not hub.changes.connected or hub.lease.term is not self._term:
+        if hub.closed or not hub.notifications.connected or hub.lease.current is not self._lease:
             return Bye("unavailable")
         if self.key_in_doubt:
             self.key_in_doubt = False
-            if await hub.directory.authenticate(self._token) is None:
+            if await hub.account_cache.authenticate(self._token) is None:
                 return Bye("error")
         if (now := trio.current_time()) >= self._heartbeat_at:
             self._heartbeat_at = now + hub.settings.heartbeat
             return Heartbeat()
         if self.behind:
             self.behind = False
-            sightings, self.cursor, more = await stored.after(
+            events, self.cursor, more = await stored.after(
                 hub.database, self._account, self._filter, self.cursor
             )
             self.behind |= more
-            if sightings:
+            if events:
                 self._idle_at = trio.current_time() + hub.settings.idle_timeout
-                return sightings
+                return events
             if more:
                 return None
         return Bye("idle") if now >= self._idle_at else None
@@ -87,20 +89,20 @@ class Tails:
         self,
         settings: TailSettings,
         database: Database,
-        changes: Changes,
-        lease: Lease,
-        directory: Directory,
+        notifications: Notifications,
+        lease: LeaseKeeper,
+        account_cache: AccountCache,
     ) -> None:
         self.settings = settings
         self.database = database.reserve(4)
-        self.changes = changes
+        self.notifications = notifications
         self.lease = lease
-        self.directory = directory
+        self.account_cache = account_cache
         self.closed = False
         self._open: dict[int, set[Tail]] = defaultdict(set)
         self._unfreed: set[UUID] = set()
-        changes.subscribe("events", self._heard)
-        changes.subscribe("directory", lambda _: self._heard(None))
+        notifications.subscribe("events", self._heard)
+        notifications.subscribe("directory", lambda _: self._heard(None))
 
     def __len__(self) -> int:
         return sum(map(len, self._open.values()))
@@ -118,9 +120,9 @@ class Tails:
 
     @asynccontextmanager
     async def open(
-        self, token: str, account: int, filter: Filter, after: int | None, replay: int
+        self, token: str, account: int, filter: MessageFilter, after: int | None, replay: int
     ) -> AsyncIterator[Tail]:
-        if self.closed or not self.changes.connected or not self.lease.term.valid:
+        if self.closed or not self.notifications.connected or not self.lease.current.valid:
             raise Unavailable("no tail can be kept up now")
         slot = new_id()
         try:
@@ -140,11 +142,13 @@ class Tails:
 
     async def _take(self, account: int, slot: UUID) -> None:
         most = self.settings.max_per_account
-        for pause in (0, SECOND_LOOK):
+        for pause in (0, SLOT_RETRY_SECONDS):
             await trio.sleep(pause)
             # Shielded, because an insert that is cancelled may commit after its slot is freed.
             with trio.move_on_after(RELEASE_SECONDS, shield=True):
-                if await stored.take_slot(self.database, account, slot, self.lease.term.node, most):
+                if await stored.take_slot(
+                    self.database, account, slot, self.lease.current.node, most
+                ):
                     return
                 continue
             raise Unavailable("the database is slow")

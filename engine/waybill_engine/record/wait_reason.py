@@ -2,7 +2,7 @@
 
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import show_time
-from waybill_storage.messages.messages import Waiting
+from waybill_storage.messages.messages import QueuePosition
 
 _HOLDS = {
     "paused": "the operator to resume it: it is paused",
@@ -20,13 +20,13 @@ def waiting_for(waybill: Waybill) -> str:
         return _HOLDS[waiting.hold]
     if waiting.due:
         return _obstacle(waiting)
-    if last := waybill.standing.last_word:
+    if last := waybill.state.last_outcome:
         cause = f"{last['code']} {last.get('response')}" if last.get("code") else last.get("error")
         return f"its next retry, after attempt {last.get('attempt')} was deferred: {cause}"
     return f"its scheduled time, {show_time(waiting.due_at)}"
 
 
-def _obstacle(waiting: Waiting) -> str:
+def _obstacle(waiting: QueuePosition) -> str:
     place = waiting.destination or waiting.domain
     if waiting.source_disabled:
         return f"a source address: {waiting.source} is disabled, and its pool has no other"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from waybill_engine.mail.addresses import parse_address
 from waybill_engine.record.commitments import commitments
-from waybill_storage.db.keyring import Keyring, Unreadable
-from waybill_storage.ledger.chain import Detail, Tenant, read_detail
+from waybill_storage.db.keyring import DecryptionFailed, Keyring
+from waybill_storage.ledger.chain import AccountRef, Detail, read_detail
 from waybill_storage.ledger.events import Event
-from waybill_storage.messages.messages import Message, Record
+from waybill_storage.messages.messages import Message, StoredMessage
 
 _STATUS_AFTER = {
     "attempted": "sending",
@@ -21,7 +21,7 @@ _STATUS_AFTER = {
 
 
 @dataclass(slots=True)
-class Standing:
+class MessageState:
     """Where a message stands after its events. This mirrors `apply_change` in SQL."""
 
     status: str = "queued"
@@ -29,7 +29,7 @@ class Standing:
     suppressed: bool = False
     reported: bool = False
     updated_at: datetime | None = None
-    last_word: Detail | None = None  # the outcome of the last attempt
+    last_outcome: Detail | None = None  # the outcome of the last attempt
 
     def apply(self, event: Event, detail: Detail) -> None:
         if event.type == "accepted":
@@ -43,26 +43,26 @@ class Standing:
         if event.type == "attempted":
             self.attempts += 1
         elif "transcript" in detail:
-            self.last_word = detail
+            self.last_outcome = detail
 
 
 class Waybill(NamedTuple):
-    record: Record
-    standing: Standing
+    record: StoredMessage
+    state: MessageState
     raw: bytes | None
     problem: str | None
 
 
-def examine(record: Record, tenant: Tenant, keyring: Keyring) -> Waybill:
+def check_waybill(record: StoredMessage, account_ref: AccountRef, keyring: Keyring) -> Waybill:
     details = [read_detail(event.detail) for event in record.events]
-    standing = Standing()
+    state = MessageState()
     for event, detail in zip(record.events, details, strict=True):
-        standing.apply(event, detail or {})
+        state.apply(event, detail or {})
     try:
         raw = record.sealed.open(keyring).raw
-    except Unreadable:
+    except DecryptionFailed:
         raw = None
-    problem = next(filter(None, (event.fault(tenant) for event in record.events)), None)
+    problem = next(filter(None, (event.fault(account_ref) for event in record.events)), None)
     if not problem and record.events and record.events[0].erased:
         blank = not (record.message.recipient or record.message.address or record.message.subject)
         problem = None if blank and raw is None else "the message was erased, and its row is not"
@@ -71,23 +71,23 @@ def examine(record: Record, tenant: Tenant, keyring: Keyring) -> Waybill:
         if accepted is None:
             problem = "the message has no `accepted` event"
         else:
-            problem = _row_problem(record.message, accepted, standing) or _content_problem(
+            problem = _row_problem(record.message, accepted, state) or _content_problem(
                 record, raw, accepted
             )
-    return Waybill(record, standing, raw, problem)
+    return Waybill(record, state, raw, problem)
 
 
-def _row_problem(message: Message, accepted: Detail, standing: Standing) -> str | None:
+def _row_problem(message: Message, accepted: Detail, state: MessageState) -> str | None:
     pairs = {
         name: (value, accepted.get(name))
         for name, value in commitments(message, message.metadata).items()
     } | {
         "address": (message.address, parse_address(accepted["to"]).key),
-        "status": (message.status, standing.status),
-        "attempts": (message.attempts, standing.attempts),
-        "suppressed": (message.suppressed, standing.suppressed),
-        "smtpCode": (message.smtp_code, (standing.last_word or {}).get("code")),
-        "updatedAt": (message.updated_at, standing.updated_at),
+        "status": (message.status, state.status),
+        "attempts": (message.attempts, state.attempts),
+        "suppressed": (message.suppressed, state.suppressed),
+        "smtpCode": (message.smtp_code, (state.last_outcome or {}).get("code")),
+        "updatedAt": (message.updated_at, state.updated_at),
     }
     for name, (stored, recorded) in pairs.items():
         if stored != recorded:
@@ -95,7 +95,7 @@ def _row_problem(message: Message, accepted: Detail, standing: Standing) -> str 
     return None
 
 
-def _content_problem(record: Record, raw: bytes | None, accepted: Detail) -> str | None:
+def _content_problem(record: StoredMessage, raw: bytes | None, accepted: Detail) -> str | None:
     if raw is not None:
         matches = sha256(raw).hexdigest() == accepted.get("contentSha256")
         return None if matches else "the content does not match the hash in `accepted`"

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import trio
 
 from waybill_engine.config.settings import Smarthost
-from waybill_engine.net.resolver import Answer, Resolver
+from waybill_engine.net.resolver import DnsAnswer, Resolver
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import Reply
 
-MOST_HOSTS = 10
+MAX_HOSTS = 10
 
 
 class Exchanger(NamedTuple):
@@ -54,7 +54,7 @@ def no_such_domain(problem: str) -> Result:
     return Result(Stage.DNS, Reply(550, (f"5.1.2 {problem}".encode(),)))
 
 
-def route_from(domain: str, answer: Answer) -> Route:
+def route_from(domain: str, answer: DnsAnswer) -> Route:
     if answer.failure:
         return Route(domain, failure=Result(Stage.DNS, error=f"No route: {answer.failure}"))
     if not answer.exists:
@@ -72,14 +72,14 @@ def route_from(domain: str, answer: Answer) -> Route:
     if not exchangers:  # RFC 7505 §4.1
         text = f"5.1.10 The domain {domain} has a null MX: it takes no mail"
         return Route(domain, failure=Result(Stage.DNS, Reply(556, (text.encode(),))))
-    del exchangers[MOST_HOSTS:]
+    del exchangers[MAX_HOSTS:]
     listed = ", ".join(f"{preference} {host}" for preference, host in exchangers)
     return Route(domain, tuple(exchangers), note=f"MX of {domain}: {listed}", secure=answer.secure)
 
 
 async def find_addresses(resolver: Resolver, host: str) -> Addresses:
     """Alternate the two families, so that one which is unroutable costs a single try."""
-    answers: dict[str, Answer] = {}
+    answers: dict[str, DnsAnswer] = {}
 
     async def look_up(type: str) -> None:
         answers[type] = await resolver.lookup(host, type)

@@ -4,9 +4,9 @@ from typing import Any
 
 from waybill_engine.config.providers import KNOWN, Providers
 from waybill_engine.config.settings import Settings
-from waybill_engine.config.units import Endpoint
+from waybill_engine.config.units import HostPort
 from waybill_engine.net.address_filter import may_dial
-from waybill_engine.net.resolver import Answer, Resolver
+from waybill_engine.net.resolver import DnsAnswer, Resolver
 from waybill_engine.routing import mx
 from waybill_engine.routing.mx import Exchanger, Route
 from waybill_engine.smtp.client import Result, Stage
@@ -16,16 +16,16 @@ from waybill_engine.smtp.client_connection import Peer
 SIMULATOR = "(simulator)"
 SIMULATOR_HOST = "simulator.invalid"
 
-KEPT_ROUTES = 10_000
+MAX_CACHED_ROUTES = 10_000
 
 
 class Router:
-    def __init__(self, settings: Settings, resolver: Resolver, simulator: Endpoint) -> None:
+    def __init__(self, settings: Settings, resolver: Resolver, simulator: HostPort) -> None:
         self._settings = settings
         self._resolver = resolver
         self._simulator = simulator
         self._providers = Providers(settings.destinations)
-        self._routes: dict[str, tuple[Answer, Route]] = {}
+        self._routes: dict[str, tuple[DnsAnswer, Route]] = {}
         self._some_provider_is_routed = any(
             table.smarthost and (table.mx_suffix or name in KNOWN)
             for name, table in settings.destinations.items()
@@ -44,7 +44,7 @@ class Router:
         answer = await self._resolver.lookup(domain, "MX")
         known, route = self._routes.get(domain, (None, None))
         if route is None or known is not answer:
-            if len(self._routes) >= KEPT_ROUTES:
+            if len(self._routes) >= MAX_CACHED_ROUTES:
                 self._routes.clear()
             route = mx.route_from(domain, answer)
             provider = self._providers.of(route.hosts[0]) if route.exchangers else None
@@ -88,7 +88,7 @@ class Router:
                     f"{host} is at {found[0]}, which is not public or in delivery.allow_networks"
                 )
         if ips:
-            return [Peer(host, Endpoint(ip, port)) for ip in ips]
+            return [Peer(host, HostPort(ip, port)) for ip in ips]
         if route.implicit and not failure:
             return mx.no_such_domain(f"The domain {host} has neither an MX nor an address record")
         return Result(Stage.DNS, error=f"No route: {failure or f'{host} has no address'}")

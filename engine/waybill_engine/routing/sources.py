@@ -67,8 +67,7 @@ class Sources:
         matches = [
             (bool(rule.accounts), bool(rule.streams), name)
             for name, rule in self._rules.items()
-            if _among(rule.accounts, account.name, account.tenant.id)
-            and _among(rule.streams, stream)
+            if _among(rule.accounts, account.name, account.ref.id) and _among(rule.streams, stream)
         ]
         return self.pool(max(matches, key=lambda match: match[:2])[2] if matches else DEFAULT)
 

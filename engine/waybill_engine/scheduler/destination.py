@@ -11,60 +11,60 @@ import structlog
 import trio
 
 from waybill_engine import metrics
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.attempt import Attempt
-from waybill_engine.delivery.job import Depot, Job
+from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.delivery.session import Session
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.routing.sources import Source
-from waybill_engine.scheduler.health import Health, Trouble, trouble_in
-from waybill_engine.scheduler.lanes import Turns
-from waybill_engine.scheduler.limits import Limits, Placement, place
-from waybill_engine.scheduler.session_slots import Slots
-from waybill_engine.scheduler.shaping import Pace
+from waybill_engine.scheduler.health import HealthTracker, Trouble, trouble_in
+from waybill_engine.scheduler.lanes import RoundRobin
+from waybill_engine.scheduler.limits import DeliveryLimits, Placement, place
+from waybill_engine.scheduler.session_slots import SessionSlots
+from waybill_engine.scheduler.shaping import RateLimiter
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.client_connection import Peer
 from waybill_storage.queue.claims import Lane
-from waybill_storage.queue.destinations import Post
+from waybill_storage.queue.destinations import EgressPath
 
 log = structlog.get_logger()
 
 READY_PER_SESSION = 2
 READY_SECONDS = 0.25  # of a domain's own rate
 OPENING_SECONDS = 10.0  # how long a refused connection waits to see how the others fare
-LINGER = 60.0  # how long an unused destination remembers what it has learnt
+IDLE_SECONDS = 60.0  # how long an unused destination remembers what it has learnt
 
 
-class Dispatch(NamedTuple):
+class SchedulerCallbacks(NamedTuple):
     """What a destination tells its scheduler."""
 
-    hungry: Callable[["Destination"], None]
+    needs_mail: Callable[["Destination"], None]
     suspended: Callable[["Destination"], None]
     retired: Callable[["Destination"], None]
     done: Callable[[Job], None]  # its attempt is with the ledger
-    returned: Callable[[Job], None]  # it was not attempted, so its claim must be given back
-    strayed: Callable[[Lane], None]  # its domain now belongs to another destination
+    released: Callable[[Job], None]  # it was not attempted, so its claim must be given back
+    rerouted: Callable[[Lane], None]  # its domain now belongs to another destination
 
 
 @dataclass(slots=True, eq=False)
 class _Domain:
-    limits: Limits
-    pace: Pace
+    limits: DeliveryLimits
+    rate_limiter: RateLimiter
     sessions: int = 0  # whose present or last message is for this domain
 
     @property
-    def most_ready(self) -> int:
+    def max_ready(self) -> int:
         most, rate = self.limits.connections * READY_PER_SESSION, self.limits.rate
         return min(most, math.ceil(READY_SECONDS * rate.count / rate.seconds) + 1) if rate else most
 
     @property
     def pausing(self) -> bool:
-        return trio.current_time() < self.pace.ready_at
+        return trio.current_time() < self.rate_limiter.ready_at
 
 
 @dataclass(slots=True, eq=False)
-class _Seat:
+class _SessionState:
     """A session as its destination sees it."""
 
     session: Session
@@ -78,21 +78,28 @@ class _Seat:
 
 class Destination:
     def __init__(
-        self, placement: Placement, source: Source, depot: Depot, slots: Slots, tell: Dispatch
+        self,
+        placement: Placement,
+        source: Source,
+        context: DeliveryContext,
+        slots: SessionSlots,
+        callbacks: SchedulerCallbacks,
     ) -> None:
-        self.post = Post(placement.destination, source.name)
-        self.health = Health(placement.limits.connections, depot.settings.delivery)
+        self.path = EgressPath(placement.destination, source.name)
+        self.health = HealthTracker(placement.limits.connections, context.settings.delivery)
         self.source = source
-        self._depot = depot
+        self._context = context
         self._slots = slots
-        self._tell = tell
-        self._pace = Pace(placement.limits.rate)
-        self._memory = Budget(depot.memory.size // 4)  # so that a slow reader cannot take it all
+        self._callbacks = callbacks
+        self._rate_limiter = RateLimiter(placement.limits.rate)
+        self._memory = MemoryBudget(
+            context.memory.size // 4
+        )  # so that a slow reader cannot take it all
         self._domains: dict[str, _Domain] = {}
-        self._lanes: dict[int, Turns] = defaultdict(Turns)
+        self._lanes: dict[int, RoundRobin] = defaultdict(RoundRobin)
         self._ready: list[Job] = []
-        self._seats: set[_Seat] = set()
-        self._idle: list[_Seat] = []
+        self._sessions: set[_SessionState] = set()
+        self._idle: list[_SessionState] = []
         self._changed = trio.Event()
         self._dispatched_at = -math.inf
         self._draining = False
@@ -103,15 +110,15 @@ class Destination:
 
     @property
     def lanes(self) -> list[Lane]:
-        return [lane for turns in self._lanes.values() for lane in turns]
+        return [lane for lanes in self._lanes.values() for lane in lanes]
 
     def add_lane(self, lane: Lane, placement: Placement) -> None:
         if lane.domain not in self._domains:
             limits = placement.domain_limits
-            self._domains[lane.domain] = _Domain(limits, Pace(limits.rate))
+            self._domains[lane.domain] = _Domain(limits, RateLimiter(limits.rate))
         self.health.window.raise_ceiling(placement.limits.connections)
         self._lanes[lane.priority].add(lane)
-        self._tell.hungry(self)
+        self._callbacks.needs_mail(self)
 
     def remove_lane(self, lane: Lane) -> None:
         self._lanes[lane.priority].remove(lane)
@@ -121,7 +128,7 @@ class Destination:
         """What to claim: little more than the sessions can start, and the urgent first."""
         if self.suspended:
             return Counter()
-        width = min(self.health.width, max(len(self._seats) + self._slots.free, 1))
+        width = min(self.health.width, max(len(self._sessions) + self._slots.free, 1))
         wanted: Counter[Lane] = Counter()
         for priority in sorted(self._lanes):
             ahead = Counter(job.lane.domain for job in self._ready if job.lane.priority <= priority)
@@ -130,47 +137,47 @@ class Destination:
             wanted += self._deal(self._lanes[priority], width * READY_PER_SESSION, ahead)
         return wanted
 
-    def _deal(self, turns: Turns, room: int, ahead: Counter[str]) -> Counter[Lane]:
+    def _deal(self, lanes: RoundRobin, room: int, ahead: Counter[str]) -> Counter[Lane]:
         def take(lane: Lane) -> bool:
-            if ahead[lane.domain] >= self._domains[lane.domain].most_ready:
+            if ahead[lane.domain] >= self._domains[lane.domain].max_ready:
                 return False
             ahead[lane.domain] += 1
             return True
 
         # Mail that waits for its own domain's rate must not keep other domains out.
         taken = sum(count for name, count in ahead.items() if not self._domains[name].pausing)
-        return turns.deal(room - taken, take)
+        return lanes.deal(room - taken, take)
 
     def accept(self, job: Job) -> None:
         if self.suspended:
-            self._tell.returned(job)
+            self._callbacks.released(job)
         else:
             insort(self._ready, job, key=lambda job: job.lane.priority)
             self._changed.set()
             if self._domains[job.lane.domain].pausing:
-                self._tell.hungry(self)
+                self._callbacks.needs_mail(self)
 
     def recall(self) -> None:
         """Give back the mail that no session has started."""
         while self._ready:
-            self._tell.returned(self._ready.pop())
+            self._callbacks.released(self._ready.pop())
         self._changed.set()
 
     def drain(self) -> None:
         """Start nothing more."""
         self._draining = True
-        self._stand_down()
+        self._stop_starting()
 
-    def _stand_down(self) -> None:
+    def _stop_starting(self) -> None:
         self.recall()
-        for seat in self._idle:
-            seat.woken.set()
+        for state in self._idle:
+            state.woken.set()
 
     def interrupt(self) -> None:
         """Stop every session that can stop without risking a duplicate."""
-        for seat in self._seats:
-            if not (seat.attempt and seat.attempt.past_the_dot):
-                seat.scope.cancel()
+        for state in self._sessions:
+            if not (state.attempt and state.attempt.past_the_dot):
+                state.scope.cancel()
 
     async def run(self) -> None:
         """Serve until drained, or until there has long been nothing to do."""
@@ -182,17 +189,17 @@ class Destination:
                 with trio.move_on_at(self._next_start() if busy else self._forget_at()) as wait:
                     await self._changed.wait()
                 if wait.cancelled_caught and not busy and not self._busy:
-                    self._tell.retired(self)
+                    self._callbacks.retired(self)
                     return
 
     @property
     def _busy(self) -> bool:
-        return bool(self._seats or self._ready or any(self._lanes.values()))
+        return bool(self._sessions or self._ready or any(self._lanes.values()))
 
     def _forget_at(self) -> float:
-        paces = [self._pace, *(domain.pace for domain in self._domains.values())]
+        limiters = [self._rate_limiter, *(domain.rate_limiter for domain in self._domains.values())]
         calm_at = max(trio.current_time(), self.health.breaker.until)
-        return max(calm_at + LINGER, *(pace.ready_at for pace in paces))
+        return max(calm_at + IDLE_SECONDS, *(rate_limiter.ready_at for rate_limiter in limiters))
 
     def _next_start(self) -> float:
         """When a rate limit next lets something go."""
@@ -200,19 +207,21 @@ class Destination:
         return min((time for time in times if time > self._dispatched_at), default=math.inf)
 
     def _start_time(self, job: Job) -> float:
-        return max(self._pace.ready_at, self._domains[job.lane.domain].pace.ready_at)
+        return max(
+            self._rate_limiter.ready_at, self._domains[job.lane.domain].rate_limiter.ready_at
+        )
 
     async def _dispatch(self, sessions: trio.Nursery) -> None:
         self._dispatched_at = trio.current_time()
-        for seat in reversed(self._idle[:]):
-            if self._ready and self._assign(seat):
-                self._idle.remove(seat)
-                seat.woken.set()
-        while len(self._seats) < self.health.width and self._next_for(None):
+        for state in reversed(self._idle[:]):
+            if self._ready and self._assign(state):
+                self._idle.remove(state)
+                state.woken.set()
+        while len(self._sessions) < self.health.width and self._next_for(None):
             await self._slots.acquire()
-            if self._assign(seat := _Seat(Session(self._depot, self.source))):
-                self._seats.add(seat)
-                sessions.start_soon(self._serve, seat)
+            if self._assign(state := _SessionState(Session(self._context, self.source))):
+                self._sessions.add(state)
+                sessions.start_soon(self._serve, state)
             else:
                 self._slots.release()
 
@@ -225,88 +234,91 @@ class Destination:
                 return job
         return None
 
-    def _assign(self, seat: _Seat) -> bool:
-        seat.job = job = self._next_for(seat.domain)
+    def _assign(self, state: _SessionState) -> bool:
+        state.job = job = self._next_for(state.domain)
         if job is None:
             return False
         self._ready.remove(job)
-        self._move(seat, domain := self._domains[job.lane.domain])
-        self._pace.spend(now := trio.current_time())
-        domain.pace.spend(now)
-        self._tell.hungry(self)
+        self._move(state, domain := self._domains[job.lane.domain])
+        self._rate_limiter.spend(now := trio.current_time())
+        domain.rate_limiter.spend(now)
+        self._callbacks.needs_mail(self)
         return True
 
-    def _move(self, seat: _Seat, domain: _Domain | None) -> None:
-        if seat.domain is domain:
+    def _move(self, state: _SessionState, domain: _Domain | None) -> None:
+        if state.domain is domain:
             return
-        if seat.domain:
-            seat.domain.sessions -= 1
+        if state.domain:
+            state.domain.sessions -= 1
             self._changed.set()
         if domain:
             domain.sessions += 1
-        seat.domain = domain
+        state.domain = domain
 
-    async def _serve(self, seat: _Seat) -> None:
+    async def _serve(self, state: _SessionState) -> None:
         """Deliver for as long as the connection lasts and there is mail for it."""
         try:
-            with seat.scope, metrics.SESSIONS.track_inprogress():
+            with state.scope, metrics.SESSIONS.track_inprogress():
                 try:
-                    while seat.job:
-                        await self._deliver(seat, seat.job)
-                        seat.job = seat.attempt = None
-                        if self._can_reuse(seat) and not self._assign(seat):
-                            await self._rest(seat)
+                    while state.job:
+                        await self._deliver(state, state.job)
+                        state.job = state.attempt = None
+                        if self._can_reuse(state) and not self._assign(state):
+                            await self._wait_idle(state)
                 finally:
-                    seat.leaving = True
-                    seat.session.opening_over.set()
-                    await seat.session.hang_up()
+                    state.leaving = True
+                    state.session.opening_over.set()
+                    await state.session.hang_up()
         finally:
-            if seat.job:
-                self._tell.returned(seat.job)
-            self._move(seat, None)
-            self._seats.remove(seat)
+            if state.job:
+                self._callbacks.released(state.job)
+            self._move(state, None)
+            self._sessions.remove(state)
             self._slots.release()
 
-    async def _deliver(self, seat: _Seat, job: Job) -> None:
+    async def _deliver(self, state: _SessionState, job: Job) -> None:
         message = job.message
-        if await self._has_strayed(job.lane) or not job.term.valid:
-            self._tell.returned(job)
+        if await self._is_rerouted(job.lane) or not job.lease.valid:
+            self._callbacks.released(job)
             return
         if message.suppression:
             detail = {"reason": "suppressed", "suppression": message.suppression}
-            entry = ledger_entries.withdrawn(message.tenant, message.id, "rejected", detail)
-            await self._depot.ledger.submit(entry).wait()
+            entry = ledger_entries.withdrawn(message.account_ref, message.id, "rejected", detail)
+            await self._context.ledger.submit(entry).wait()
         else:
-            seat.attempt = attempt = Attempt(job, self._depot, self._memory)
-            result = await seat.session.deliver(attempt)
-            if await self._only_crowded(attempt, result):
-                self.health.crowded(result, self._staying)
+            state.attempt = attempt = Attempt(job, self._context, self._memory)
+            result = await state.session.deliver(attempt)
+            if await self._hit_connection_limit(attempt, result):
+                self.health.record_connection_limit(result, self._staying)
                 self.accept(job)
                 return
             await attempt.close(result, held_back=self._learn(attempt, result))
-        self._tell.done(job)
+        self._callbacks.done(job)
 
-    async def _has_strayed(self, lane: Lane) -> bool:
+    async def _is_rerouted(self, lane: Lane) -> bool:
         """An MX may change, or resolve at last, while its lane is still being served here."""
-        route = await self._depot.router.route(lane.domain)
-        if route.failure or place(route, self._depot.settings).destination == self.post.destination:
+        route = await self._context.router.route(lane.domain)
+        if (
+            route.failure
+            or place(route, self._context.settings).destination == self.path.destination
+        ):
             return False
-        self._tell.strayed(lane)
+        self._callbacks.rerouted(lane)
         return True
 
-    async def _only_crowded(self, attempt: Attempt, result: Result) -> bool:
+    async def _hit_connection_limit(self, attempt: Attempt, result: Result) -> bool:
         """A connection too many costs its message nothing: it goes over one that works."""
         if attempt.opened or attempt.peer is None or result.stage is Stage.TLS:
             return False
         # A refusal comes sooner than a welcome, so those opened with this one may yet work.
         with trio.move_on_after(OPENING_SECONDS):
-            for seat in list(self._seats):
+            for state in list(self._sessions):
                 if not self._is_connected_to(attempt.peer):
-                    await seat.session.opening_over.wait()
+                    await state.session.opening_over.wait()
         return self._is_connected_to(attempt.peer) and not self._draining
 
     def _is_connected_to(self, peer: Peer) -> bool:
-        working = (seat.session.connection for seat in self._seats if not seat.leaving)
+        working = (state.session.connection for state in self._sessions if not state.leaving)
         return any(c and c.greeted and c.peer.endpoint == peer.endpoint for c in working)
 
     def _learn(self, attempt: Attempt, result: Result) -> bool:
@@ -319,37 +331,37 @@ class Destination:
             health.last_error = str(result)
         if trouble is None:
             health.observe(result, now)
-        elif health.suffer(trouble, attempt.job.message.id, self._staying, now):
-            log.warning("destination.suspended", **self.post._asdict(), cause=trouble.value)
-            self._stand_down()  # an idle connection would be a second probe
-            self._tell.suspended(self)
+        elif health.record_failure(trouble, attempt.job.message.id, self._staying, now):
+            log.warning("destination.suspended", **self.path._asdict(), cause=trouble.value)
+            self._stop_starting()  # an idle connection would be a second probe
+            self._callbacks.suspended(self)
         if health.width > width:
             self._changed.set()
-        self._tell.hungry(self)
+        self._callbacks.needs_mail(self)
         return trouble is Trouble.BLOCKED and health.breaker.tripped
 
     @property
     def _staying(self) -> int:
-        return sum(not seat.leaving for seat in self._seats)
+        return sum(not state.leaving for state in self._sessions)
 
-    def _can_reuse(self, seat: _Seat) -> bool:
-        assert seat.domain is not None
-        connection = seat.session.connection
+    def _can_reuse(self, state: _SessionState) -> bool:
+        assert state.domain is not None
+        connection = state.session.connection
         return (
             not (self._draining or self.suspended)
-            and (len(self._seats) <= self.health.width or self._staying <= self.health.width)
+            and (len(self._sessions) <= self.health.width or self._staying <= self.health.width)
             and connection is not None
-            and connection.in_step
-            and connection.transactions < seat.domain.limits.messages_per_connection
+            and connection.reusable
+            and connection.transactions < state.domain.limits.messages_per_connection
         )
 
-    async def _rest(self, seat: _Seat) -> None:
-        seat.woken = trio.Event()
-        self._idle.append(seat)
+    async def _wait_idle(self, state: _SessionState) -> None:
+        state.woken = trio.Event()
+        self._idle.append(state)
         if self._ready:  # a limit holds it back, and the dispatcher keeps the time
             self._changed.set()
         try:
-            await self._slots.idle(seat.woken, self._depot.settings.delivery.keep_idle)
+            await self._slots.idle(state.woken, self._context.settings.delivery.keep_idle)
         finally:
-            if seat.job is None:
-                self._idle.remove(seat)
+            if state.job is None:
+                self._idle.remove(state)

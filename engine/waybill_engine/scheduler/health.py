@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from waybill_engine.config.settings import Delivery
+from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.scheduler.shaping import Breaker, Window
 from waybill_engine.smtp.classify import Category, classify
 from waybill_engine.smtp.client import Result, Stage
@@ -35,8 +35,8 @@ def trouble_in(result: Result, *, at_provider: bool = False) -> Trouble | None:
     return Trouble.UNREACHABLE if result.stage in _OPENING else None
 
 
-class Health:
-    def __init__(self, connections: int, settings: Delivery) -> None:
+class HealthTracker:
+    def __init__(self, connections: int, settings: DeliverySettings) -> None:
         self.window = Window(connections)
         self.breaker = Breaker(settings.retry_schedule, settings.max_suspension)
         self.trouble: Trouble | None = None
@@ -54,12 +54,12 @@ class Health:
             return self.trouble.value
         return f"the window is narrowed to {self.width} after refused or failed connections"
 
-    def crowded(self, result: Result, sessions: int) -> None:
+    def record_connection_limit(self, result: Result, sessions: int) -> None:
         """A connection failed while others to the same host work."""
         self.trouble, self.last_error = Trouble.THROTTLED, str(result)
         self.window.narrow(sessions)
 
-    def suffer(self, trouble: Trouble, message: object, sessions: int, now: float) -> bool:
+    def record_failure(self, trouble: Trouble, message: object, sessions: int, now: float) -> bool:
         """True if this begins a suspension."""
         self.trouble = trouble
         if trouble is not Trouble.BLOCKED:

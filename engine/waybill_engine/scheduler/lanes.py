@@ -38,7 +38,7 @@ class Timetable:
                 yield lane
 
 
-class Turns:
+class RoundRobin:
     """Due lanes of one priority. Accounts take turns, and so do the lanes of an account."""
 
     def __init__(self) -> None:

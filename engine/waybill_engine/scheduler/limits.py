@@ -7,15 +7,15 @@ from waybill_engine.config.units import Rate
 from waybill_engine.routing.mx import Route
 
 
-class Limits(NamedTuple):
+class DeliveryLimits(NamedTuple):
     connections: int = 10
     messages_per_connection: int = 100
     rate: Rate | None = None
 
-    def amended(self, settings: DestinationSettings | None) -> "Limits":
+    def amended(self, settings: DestinationSettings | None) -> "DeliveryLimits":
         if settings is None:
             return self
-        return Limits(
+        return DeliveryLimits(
             settings.max_connections or self.connections,
             settings.max_messages_per_connection or self.messages_per_connection,
             settings.max_rate or self.rate,
@@ -25,15 +25,15 @@ class Limits(NamedTuple):
 # Connections, and messages on each. These providers throttle a sender that takes more.
 _CAUTIOUS = {"Google": (5, 50), "Microsoft": (5, 50), "Yahoo": (10, 20)}
 
-LONGEST_NAME = 500
+MAX_NAME_LENGTH = 500
 
 
 class Placement(NamedTuple):
     """A domain's destination, that destination's limits, and the domain's own within them."""
 
     destination: str
-    limits: Limits
-    domain_limits: Limits
+    limits: DeliveryLimits
+    domain_limits: DeliveryLimits
     hosts: str  # with commas between them
 
     @property
@@ -45,17 +45,17 @@ class Placement(NamedTuple):
 
 def place(route: Route, settings: Settings) -> Placement:
     configured = settings.destinations
-    default = Limits().amended(configured.get("default"))
+    default = DeliveryLimits().amended(configured.get("default"))
     hosts = ",".join(sorted(route.hosts))
     if route.provider and not route.smarthost:
         if cautious := _CAUTIOUS.get(route.provider):
-            default = Limits(
+            default = DeliveryLimits(
                 min(default[0], cautious[0]), min(default[1], cautious[1]), default.rate
             )
         shared = default.amended(configured.get(route.provider.lower()))
         own = shared._replace(rate=None).amended(configured.get(route.domain))
         return Placement(route.provider, shared, own, hosts)
-    name = hosts[:LONGEST_NAME] or route.domain
+    name = hosts[:MAX_NAME_LENGTH] or route.domain
     if route.smarthost:
         shared = default.amended(configured.get(name))
         own = shared._replace(rate=None).amended(configured.get(route.domain))

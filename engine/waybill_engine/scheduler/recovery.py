@@ -34,7 +34,8 @@ async def recover(database: Database, ledger: Ledger, node: UUID) -> None:
     }
     while found := await claims.open_attempts(database, node, BATCH):
         attempts = (
-            ledger_entries.AttemptId(tenant, id, node, number) for tenant, id, number in found
+            ledger_entries.AttemptId(account_ref, id, node, number)
+            for account_ref, id, number in found
         )
         outcome = Outcome("deferred", retry_in=0)
         await write_all(
@@ -49,7 +50,7 @@ async def expire(database: Database, ledger: Ledger, age: float) -> None:
     detail = {"reason": "expired", "error": "The message waited longer than delivery.max_age"}
     while found := await claims.older_than(database, age, BATCH):
         await write_all(
-            ledger, (ledger_entries.withdrawn(m.tenant, m.id, "failed", detail) for m in found)
+            ledger, (ledger_entries.withdrawn(m.account_ref, m.id, "failed", detail) for m in found)
         )
         log.info("queue.expired", messages=len(found))
         if len(found) < BATCH:

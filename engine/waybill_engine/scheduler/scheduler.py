@@ -6,28 +6,28 @@ from collections import defaultdict
 import structlog
 import trio
 
-from waybill_engine.concurrency.memory_budget import Budget
-from waybill_engine.delivery.job import Depot, Job
-from waybill_engine.lease import Lease, Term
+from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.delivery.job import DeliveryContext, Job
+from waybill_engine.lease import LeaseKeeper, NodeLease
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.routing.sources import Source
-from waybill_engine.scheduler.destination import Destination, Dispatch
-from waybill_engine.scheduler.destination_leases import Tenancy
+from waybill_engine.scheduler.destination import Destination, SchedulerCallbacks
+from waybill_engine.scheduler.destination_leases import DestinationLeases
 from waybill_engine.scheduler.lanes import Timetable
 from waybill_engine.scheduler.limits import Placement, place
-from waybill_engine.scheduler.session_slots import Slots
-from waybill_engine.scheduler.source_caps import Availability
+from waybill_engine.scheduler.session_slots import SessionSlots
+from waybill_engine.scheduler.source_caps import SourceCaps
 from waybill_storage.db.database import StorageError, Unavailable
-from waybill_storage.db.notifications import Changes
+from waybill_storage.db.notifications import Notifications
 from waybill_storage.queue import claims
 from waybill_storage.queue.claims import Claim, Lane
-from waybill_storage.queue.destinations import Post
+from waybill_storage.queue.destinations import EgressPath
 
 log = structlog.get_logger()
 
 CLAIM_ROWS = 1000
 PREFETCH_BYTES = 32 << 20
-LARGEST_PREFETCH = 256 << 10
+MAX_PREFETCH_BYTES = 256 << 10
 CONTENDED_WAIT = 0.02  # a lane's due mail is locked by someone else
 FAILURE_WAIT = 0.5
 GRACE_SECONDS = 3.0
@@ -36,31 +36,33 @@ GRACE_SECONDS = 3.0
 class Scheduler:
     """A lane is in the timetable, or waits for its domain's MX, or is due at a destination."""
 
-    def __init__(self, depot: Depot, lease: Lease, changes: Changes) -> None:
-        self._depot = depot
-        self._database = depot.database.reserve()
+    def __init__(
+        self, context: DeliveryContext, lease: LeaseKeeper, notifications: Notifications
+    ) -> None:
+        self._context = context
+        self._database = context.database.reserve()
         self._lease = lease
-        self._slots = Slots(depot.settings.delivery.max_sessions)
-        self._prefetch = Budget(PREFETCH_BYTES)
+        self._slots = SessionSlots(context.settings.delivery.max_sessions)
+        self._prefetch = MemoryBudget(PREFETCH_BYTES)
         self._timetable = Timetable()
         self._routing: dict[str, set[Lane]] = defaultdict(set)
         self._due: dict[Lane, Destination] = {}
         self._routed: dict[str, Placement] = {}
-        self._destinations: dict[Post, Destination] = {}
-        self._tenancy = Tenancy(self._database, lease)
-        self._availability = Availability(self._database, depot.sources)
+        self._destinations: dict[EgressPath, Destination] = {}
+        self._destination_leases = DestinationLeases(self._database, lease)
+        self._source_caps = SourceCaps(self._database, context.sources)
         self._suspended: set[Destination] = set()
-        self._strays: set[Lane] = set()
+        self._rerouted: set[Lane] = set()
         self._to_set_aside: set[Lane] = set()
-        self._hungry: dict[Destination, None] = {}
+        self._needing_mail: dict[Destination, None] = {}
         self._held: set[Job] = set()
         self._epoch = 0
-        self._must_survey = True  # some lanes may be unknown to us
+        self._must_rescan = True  # some lanes may be unknown to us
         self._must_release = False  # some of our claims may be unknown to us, or unwanted
         self._draining = False
         self._woken = trio.Event()
-        changes.subscribe("lane", self._heard)
-        changes.subscribe("review", self._review)
+        notifications.subscribe("lane", self._heard)
+        notifications.subscribe("review", self._review)
         lease.on_regained.append(self._start_over)
 
     def drain(self) -> None:
@@ -69,24 +71,26 @@ class Scheduler:
         self._woken.set()
 
     async def run(self) -> None:
-        async with trio.open_nursery() as self._errands:
+        async with trio.open_nursery() as self._background:
             async with trio.open_nursery() as self._nursery:
                 await self._schedule()
-                self._errands.start_soon(self._wind_down)
-            self._errands.cancel_scope.cancel()
+                self._background.start_soon(self._wind_down)
+            self._background.cancel_scope.cancel()
 
     async def _schedule(self) -> None:
         while not self._draining:
             self._woken = trio.Event()
             try:
-                await self._take_turn()
+                await self._step()
             except StorageError as error:
                 if not isinstance(error, Unavailable):  # the ledger and the listener report those
                     log.error("scheduler.turn_failed", error=str(error))
-                self._must_release = self._must_survey = True
+                self._must_release = self._must_rescan = True
                 await trio.sleep(FAILURE_WAIT)
             else:
-                with trio.move_on_at(min(self._timetable.next_time, self._tenancy.report_at)):
+                with trio.move_on_at(
+                    min(self._timetable.next_time, self._destination_leases.report_at)
+                ):
                     await self._woken.wait()
 
     def _start_over(self) -> None:
@@ -96,10 +100,10 @@ class Scheduler:
     def _review(self, notice: str | None) -> None:
         """`review flush NAME` also ends the suspension of a destination, or of all."""
         verb, _, name = (notice or "").partition(" ")
-        for post, destination in self._destinations.items():
-            if verb == "flush" and name in ("", post.destination):
+        for path, destination in self._destinations.items():
+            if verb == "flush" and name in ("", path.destination):
                 destination.health.breaker.until = -math.inf
-        self._must_survey = True
+        self._must_rescan = True
         self._woken.set()
 
     def _heard(self, notice: str | None) -> None:
@@ -112,9 +116,9 @@ class Scheduler:
         if seconds is not None:
             self._timetable.add(lane, trio.current_time() + seconds)
 
-    async def _take_turn(self) -> None:
-        if self._must_survey:
-            await self._survey()
+    async def _step(self) -> None:
+        if self._must_rescan:
+            await self._rescan()
         if self._must_release:
             await self._release()
         while self._suspended:
@@ -122,31 +126,31 @@ class Scheduler:
             for lane in destination.lanes:
                 self._detach(lane)
                 self._timetable.add(lane, destination.health.breaker.until)
-        while self._strays:
-            if (lane := self._strays.pop()) in self._due:
-                self._feed(self._detach(lane))
+        while self._rerouted:
+            if (lane := self._rerouted.pop()) in self._due:
+                self._needs_mail(self._detach(lane))
                 self._wake_in(lane, 0)
         for lane in self._timetable.pop_due(trio.current_time()):
             if lane not in self._due:
                 if lane.domain not in self._routing:
-                    self._errands.start_soon(self._route, lane.domain)
+                    self._background.start_soon(self._route, lane.domain)
                 self._routing[lane.domain].add(lane)
-        if self._lease.term.valid:
+        if self._lease.current.valid:
             if self._routed:
                 await self._place()
             for cap, wanted in self._wanted():
                 await self._claim(wanted, cap)
-        await self._tenancy.report()
+        await self._destination_leases.report()
 
-    async def _survey(self) -> None:
+    async def _rescan(self) -> None:
         """Forget where every lane stands, and find out again."""
-        self._must_survey = False
-        self._tenancy.doubt()
+        self._must_rescan = False
+        self._destination_leases.invalidate()
         for lane in list(self._due):
             self._detach(lane)
         for destination in self._destinations.values():
             destination.recall()
-        await self._availability.refresh()
+        await self._source_caps.refresh()
         for lane, seconds in (await claims.lanes(self._database)).items():
             self._wake_in(lane, seconds)
 
@@ -154,29 +158,31 @@ class Scheduler:
         self._must_release = False
         self._epoch += 1
         held = [job.message.id for job in self._held]
-        await self._depot.ledger.barrier()  # attempts that are no longer held must be on record
-        await claims.release(self._database, self._lease.term.node, self._epoch, held)
+        await self._context.ledger.barrier()  # attempts that are no longer held must be on record
+        await claims.release(self._database, self._lease.current.node, self._epoch, held)
         while self._to_set_aside:
             await claims.set_aside(self._database, self._to_set_aside.pop())
 
     async def _route(self, domain: str) -> None:
-        self._routed[domain] = place(await self._depot.router.route(domain), self._depot.settings)
+        self._routed[domain] = place(
+            await self._context.router.route(domain), self._context.settings
+        )
         self._woken.set()
 
     async def _place(self) -> None:
         """Give routed lanes to their destinations, if this node is the one to serve them."""
         routed, self._routed = self._routed, {}
         lanes = {lane: p for domain, p in routed.items() for lane in self._routing.pop(domain)}
-        if any(self._availability.is_spent(lane.source) for lane in lanes):
-            await self._availability.refresh()  # claims that were given back no longer count
+        if any(self._source_caps.is_spent(lane.source) for lane in lanes):
+            await self._source_caps.refresh()  # claims that were given back no longer count
         sources = {lane: source for lane in lanes if (source := await self._source_of(lane))}
-        await self._tenancy.take({x: lanes[x] for x in sources if x.domain != SIMULATOR})
+        await self._destination_leases.take({x: lanes[x] for x in sources if x.domain != SIMULATOR})
         for lane, source in sources.items():
-            post = Post(lanes[lane].destination, source.name)
-            if lane.domain != SIMULATOR and not self._tenancy.holds(post):
-                self._timetable.add(lane, self._tenancy.ask_again_at(post))
+            path = EgressPath(lanes[lane].destination, source.name)
+            if lane.domain != SIMULATOR and not self._destination_leases.holds(path):
+                self._timetable.add(lane, self._destination_leases.ask_again_at(path))
                 continue
-            destination = self._destinations.get(post) or self._open(lanes[lane], source)
+            destination = self._destinations.get(path) or self._open(lanes[lane], source)
             if destination.suspended:
                 self._timetable.add(lane, destination.health.breaker.until)
             else:
@@ -186,10 +192,10 @@ class Scheduler:
     async def _source_of(self, lane: Lane) -> Source | None:
         """None if the lane must wait, move to another source, or be left to another node."""
         if lane.domain == SIMULATOR:
-            return self._depot.sources.unbound
-        waits = self._availability.waits_in_pool(lane)
+            return self._context.sources.unbound
+        waits = self._source_caps.waits_in_pool(lane)
         if not waits[lane.source]:
-            if (source := self._depot.sources.by_name[lane.source]).is_here():
+            if (source := self._context.sources.by_name[lane.source]).is_here():
                 return source
             self._wake_in(lane, self._lease.seconds)
         elif others := [name for name, wait in waits.items() if not wait]:
@@ -200,11 +206,16 @@ class Scheduler:
         return None
 
     def _open(self, placement: Placement, source: Source) -> Destination:
-        tell = Dispatch(
-            self._feed, self._suspend, self._retire, self._forget, self._give_back, self._stray
+        callbacks = SchedulerCallbacks(
+            self._needs_mail,
+            self._suspend,
+            self._retire,
+            self._forget,
+            self._give_back,
+            self._reroute,
         )
-        destination = Destination(placement, source, self._depot, self._slots, tell)
-        self._destinations[destination.post] = destination
+        destination = Destination(placement, source, self._context, self._slots, callbacks)
+        self._destinations[destination.path] = destination
         self._nursery.start_soon(destination.run)
         return destination
 
@@ -216,46 +227,50 @@ class Scheduler:
         self._suspended.add(destination)
         self._woken.set()
 
-    def _stray(self, lane: Lane) -> None:
-        self._strays.add(lane)
+    def _reroute(self, lane: Lane) -> None:
+        self._rerouted.add(lane)
         self._woken.set()
 
     def _retire(self, destination: Destination) -> None:
-        del self._destinations[destination.post]
-        self._tenancy.leave(destination.post)
+        del self._destinations[destination.path]
+        self._destination_leases.leave(destination.path)
         self._woken.set()
 
     def _wanted(self) -> list[tuple[int | None, dict[Lane, int]]]:
         """One claim for all, and one for each source that has a daily cap."""
         portions: dict[Source | None, dict[Lane, int]] = defaultdict(dict)
         rows = 0
-        while self._hungry and rows < CLAIM_ROWS:
-            del self._hungry[destination := next(iter(self._hungry))]
+        while self._needing_mail and rows < CLAIM_ROWS:
+            del self._needing_mail[destination := next(iter(self._needing_mail))]
             if portion := destination.wanted():
                 source = destination.source
                 portions[source if source.daily_cap else None].update(portion)
                 rows += portion.total()
-        if self._hungry:
+        if self._needing_mail:
             self._woken.set()
         return [(source.daily_cap if source else None, lanes) for source, lanes in portions.items()]
 
     async def _claim(self, wanted: dict[Lane, int], cap: int | None) -> None:
-        term = self._lease.term
-        claimed, waits = await claims.claim(self._database, term.node, self._epoch, wanted, cap)
+        lease = self._lease.current
+        claimed, waits = await claims.claim(self._database, lease.node, self._epoch, wanted, cap)
         if claimed:
-            await self._load(claimed, term)
+            await self._load(claimed, lease)
         if cap and len(claimed) < sum(wanted.values()):
-            await self._availability.refresh()
+            await self._source_caps.refresh()
         for claim in claimed:
             wanted[claim.lane] -= 1
         for lane, seconds in waits.items():
             if seconds is None or seconds > 0 or wanted[lane]:
-                self._feed(self._detach(lane))  # its other lanes may have the places left over
+                self._needs_mail(
+                    self._detach(lane)
+                )  # its other lanes may have the places left over
                 self._wake_in(lane, None if seconds is None else max(seconds, CONTENDED_WAIT))
 
-    async def _load(self, claimed: list[Claim], term: Term) -> None:
+    async def _load(self, claimed: list[Claim], lease: NodeLease) -> None:
         now = trio.current_time()
-        prefetch = [c.size <= LARGEST_PREFETCH and self._prefetch.try_take(c.size) for c in claimed]
+        prefetch = [
+            c.size <= MAX_PREFETCH_BYTES and self._prefetch.try_take(c.size) for c in claimed
+        ]
         try:
             loaded = await claims.load(self._database, claimed, prefetch)
         except StorageError:
@@ -265,20 +280,20 @@ class Scheduler:
             raise
         for claim, prefetched in zip(claimed, prefetch, strict=True):
             if message := loaded.get(claim.id):
-                job = Job(claim.lane, message, claim.size, now - claim.age, term, prefetched)
+                job = Job(claim.lane, message, claim.size, now - claim.age, lease, prefetched)
                 self._held.add(job)
                 if message.held:
                     self._to_set_aside.add(claim.lane)
                     self._give_back(job)
-                    self._feed(self._due[claim.lane])
+                    self._needs_mail(self._due[claim.lane])
                 else:
                     self._due[claim.lane].accept(job)
             elif prefetched:
                 self._prefetch.give_back(claim.size)
 
-    def _feed(self, destination: Destination) -> None:
-        self._hungry[destination] = None
-        self._tenancy.note(destination.post, destination.health)
+    def _needs_mail(self, destination: Destination) -> None:
+        self._needing_mail[destination] = None
+        self._destination_leases.note(destination.path, destination.health)
         self._woken.set()
 
     def _forget(self, job: Job) -> None:
@@ -293,7 +308,7 @@ class Scheduler:
 
     async def _wind_down(self) -> None:
         """Sessions get a moment to finish. Those that await the reply to a dot get much longer."""
-        limit = self._depot.settings.delivery.drain
+        limit = self._context.settings.delivery.drain
         self._nursery.cancel_scope.relative_deadline = limit
         for destination in self._destinations.values():
             destination.drain()

@@ -3,7 +3,7 @@
 import trio
 
 
-class Slots:
+class SessionSlots:
     """Destinations get slots in the order they ask, and an idle session gives way to any."""
 
     def __init__(self, count: int) -> None:

@@ -7,12 +7,12 @@ from waybill_engine.config.units import Rate
 from waybill_engine.delivery.retries import retry_delay
 
 SLACK = 0.05
-FIRST_PATIENCE = 25
-LONGEST_PATIENCE = 1000
-STRIKES = 5
+MIN_SUCCESSES_PER_STEP = 25
+MAX_SUCCESSES_PER_STEP = 1000
+FAILURES_TO_TRIP = 5
 
 
-class Pace:
+class RateLimiter:
     """Spaces messages evenly. A late wake-up is made good, but idle time earns no burst."""
 
     def __init__(self, rate: Rate | None) -> None:
@@ -30,7 +30,7 @@ class Window:
 
     def __init__(self, ceiling: int) -> None:
         self.ceiling = self.size = ceiling
-        self._patience = FIRST_PATIENCE  # successes for each step up
+        self._successes_per_step = MIN_SUCCESSES_PER_STEP  # successes for each step up
         self._successes = 0
         self._rising = False
 
@@ -42,19 +42,19 @@ class Window:
     def narrow(self, open: int) -> None:
         """One of so many connections was too many. Each failed step up doubles the next wait."""
         self.size = max(min(self.size, open) - 1, 1)
-        longer = self._patience * 2 if self._rising else self._patience
-        self._patience = min(max(longer, FIRST_PATIENCE), LONGEST_PATIENCE)
+        longer = self._successes_per_step * 2 if self._rising else self._successes_per_step
+        self._successes_per_step = min(max(longer, MIN_SUCCESSES_PER_STEP), MAX_SUCCESSES_PER_STEP)
         self._successes, self._rising = 0, False
 
     def succeed(self) -> None:
         self._successes += 1
-        if self.size < self.ceiling and self._successes >= self._patience:
+        if self.size < self.ceiling and self._successes >= self._successes_per_step:
             if self._rising:
-                self._patience = max(self._patience // 2, self.size)
+                self._successes_per_step = max(self._successes_per_step // 2, self.size)
             self.size, self._successes, self._rising = self.size + 1, 0, True
 
     def start_again(self) -> None:
-        self.size, self._successes, self._patience, self._rising = 1, 0, 1, False
+        self.size, self._successes, self._successes_per_step, self._rising = 1, 0, 1, False
 
 
 class Breaker:
@@ -65,7 +65,7 @@ class Breaker:
         self._schedule = schedule
         self._longest = longest
         self._trips = 0
-        self._strikes: set[object] = set()
+        self._failed_messages: set[object] = set()
 
     @property
     def tripped(self) -> bool:
@@ -77,8 +77,8 @@ class Breaker:
         if now < self.until:
             return False
         if not self.tripped:
-            self._strikes.add(message)
-            if len(self._strikes) < STRIKES:
+            self._failed_messages.add(message)
+            if len(self._failed_messages) < FAILURES_TO_TRIP:
                 return False
         self._trips += 1
         self.until = now + min(retry_delay(self._schedule, self._trips), self._longest)
@@ -87,4 +87,4 @@ class Breaker:
     def succeed(self, now: float) -> None:
         if now >= self.until:  # an earlier one began before the trouble did
             self._trips = 0
-            self._strikes.clear()
+            self._failed_messages.clear()

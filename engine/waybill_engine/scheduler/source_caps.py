@@ -12,7 +12,7 @@ from waybill_storage.queue.sources import SourceState
 _DAY = 86_400
 
 
-class Availability:
+class SourceCaps:
     def __init__(self, database: Database, sources: Sources) -> None:
         self._database = database
         self._sources = sources

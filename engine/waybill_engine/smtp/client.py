@@ -52,7 +52,7 @@ class Result(NamedTuple):
         return f"{self.reply.code} {self.reply.text}" if self.reply else self.error or ""
 
 
-class Broken(Exception):
+class SessionFailed(Exception):
     """The conversation cannot go on, and the connection must not be used again."""
 
     def __init__(self, result: Result) -> None:
@@ -99,17 +99,19 @@ def greet(name: str, *, starttls: bool, required: bool = False) -> Dialogue[Exte
     """Open a session. Any refusal here is about the host, and not about a message."""
     greeting = yield Say(Stage.GREETING)
     if not greeting.positive:
-        raise Broken(Result(Stage.GREETING, greeting))
+        raise SessionFailed(Result(Stage.GREETING, greeting))
     ehlo = Say(Stage.EHLO, (f"EHLO {name}",))
     extensions = yield from _extensions((yield ehlo), name)
     if starttls and "STARTTLS" in extensions:
         reply = yield Say(Stage.TLS, ("STARTTLS",))
         if reply.code == 421:
-            raise Broken(Result(Stage.EHLO, reply))
+            raise SessionFailed(Result(Stage.EHLO, reply))
         if reply.positive:  # what was offered in the clear is forgotten (RFC 3207 §4.2)
             return (yield from _extensions((yield Handshake(then=ehlo)), name))
     if starttls and required:
-        raise Broken(Result(Stage.TLS, error="TLS is required, and the host will not start it"))
+        raise SessionFailed(
+            Result(Stage.TLS, error="TLS is required, and the host will not start it")
+        )
     return extensions
 
 
@@ -125,12 +127,14 @@ def log_in(username: str, password: str, extensions: Extensions) -> Dialogue[Non
     elif "LOGIN" in mechanisms:
         command, answers = "AUTH LOGIN", [username, password]
     else:
-        raise Broken(Result(Stage.AUTH, error="The host offers neither AUTH PLAIN nor AUTH LOGIN"))
+        raise SessionFailed(
+            Result(Stage.AUTH, error="The host offers neither AUTH PLAIN nor AUTH LOGIN")
+        )
     reply = yield Say(Stage.AUTH, (command,))
     while reply.code == 334 and answers:
         reply = yield Say(Stage.AUTH, (encoded(answers.pop(0)),), secret=True)
     if reply.code != 235:
-        raise Broken(Result(Stage.AUTH, reply))
+        raise SessionFailed(Result(Stage.AUTH, reply))
 
 
 def _extensions(reply: Reply, name: str) -> Dialogue[Extensions]:
@@ -140,7 +144,7 @@ def _extensions(reply: Reply, name: str) -> Dialogue[Extensions]:
     if reply.code >= 500:  # RFC 5321 §3.2
         reply = yield Say(Stage.EHLO, (f"HELO {name}",))
     if not reply.positive:
-        raise Broken(Result(Stage.EHLO, reply))
+        raise SessionFailed(Result(Stage.EHLO, reply))
     return {}
 
 
@@ -164,7 +168,7 @@ def transact(envelope: Envelope, extensions: Extensions) -> Dialogue[Ending]:
             if reply.positive == (stage is Stage.DATA):
                 return Ending(Result(stage, error=f"unexpected reply {reply.code}"), False)
         reply = yield SendContent()
-    except Broken as broken:
+    except SessionFailed as broken:
         return Ending(broken.result, False)
     if reply.code >= 400:
         return (yield from _recover(Result(Stage.MESSAGE, reply), 0))
@@ -194,7 +198,7 @@ def _recover(refusal: Result, unread: int) -> Dialogue[Ending]:
             if (yield Say(Stage.RESET)).code in (354, 421):
                 return Ending(refusal, False)
         return Ending(refusal, (yield Say(Stage.RESET, ("RSET",))).positive)
-    except Broken:
+    except SessionFailed:
         return Ending(refusal, False)
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 import trio
 
 from waybill_engine.config.settings import Timeouts
-from waybill_engine.config.units import Endpoint
+from waybill_engine.config.units import HostPort
 from waybill_engine.net.stream import connect
 from waybill_engine.net.tls import ENCRYPTED, TlsPolicy
 from waybill_engine.smtp import client
-from waybill_engine.smtp.client import Broken, Dialogue, Envelope, Result, Stage
+from waybill_engine.smtp.client import Dialogue, Envelope, Result, SessionFailed, Stage
 from waybill_engine.smtp.replies import NotSmtp, Reply, ReplyParser
 from waybill_engine.smtp.transcript import Excerpt, Transcript
 
@@ -25,13 +25,13 @@ QUIT_SECONDS = 2
 
 class Peer(NamedTuple):
     host: str
-    endpoint: Endpoint
+    endpoint: HostPort
 
     def __str__(self) -> str:
         return f"{self.host} ({self.endpoint})"
 
 
-class Cargo(Protocol):
+class MessageSource(Protocol):
     """The message of a transaction. Either method may raise `Broken`."""
 
     def content(self) -> AbstractAsyncContextManager[bytes]: ...
@@ -63,7 +63,7 @@ class _Socket(trio.abc.Stream):
         await self._stream.aclose()
 
 
-class Connection:
+class ClientConnection:
     def __init__(
         self, stream: trio.abc.Stream, peer: Peer, timeouts: Timeouts, transcript: Transcript
     ) -> None:
@@ -71,7 +71,7 @@ class Connection:
         self.extensions: client.Extensions = {}
         self.tls: str | None = None
         self.transactions = 0
-        self.in_step = False  # whether the server is waiting for a command
+        self.reusable = False  # whether the server is waiting for a command
         self.opening: Excerpt | None = None  # the lines that belong to every message it carries
         self._socket = _Socket(stream)
         self._stream: trio.abc.Stream = self._socket
@@ -92,7 +92,7 @@ class Connection:
         except OSError as error:
             problem = f"Cannot connect to {peer}: {os.strerror(error.errno or 0)}"
         transcript.note(problem)
-        raise Broken(Result(Stage.CONNECT, error=problem))
+        raise SessionFailed(Result(Stage.CONNECT, error=problem))
 
     @property
     def greeted(self) -> bool:
@@ -119,29 +119,31 @@ class Connection:
             self.extensions = await self._converse(hello)
             if login:
                 await self._converse(client.log_in(*login, self.extensions))
-        except Broken as broken:
+        except SessionFailed as broken:
             if broken.result.reply is None and self._transcript.lines[-1]["text"] != str(
                 broken.result
             ):
                 self._transcript.note(str(broken.result))
             raise
         self.opening = self._transcript.excerpt(first)
-        self.in_step = True
+        self.reusable = True
 
-    async def send(self, envelope: Envelope, cargo: Cargo, transcript: Transcript) -> Result:
-        self._transcript, self.in_step = transcript, False
+    async def send(
+        self, envelope: Envelope, message_source: MessageSource, transcript: Transcript
+    ) -> Result:
+        self._transcript, self.reusable = transcript, False
         self.transactions += 1
-        ending = await self._converse(client.transact(envelope, self.extensions), cargo)
+        ending = await self._converse(client.transact(envelope, self.extensions), message_source)
         # Whatever was said unasked must not end up in the next message's transcript.
-        self.in_step = ending.reusable and not self._parser.has_leftovers
-        self._parser.surrender()
+        self.reusable = ending.reusable and not self._parser.has_leftovers
+        self._parser.discard_buffer()
         return ending.result
 
     async def close(self) -> None:
         """Say goodbye if the server is listening. Nothing here can change an outcome."""
         try:
-            if self.in_step:
-                self.in_step = False
+            if self.reusable:
+                self.reusable = False
                 with trio.move_on_after(QUIT_SECONDS):
                     await self._stream.send_all(b"QUIT\r\n")
                     # Until the server hangs up, it counts this connection against our limit.
@@ -152,14 +154,16 @@ class Connection:
         finally:
             await trio.aclose_forcefully(self._socket)
 
-    async def _converse(self, dialogue: Dialogue[T], cargo: Cargo | None = None) -> T:
+    async def _converse(
+        self, dialogue: Dialogue[T], message_source: MessageSource | None = None
+    ) -> T:
         try:
             step = next(dialogue)
             while True:
                 try:
-                    reply = await self._take(step, cargo)
-                except Broken as broken:
-                    self._parser.surrender()
+                    reply = await self._take(step, message_source)
+                except SessionFailed as broken:
+                    self._parser.discard_buffer()
                     self._transcript.note(str(broken.result))
                     step = dialogue.throw(broken)
                 else:
@@ -168,30 +172,32 @@ class Connection:
             value: T = end.value
             return value
 
-    async def _take(self, step: client.Step, cargo: Cargo | None) -> Reply:
+    async def _take(self, step: client.Step, message_source: MessageSource | None) -> Reply:
         if isinstance(step, client.Say):
             return await self._exchange(*step)
         if isinstance(step, client.Handshake):
             await self._handshake()
             try:
                 return await self._exchange(*step.then)
-            except Broken as broken:  # TLS 1.3 reports some handshake failures only now
-                raise Broken(broken.result._replace(stage=Stage.TLS)) from None
-        assert cargo is not None
-        await self._send_content(cargo)
+            except SessionFailed as broken:  # TLS 1.3 reports some handshake failures only now
+                raise SessionFailed(broken.result._replace(stage=Stage.TLS)) from None
+        assert message_source is not None
+        await self._send_content(message_source)
         sent = not self._socket.write_failed
         try:
             reply = await self._exchange(Stage.MESSAGE)
-        except Broken as broken:
-            raise Broken(broken.result._replace(unknown=sent)) from None
+        except SessionFailed as broken:
+            raise SessionFailed(broken.result._replace(unknown=sent)) from None
         if reply.positive and not sent:
-            raise Broken(Result(Stage.MESSAGE, error="The server hung up during the message"))
+            raise SessionFailed(
+                Result(Stage.MESSAGE, error="The server hung up during the message")
+            )
         return reply
 
     async def _exchange(
         self, stage: Stage, commands: tuple[str, ...] = (), secret: bool = False
     ) -> Reply:
-        seconds = self._patience(stage)
+        seconds = self._timeout_for(stage)
         try:
             if not commands and (reply := self._parser.next_reply()):
                 return reply
@@ -214,9 +220,9 @@ class Connection:
             problem = "the server closed the connection"
         except NotSmtp as error:
             problem = str(error)
-        raise Broken(Result(stage, error=f"No reply at stage {stage}: {problem}"))
+        raise SessionFailed(Result(stage, error=f"No reply at stage {stage}: {problem}"))
 
-    def _patience(self, stage: Stage) -> float:
+    def _timeout_for(self, stage: Stage) -> float:
         match stage:
             case Stage.GREETING:
                 return self._timeouts.greeting
@@ -232,7 +238,7 @@ class Connection:
         policy = self._policy
         assert policy is not None
         if self._parser.has_leftovers:  # they were not sent under TLS, whatever they claim
-            raise Broken(Result(Stage.TLS, error="Plaintext followed the reply to STARTTLS"))
+            raise SessionFailed(Result(Stage.TLS, error="Plaintext followed the reply to STARTTLS"))
         stream = trio.SSLStream(
             self._socket,
             policy.context,
@@ -246,18 +252,20 @@ class Connection:
             cause = error.__cause__
             why = getattr(cause, "verify_message", None) or getattr(cause, "reason", None)
             why = why or ("timed out" if isinstance(error, trio.TooSlowError) else "hung up")
-            raise Broken(Result(Stage.TLS, error=f"The TLS handshake failed: {why}")) from None
+            raise SessionFailed(
+                Result(Stage.TLS, error=f"The TLS handshake failed: {why}")
+            ) from None
         self._stream, self.tls = stream, stream.version()
         fingerprint = sha256(stream.getpeercert(binary_form=True) or b"").hexdigest()
         cipher = (stream.cipher() or ("no cipher",))[0]
         self._transcript.note(f"{self.tls} with {cipher}, certificate SHA-256 {fingerprint}")
-        if policy.objection and (objection := policy.objection(stream)):
-            raise Broken(Result(Stage.TLS, error=objection))
+        if policy.verify_peer and (problem := policy.verify_peer(stream)):
+            raise SessionFailed(Result(Stage.TLS, error=problem))
         if policy.assurance not in ("", ENCRYPTED):
             self._transcript.note(f"The host is {policy.assurance}")
 
-    async def _send_content(self, cargo: Cargo) -> None:
-        async with cargo.content() as raw:
+    async def _send_content(self, message_source: MessageSource) -> None:
+        async with message_source.content() as raw:
             self._transcript.note(f"Message of {len(raw)} bytes, SHA-256 {sha256(raw).hexdigest()}")
             rest = memoryview(client.stuffed(raw))
             while len(rest) > BLOCK and not self._socket.write_failed:
@@ -265,7 +273,7 @@ class Connection:
                 rest = rest[BLOCK:]
             if self._socket.write_failed:
                 return
-            await cargo.clear_for_dot()
+            await message_source.clear_for_dot()
             self._transcript.wire("C", b".")
             await self._write(b"".join((rest, b".\r\n")), last=True)
 
@@ -274,4 +282,4 @@ class Connection:
             await self._stream.send_all(data)
             return
         problem = "The server stopped reading the message"
-        raise Broken(Result(Stage.MESSAGE, error=problem, unknown=last))
+        raise SessionFailed(Result(Stage.MESSAGE, error=problem, unknown=last))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-LARGEST_REPLY = 32 * 1024
-LONGEST_TEXT = 1000
+MAX_REPLY_BYTES = 32 * 1024
+MAX_TEXT_LENGTH = 1000
 
 _LINE = re.compile(rb"([2-5]\d\d)(?:(-)|\s|$)")
 _ENHANCED = re.compile(r"(?<![\d.])([245]\.\d{1,3}\.\d{1,3})(?!\.?\d)")
@@ -36,14 +36,14 @@ class Reply(NamedTuple):
 
     @property
     def text(self) -> str:
-        return as_text(b"\n".join(self.lines))[:LONGEST_TEXT]
+        return as_text(b"\n".join(self.lines))[:MAX_TEXT_LENGTH]
 
 
 class ReplyParser:
     """Every line goes to `witness` as it is consumed, well formed or not."""
 
-    def __init__(self, witness: Callable[[bytes], None]) -> None:
-        self._witness = witness
+    def __init__(self, on_line: Callable[[bytes], None]) -> None:
+        self._on_line = on_line
         self._buffer = bytearray()
         self._lines: list[bytes] = []
         self._size = 0
@@ -57,11 +57,11 @@ class ReplyParser:
 
     def next_reply(self) -> Reply | None:
         """The next whole reply, or None if more bytes are needed."""
-        while (end := self._buffer.find(b"\n", 0, LARGEST_REPLY - self._size)) >= 0:
+        while (end := self._buffer.find(b"\n", 0, MAX_REPLY_BYTES - self._size)) >= 0:
             line = bytes(self._buffer[:end]).removesuffix(b"\r")
             del self._buffer[: end + 1]
             self._size += end + 1
-            self._witness(line)
+            self._on_line(line)
             match = _LINE.match(line)
             if match is None:
                 raise NotSmtp("the server sent something that is not an SMTP reply")
@@ -70,13 +70,13 @@ class ReplyParser:
                 reply = Reply(int(match[1]), tuple(self._lines))
                 self._lines, self._size = [], 0
                 return reply
-        if self._size + len(self._buffer) >= LARGEST_REPLY:
-            raise NotSmtp(f"the server's reply ran past {LARGEST_REPLY} bytes")
+        if self._size + len(self._buffer) >= MAX_REPLY_BYTES:
+            raise NotSmtp(f"the server's reply ran past {MAX_REPLY_BYTES} bytes")
         return None
 
-    def surrender(self) -> None:
+    def discard_buffer(self) -> None:
         """Hand the witness whatever was received and will now never be parsed."""
         for line in re.split(rb"\r?\n", self._buffer[:1000]):
             if line:
-                self._witness(line)
+                self._on_line(line)
         self._buffer.clear()

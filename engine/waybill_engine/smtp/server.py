@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import trio
 
-from waybill_engine.concurrency.memory_budget import Budget
+from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.smtp.server_input import LineReader, TooLong
 
-MOST_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
-MOST_ERRORS = 50  # bad commands since the last message; a refused recipient is not one
-MOST_FAILED_LOGINS = 5
+MAX_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
+MAX_ERRORS = 50  # bad commands since the last message; a refused recipient is not one
+MAX_FAILED_LOGINS = 5
 SMALL_MESSAGE = 128 << 10  # so much of any message is read without asking
-SLOWEST_BYTES_A_SECOND = 5000
+MIN_BYTES_PER_SECOND = 5000
 
 _PATH = re.compile(
     r'(FROM|TO) ?: *(?:<((?:"(?:[^"\\]|\\.)*"|[^<>"])*)>|([^<>\s]+))(?: +(.*))?', re.IGNORECASE
@@ -24,7 +24,7 @@ _PARAMETER = re.compile(r"SIZE=(\d{1,20})|BODY=(?:7BIT|8BITMIME)|SMTPUTF8|AUTH=\
 _UNPRINTABLE = re.compile(r"[^\n -~]")
 
 
-class Answer(NamedTuple):
+class ServerReply(NamedTuple):
     code: int
     text: str
 
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
         return "".join(lines).encode()
 
 
-OK = Answer(250, "2.0.0 Ok")
+OK = ServerReply(250, "2.0.0 Ok")
 
 
 @dataclass(slots=True)
@@ -49,26 +49,26 @@ class Handler:
     takes_logins = False
     logins_need_tls = True
 
-    async def log_in(self, password: str) -> Answer:
+    async def log_in(self, password: str) -> ServerReply:
         raise NotImplementedError
 
-    async def sender(self, address: str) -> Answer:
-        return Answer(250, "2.1.0 Ok")
+    async def sender(self, address: str) -> ServerReply:
+        return ServerReply(250, "2.1.0 Ok")
 
-    async def recipient(self, address: str) -> Answer:
+    async def recipient(self, address: str) -> ServerReply:
         raise NotImplementedError
 
-    async def message(self, transaction: Transaction, content: bytes) -> Answer:
+    async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
         raise NotImplementedError
 
 
-class Service(NamedTuple):
+class ServerConfig(NamedTuple):
     """What all sessions of a listener share."""
 
     name: str
-    largest_message: int
+    max_message_bytes: int
     idle_seconds: float
-    memory: Budget
+    memory: MemoryBudget
     tls: ssl.SSLContext | None = None
 
 
@@ -77,9 +77,9 @@ class _Stopping(Exception):
 
 
 class ServerSession:
-    def __init__(self, stream: trio.abc.Stream, service: Service, handler: Handler) -> None:
+    def __init__(self, stream: trio.abc.Stream, config: ServerConfig, handler: Handler) -> None:
         self._stream = stream
-        self._service = service
+        self._config = config
         self._handler = handler
         self._reader = LineReader()
         self._unsent: list[bytes] = []
@@ -96,7 +96,7 @@ class ServerSession:
 
     async def run(self) -> None:
         try:
-            answer: Answer | None = Answer(220, f"{self._service.name} ESMTP Waybill")
+            answer: ServerReply | None = ServerReply(220, f"{self._config.name} ESMTP Waybill")
             while True:
                 if answer:
                     self._unsent.append(bytes(answer))
@@ -106,11 +106,11 @@ class ServerSession:
                 try:
                     answer = await self._command()
                 except trio.TooSlowError:
-                    answer = Answer(421, "4.4.2 Closing: idle for too long")
+                    answer = ServerReply(421, "4.4.2 Closing: idle for too long")
                 except _Stopping:
-                    answer = Answer(421, "4.3.2 Closing: this node is shutting down")
+                    answer = ServerReply(421, "4.3.2 Closing: this node is shutting down")
                 except TooLong:
-                    answer = Answer(500, "5.5.2 Line too long")
+                    answer = ServerReply(500, "5.5.2 Line too long")
             with trio.move_on_after(5):
                 await self._flush()
         except trio.BrokenResourceError:
@@ -139,7 +139,7 @@ class ServerSession:
         return 0
 
     async def _line(self) -> str:
-        deadline = trio.current_time() + self._service.idle_seconds
+        deadline = trio.current_time() + self._config.idle_seconds
         while (line := self._reader.next_line()) is None:
             if not await self._receive(deadline):
                 raise _Stopping
@@ -147,9 +147,9 @@ class ServerSession:
             raise _Stopping
         return line.decode(errors="surrogateescape").strip()  # so that no address is altered
 
-    async def _command(self) -> Answer | None:
-        if self._errors >= MOST_ERRORS or self._failed_logins >= MOST_FAILED_LOGINS:
-            return Answer(421, "4.7.0 Closing: too many errors")
+    async def _command(self) -> ServerReply | None:
+        if self._errors >= MAX_ERRORS or self._failed_logins >= MAX_FAILED_LOGINS:
+            return ServerReply(421, "4.7.0 Closing: too many errors")
         verb, _, argument = (await self._line()).partition(" ")
         match verb := verb.upper():
             case "EHLO" | "HELO":
@@ -170,12 +170,12 @@ class ServerSession:
             case "NOOP":
                 return OK
             case "VRFY":
-                return Answer(252, "2.0.0 Send some mail, and we shall see")
+                return ServerReply(252, "2.0.0 Send some mail, and we shall see")
             case "EXPN" | "HELP" | "BDAT" | "ETRN" | "TURN":
-                return Answer(502, "5.5.1 Command not implemented")
+                return ServerReply(502, "5.5.1 Command not implemented")
             case "QUIT":
-                return Answer(221, "2.0.0 Bye")
-        return Answer(500, "5.5.2 Command not recognised")
+                return ServerReply(221, "2.0.0 Bye")
+        return ServerReply(500, "5.5.2 Command not recognised")
 
     @property
     def _encrypted(self) -> bool:
@@ -185,30 +185,30 @@ class ServerSession:
     def _may_log_in(self) -> bool:
         return self._encrypted or not self._handler.logins_need_tls
 
-    def _hello(self, verb: str, argument: str) -> Answer:
+    def _hello(self, verb: str, argument: str) -> ServerReply:
         if not argument:
-            return Answer(501, f"5.5.4 Syntax: {verb} hostname")
+            return ServerReply(501, f"5.5.4 Syntax: {verb} hostname")
         self._greeted, self._transaction = True, None
-        offers = ["PIPELINING", f"SIZE {self._service.largest_message}", "8BITMIME", "SMTPUTF8"]
+        offers = ["PIPELINING", f"SIZE {self._config.max_message_bytes}", "8BITMIME", "SMTPUTF8"]
         offers.append("ENHANCEDSTATUSCODES")
-        if self._service.tls and not self._encrypted:
+        if self._config.tls and not self._encrypted:
             offers.append("STARTTLS")
         if self._handler.takes_logins and self._may_log_in:
             offers.append("AUTH PLAIN LOGIN")
-        return Answer(250, "\n".join([self._service.name, *(offers if verb == "EHLO" else ())]))
+        return ServerReply(250, "\n".join([self._config.name, *(offers if verb == "EHLO" else ())]))
 
-    async def _start_tls(self, argument: str) -> Answer | None:
-        if self._service.tls is None:
-            return Answer(502, "5.5.1 This server has no certificate")
+    async def _start_tls(self, argument: str) -> ServerReply | None:
+        if self._config.tls is None:
+            return ServerReply(502, "5.5.1 This server has no certificate")
         if self._encrypted or self._logged_in or self._transaction:
-            return Answer(503, "5.5.1 Not now")
+            return ServerReply(503, "5.5.1 Not now")
         if argument:
-            return Answer(501, "5.5.4 Syntax: STARTTLS")
-        self._unsent.append(bytes(Answer(220, "2.0.0 Ready to start TLS")))
-        with trio.move_on_after(self._service.idle_seconds):
+            return ServerReply(501, "5.5.4 Syntax: STARTTLS")
+        self._unsent.append(bytes(ServerReply(220, "2.0.0 Ready to start TLS")))
+        with trio.move_on_after(self._config.idle_seconds):
             await self._flush()
             self._stream = stream = trio.SSLStream(
-                self._stream, self._service.tls, server_side=True, https_compatible=True
+                self._stream, self._config.tls, server_side=True, https_compatible=True
             )
             await stream.do_handshake()
             # Commands that came in the clear behind STARTTLS are dropped (RFC 3207 §4.2).
@@ -216,14 +216,14 @@ class ServerSession:
             return None
         raise trio.BrokenResourceError
 
-    async def _authenticate(self, argument: str) -> Answer:
+    async def _authenticate(self, argument: str) -> ServerReply:
         """RFC 4954. The user name is not looked at."""
         if not self._handler.takes_logins:
-            return Answer(502, "5.5.1 Command not implemented")
+            return ServerReply(502, "5.5.1 Command not implemented")
         if not self._may_log_in:
-            return Answer(538, "5.7.11 Use STARTTLS before AUTH")
+            return ServerReply(538, "5.7.11 Use STARTTLS before AUTH")
         if not self._greeted or self._logged_in or self._transaction:
-            return Answer(503, "5.5.1 AUTH comes once, after EHLO and before MAIL")
+            return ServerReply(503, "5.5.1 AUTH comes once, after EHLO and before MAIL")
         mechanism, _, initial = argument.strip().partition(" ")
         try:
             match mechanism.upper():
@@ -233,9 +233,9 @@ class ServerSession:
                     await self._response(initial, "VXNlcm5hbWU6")
                     password = await self._response("", "UGFzc3dvcmQ6")
                 case _:
-                    return Answer(504, "5.5.4 Use AUTH PLAIN or AUTH LOGIN")
+                    return ServerReply(504, "5.5.4 Use AUTH PLAIN or AUTH LOGIN")
         except ValueError:
-            return Answer(501, "5.5.2 The response is malformed, or cancels the login")
+            return ServerReply(501, "5.5.2 The response is malformed, or cancels the login")
         answer = await self._handler.log_in(password)
         self._logged_in = answer.code == 235
         self._failed_logins += answer.code == 535
@@ -243,34 +243,34 @@ class ServerSession:
 
     async def _response(self, initial: str, challenge: str) -> str:
         if not initial:
-            self._unsent.append(bytes(Answer(334, challenge)))
+            self._unsent.append(bytes(ServerReply(334, challenge)))
             initial = await self._line()
         return "" if initial == "=" else b64decode(initial.strip(), validate=True).decode()
 
-    async def _mail(self, argument: str) -> Answer:
+    async def _mail(self, argument: str) -> ServerReply:
         if not self._greeted or self._transaction:
-            return Answer(503, "5.5.1 MAIL comes after EHLO, once for each message")
+            return ServerReply(503, "5.5.1 MAIL comes after EHLO, once for each message")
         if not (path := _PATH.fullmatch(argument)) or path[1].upper() != "FROM":
-            return Answer(501, "5.5.4 Syntax: MAIL FROM:<address>")
+            return ServerReply(501, "5.5.4 Syntax: MAIL FROM:<address>")
         for word in (path[4] or "").split():
             if not (parameter := _PARAMETER.fullmatch(word)):
-                return Answer(555, f"5.5.4 Unsupported parameter {word[:40]}")
-            if int(parameter[1] or 0) > self._service.largest_message:
+                return ServerReply(555, f"5.5.4 Unsupported parameter {word[:40]}")
+            if int(parameter[1] or 0) > self._config.max_message_bytes:
                 return self._too_large
         answer = await self._handler.sender(address := path[2] or path[3] or "")
         if answer.code == 250:
             self._transaction = Transaction(address)
         return answer
 
-    async def _rcpt(self, argument: str) -> Answer:
+    async def _rcpt(self, argument: str) -> ServerReply:
         if self._transaction is None:
-            return Answer(503, "5.5.1 RCPT comes after MAIL")
+            return ServerReply(503, "5.5.1 RCPT comes after MAIL")
         if not (path := _PATH.fullmatch(argument)) or path[1].upper() != "TO":
-            return Answer(501, "5.5.4 Syntax: RCPT TO:<address>")
+            return ServerReply(501, "5.5.4 Syntax: RCPT TO:<address>")
         if path[4]:
-            return Answer(555, f"5.5.4 Unsupported parameter {path[4][:40]}")
-        if len(self._transaction.recipients) >= MOST_RECIPIENTS:
-            return Answer(452, "4.5.3 Too many recipients")
+            return ServerReply(555, f"5.5.4 Unsupported parameter {path[4][:40]}")
+        if len(self._transaction.recipients) >= MAX_RECIPIENTS:
+            return ServerReply(452, "4.5.3 Too many recipients")
         address = path[2] or path[3] or ""
         if address.startswith("@"):  # a source route is ignored (RFC 5321 §3.3)
             address = address.partition(":")[2]
@@ -279,22 +279,22 @@ class ServerSession:
             self._transaction.recipients.append(address)
         return answer
 
-    async def _data(self, argument: str) -> Answer:
+    async def _data(self, argument: str) -> ServerReply:
         if self._transaction is None:
-            return Answer(503, "5.5.1 DATA comes after MAIL and RCPT")
+            return ServerReply(503, "5.5.1 DATA comes after MAIL and RCPT")
         if not self._transaction.recipients:
-            return Answer(554, "5.5.1 No valid recipients")
+            return ServerReply(554, "5.5.1 No valid recipients")
         if argument:
-            return Answer(501, "5.5.4 Syntax: DATA")
-        self._unsent.append(bytes(Answer(354, "End data with <CR><LF>.<CR><LF>")))
-        service, taken, size, began = self._service, 0, 0, trio.current_time()
-        room, self._in_data = service.largest_message, True
+            return ServerReply(501, "5.5.4 Syntax: DATA")
+        self._unsent.append(bytes(ServerReply(354, "End data with <CR><LF>.<CR><LF>")))
+        config, taken, size, began = self._config, 0, 0, trio.current_time()
+        room, self._in_data = config.max_message_bytes, True
         try:
             while (content := self._reader.next_message(room)) is None:
-                earned = began + min(size, service.largest_message) / SLOWEST_BYTES_A_SECOND
-                more = await self._receive(min(trio.current_time(), earned) + service.idle_seconds)
+                earned = began + min(size, config.max_message_bytes) / MIN_BYTES_PER_SECOND
+                more = await self._receive(min(trio.current_time(), earned) + config.idle_seconds)
                 if room and SMALL_MESSAGE < (size := size + more) <= room:
-                    if service.memory.try_take(more):
+                    if config.memory.try_take(more):
                         taken += more
                     else:
                         room = 0
@@ -302,11 +302,15 @@ class ServerSession:
             self._errors = 0 if answer.code == 250 else self._errors
             return answer
         except TooLong:
-            return self._too_large if room else Answer(452, "4.3.1 Too many large messages at once")
+            return (
+                self._too_large
+                if room
+                else ServerReply(452, "4.3.1 Too many large messages at once")
+            )
         finally:
             self._transaction, self._in_data = None, False
-            service.memory.give_back(taken)
+            config.memory.give_back(taken)
 
     @property
-    def _too_large(self) -> Answer:
-        return Answer(552, f"5.3.4 A message may have {self._service.largest_message} bytes")
+    def _too_large(self) -> ServerReply:
+        return ServerReply(552, f"5.3.4 A message may have {self._config.max_message_bytes} bytes")

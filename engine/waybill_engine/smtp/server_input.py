@@ -2,7 +2,7 @@
 
 import re
 
-LONGEST_COMMAND = 4096
+MAX_COMMAND_LENGTH = 4096
 
 # Clients that end lines with a bare LF stuff those lines too.
 _STUFFING = re.compile(rb"\n\.(?:(?<=\r\n\.)|(?=\.))")
@@ -28,11 +28,11 @@ class LineReader:
     def next_line(self) -> bytes | None:
         end = self._buffer.find(b"\n")
         if end < 0:
-            if len(self._buffer) > LONGEST_COMMAND:
+            if len(self._buffer) > MAX_COMMAND_LENGTH:
                 self._overflowed = True
                 self._buffer.clear()
             return None
-        return self._cut(end, 1, LONGEST_COMMAND).removesuffix(b"\r")
+        return self._cut(end, 1, MAX_COMMAND_LENGTH).removesuffix(b"\r")
 
     def next_message(self, largest: int) -> bytes | None:
         """Only CRLF.CRLF ends it, or one message could be smuggled inside another."""

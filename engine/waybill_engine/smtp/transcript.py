@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from waybill_engine.smtp.replies import as_text
 
-LARGEST = 64 * 1024
+MAX_BYTES = 64 * 1024
 _LINE_OVERHEAD = 32
 
 Line = dict[str, str | int]
@@ -27,7 +27,7 @@ class Transcript:
     def __init__(self) -> None:
         self.lines: list[Line] = []
         self._began = time.monotonic()
-        self._room = LARGEST
+        self._room = MAX_BYTES
 
     @property
     def elapsed_ms(self) -> int:
@@ -60,6 +60,6 @@ class Transcript:
             return
         self._room -= _size(line)
         if self._room < 0:
-            cut = f"The transcript is truncated here: it passed its cap of {LARGEST} bytes"
+            cut = f"The transcript is truncated here: it passed its cap of {MAX_BYTES} bytes"
             line = {"dir": "*", "ms": line["ms"], "text": cut}
         self.lines.append(line)

@@ -10,14 +10,20 @@ from typing import NamedTuple
 from waybill_engine.errors import quoted
 from waybill_engine.mail.addresses import parse_mailbox
 from waybill_engine.suppression_files.dates import Ambiguous, Dates, Order
-from waybill_engine.suppression_files.tables import ADDRESS_COLUMNS, BadDump, Row, read_rows, word
-from waybill_storage.accounts.suppressions import Listing
+from waybill_engine.suppression_files.tables import (
+    ADDRESS_COLUMNS,
+    BadSuppressionFile,
+    FileRow,
+    normal_name,
+    read_rows,
+)
+from waybill_storage.accounts.suppressions import SuppressionRow
 from waybill_storage.ids import now
 from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
 
-MOST_ROWS = 5_000_000
-MOST_PROBLEMS = 10
-LONGEST_DETAIL = 100_000
+MAX_ROWS = 5_000_000
+MAX_PROBLEMS = 10
+MAX_DETAIL_LENGTH = 100_000
 
 # Strongest first: of two rows for one address and stream, the stronger is kept.
 _SPELLINGS: dict[SuppressionReason, str] = {
@@ -48,7 +54,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
-class Choices:
+class ImportOptions:
     """What the operator knows and the file may not say."""
 
     streams: Collection[str]
@@ -60,8 +66,8 @@ class Choices:
     skip_invalid: bool = False
 
 
-class Dump(NamedTuple):
-    listings: list[Listing]
+class SuppressionFile(NamedTuple):
+    suppression_rows: list[SuppressionRow]
     counts: Counter[str]  # rows, repeated, invalid and undated
 
 
@@ -73,34 +79,34 @@ def slug_of(text: str) -> str:
     return EVERY_STREAM if text.strip() == "*" else "-".join(text.lower().split())
 
 
-def read_dump(text: str, choices: Choices) -> Dump:
+def read_suppression_file(text: str, choices: ImportOptions) -> SuppressionFile:
     """Read every row, or raise with the first few that are wrong."""
     reader = _Reader(choices)
     # A later row may show whether days or months come first.
     doubtful = []
     for number, row in read_rows(text):
         reader.counts["rows"] += 1
-        if reader.counts["rows"] > MOST_ROWS:
-            raise BadDump(f"the file has more than {MOST_ROWS:,} rows; split it")
+        if reader.counts["rows"] > MAX_ROWS:
+            raise BadSuppressionFile(f"the file has more than {MAX_ROWS:,} rows; split it")
         if not reader.take(number, row, may_wait=True):
             doubtful.append((number, row))
     for number, row in doubtful:
         reader.take(number, row, may_wait=False)
     if reader.problems:
-        raise BadDump("\n".join(reader.problems))
-    return Dump(list(reader.listings.values()), reader.counts)
+        raise BadSuppressionFile("\n".join(reader.problems))
+    return SuppressionFile(list(reader.suppression_rows.values()), reader.counts)
 
 
 class _Reader:
-    def __init__(self, choices: Choices) -> None:
+    def __init__(self, choices: ImportOptions) -> None:
         self._choices = choices
         self._now = now()
         self._dates = Dates(choices.zone, self._now, choices.order)
-        self.listings: dict[tuple[str, str], Listing] = {}
+        self.suppression_rows: dict[tuple[str, str], SuppressionRow] = {}
         self.counts = Counter[str]()
         self.problems: list[str] = []
 
-    def take(self, number: int, row: Row, *, may_wait: bool) -> bool:
+    def take(self, number: int, row: FileRow, *, may_wait: bool) -> bool:
         try:
             self._keep(self._listing(row))
         except ValueError as error:
@@ -109,31 +115,33 @@ class _Reader:
             if self._choices.skip_invalid and isinstance(error, _NoAddress):
                 self.counts["invalid"] += 1
                 return True
-            if len(self.problems) == MOST_PROBLEMS:
-                raise BadDump("\n".join([*self.problems, "and more"])) from None
+            if len(self.problems) == MAX_PROBLEMS:
+                raise BadSuppressionFile("\n".join([*self.problems, "and more"])) from None
             self.problems.append(f"row {number}: {error}")
         return True
 
-    def _keep(self, listing: Listing) -> None:
-        key = listing.address, listing.stream
-        if earlier := self.listings.get(key):
+    def _keep(self, row: SuppressionRow) -> None:
+        key = row.address, row.stream
+        if earlier := self.suppression_rows.get(key):
             self.counts["repeated"] += 1
-            listing = min(earlier, listing, key=lambda it: (_RANKS[it.reason], it.created_at))
-        self.listings[key] = listing
+            row = min(earlier, row, key=lambda it: (_RANKS[it.reason], it.created_at))
+        self.suppression_rows[key] = row
 
-    def _listing(self, row: Row) -> Listing:
+    def _listing(self, row: FileRow) -> SuppressionRow:
         address, named = _address(row), _named_reason(row)
         said = row.get("reason", "")
-        detail = _first(row, _DETAIL_COLUMNS) or ("" if word(said) in _REASONS else said)
-        if len(detail) > LONGEST_DETAIL or _UNSTORABLE.search(detail):
-            raise ValueError(f"the detail is over {LONGEST_DETAIL:,} characters, or holds a NUL")
+        detail = _first(row, _DETAIL_COLUMNS) or ("" if normal_name(said) in _REASONS else said)
+        if len(detail) > MAX_DETAIL_LENGTH or _UNSTORABLE.search(detail):
+            raise ValueError(f"the detail is over {MAX_DETAIL_LENGTH:,} characters, or holds a NUL")
         reason = named or self._choices.reason or _implied_reason(row, detail)
         status = _ENHANCED.match(_first(row, _STATUS_COLUMNS))
         if not status and "smtpstatus" not in row:
             status = _ENHANCED.match(detail)
         stream = EVERY_STREAM if reason in ("hard_bounce", "spam_trap") else self._stream(row)
         date = self._date(_first(row, _DATE_COLUMNS))
-        return Listing(address, stream, reason, date, detail or None, status[1] if status else None)
+        return SuppressionRow(
+            address, stream, reason, date, detail or None, status[1] if status else None
+        )
 
     def _date(self, text: str) -> datetime:
         if not text:
@@ -144,7 +152,7 @@ class _Reader:
         except ValueError as error:
             raise type(error)(f"the date {quoted(text)} {error}") from None
 
-    def _stream(self, row: Row) -> str:
+    def _stream(self, row: FileRow) -> str:
         name = _first(row, _STREAM_COLUMNS) or _kind_of_mail(row)
         if not name:
             return self._choices.stream
@@ -158,14 +166,14 @@ class _Reader:
         return slug
 
 
-def _first(row: Row, columns: tuple[str, ...]) -> str:
+def _first(row: FileRow, columns: tuple[str, ...]) -> str:
     for name in columns:
         if value := row.get(name):
             return value
     return ""
 
 
-def _address(row: Row) -> str:
+def _address(row: FileRow) -> str:
     if not any(name in row for name in ADDRESS_COLUMNS):
         raise ValueError("it has no field named address, email or recipient")
     text = _first(row, ADDRESS_COLUMNS)
@@ -176,16 +184,16 @@ def _address(row: Row) -> str:
         raise _NoAddress(f"{quoted(text)} is not an address ({error}); {advice}") from None
 
 
-def _named_reason(row: Row) -> SuppressionReason | None:
+def _named_reason(row: FileRow) -> SuppressionReason | None:
     for column in _REASON_COLUMNS:
-        if reason := _REASONS.get(word(row.get(column, ""))):
+        if reason := _REASONS.get(normal_name(row.get(column, ""))):
             # Postmark calls an unsubscribe a manual suppression that the recipient made.
-            by_recipient = reason == "manual" and word(row.get("origin", "")) == "recipient"
+            by_recipient = reason == "manual" and normal_name(row.get("origin", "")) == "recipient"
             return "unsubscribe" if by_recipient else reason
     return None
 
 
-def _implied_reason(row: Row, detail: str) -> SuppressionReason:
+def _implied_reason(row: FileRow, detail: str) -> SuppressionReason:
     """SendGrid and Mailgun keep a list for each reason, and only its columns tell which."""
     said = _first(row, _REASON_COLUMNS)
     if _PERMANENT.match(_first(row, _STATUS_COLUMNS) or detail):
@@ -201,9 +209,11 @@ def _implied_reason(row: Row, detail: str) -> SuppressionReason:
     raise ValueError(f"{problem}; say what such rows are with --reason")
 
 
-def _kind_of_mail(row: Row) -> str:
+def _kind_of_mail(row: FileRow) -> str:
     """SparkPost has two streams, named by `type` or, in older dumps, by two flags."""
-    if kind := _KINDS_OF_MAIL.get(word(row.get("type", ""))):
+    if kind := _KINDS_OF_MAIL.get(normal_name(row.get("type", ""))):
         return kind
-    flagged = [k for name, k in _KINDS_OF_MAIL.items() if word(row.get(name, "")) in ("true", "1")]
+    flagged = [
+        k for name, k in _KINDS_OF_MAIL.items() if normal_name(row.get(name, "")) in ("true", "1")
+    ]
     return flagged[0] if len(flagged) == 1 else ""

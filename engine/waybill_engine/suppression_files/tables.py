@@ -10,35 +10,35 @@ from itertools import islice
 from typing import Any
 
 ADDRESS_COLUMNS = ("address", "email", "emailaddress", "recipient", "recipientemail")
-MOST_TITLE_ROWS = 50
+MAX_TITLE_ROWS = 50
 
 # What a spreadsheet would run, behind any apostrophes that already disarm it.
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _LISTS = "items results data suppressions suppresseddestinationsummaries bounces".split()
 _SPACE = re.compile(r"\s*")
 
-Row = dict[str, str]
+FileRow = dict[str, str]
 
 
-class BadDump(Exception):
+class BadSuppressionFile(Exception):
     """The file cannot be imported, and this says why."""
 
 
 @lru_cache(maxsize=1024)
-def word(text: str) -> str:
+def normal_name(text: str) -> str:
     """`Created At`, `created_at` and `createdAt` are one name."""
     return "".join(filter(str.isalnum, text.lower()))
 
 
-def disarmed(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def restored(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
-def read_rows(text: str) -> Iterator[tuple[int, Row]]:
+def read_rows(text: str) -> Iterator[tuple[int, FileRow]]:
     """Each row that is not empty, with its number in a spreadsheet or its place in the JSON."""
     if re.match(r"\s*[\[{]", text):
         records = (record for document in _documents(text) for record in _records(document))
@@ -55,32 +55,34 @@ def _documents(text: str) -> Iterator[Any]:
             document, place = decoder.raw_decode(text, space.end())
         except json.JSONDecodeError as error:
             where = f"line {error.lineno}, column {error.colno}"
-            raise BadDump(f"{where}: not valid JSON: {error.msg}") from None
+            raise BadSuppressionFile(f"{where}: not valid JSON: {error.msg}") from None
         except RecursionError:
-            raise BadDump("the JSON is nested too deeply") from None
+            raise BadSuppressionFile("the JSON is nested too deeply") from None
         yield document
 
 
 def _records(document: Any) -> Iterator[Any]:
     for item in document if isinstance(document, list) else [document]:
-        if not isinstance(item, dict) or any(word(name) in ADDRESS_COLUMNS for name in item):
+        if not isinstance(item, dict) or any(normal_name(name) in ADDRESS_COLUMNS for name in item):
             yield item
             continue
-        lists = {word(name): value for name, value in item.items() if isinstance(value, list)}
+        lists = {
+            normal_name(name): value for name, value in item.items() if isinstance(value, list)
+        }
         known = [lists[name] for name in _LISTS if name in lists]
         for records in known or lists.values() or [[item]]:
             yield from records
 
 
-def _json_row(number: int, record: Any) -> Row:
+def _json_row(number: int, record: Any) -> FileRow:
     if record is None or isinstance(record, str):
         return {"address": (record or "").strip()}
     if not isinstance(record, dict):
-        raise BadDump(f"row {number}: expected an object or an address")
-    return {word(name): "" if v is None else str(v).strip() for name, v in record.items()}
+        raise BadSuppressionFile(f"row {number}: expected an object or an address")
+    return {normal_name(name): "" if v is None else str(v).strip() for name, v in record.items()}
 
 
-def _csv_rows(text: str) -> Iterator[tuple[int, Row]]:
+def _csv_rows(text: str) -> Iterator[tuple[int, FileRow]]:
     separator, skipped, names = _layout(text[:100_000])
     lines = io.StringIO(text, newline="")
     for _ in range(skipped):
@@ -89,9 +91,9 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Row]]:
     try:
         for cells in _reader(lines, separator):
             number += 1
-            cells = [restored(cell.strip()) for cell in cells]
+            cells = [unescape_formula(cell.strip()) for cell in cells]
             if any(cells[len(names) :]):
-                raise BadDump(
+                raise BadSuppressionFile(
                     f"row {number}: it has more cells than the header has names; "
                     f"quote any value that holds {separator!r}"
                 )
@@ -100,11 +102,11 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Row]]:
             if any(cells) and not all(map(_is_name, cells, names)):
                 yield number, row
     except csv.Error as error:
-        raise BadDump(f"row {number + 1}: not valid CSV: {error}") from None
+        raise BadSuppressionFile(f"row {number + 1}: not valid CSV: {error}") from None
 
 
 def _is_name(cell: str, name: str) -> bool:
-    return "@" not in cell and word(cell) == name
+    return "@" not in cell and normal_name(cell) == name
 
 
 def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
@@ -114,29 +116,29 @@ def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
 
 def _layout(start: str) -> tuple[str, int, list[str]]:
     """The separator, the number of lines before the first row, and the columns' names."""
-    lines = list(islice(io.StringIO(start, newline=""), MOST_TITLE_ROWS + 1))
+    lines = list(islice(io.StringIO(start, newline=""), MAX_TITLE_ROWS + 1))
     for number, line in enumerate(lines, 1):
         splits = {
             mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
             for mark in ",;\t|"
         }
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            names = ["" if "@" in cell else word(cell) for cell in cells]
+            names = ["" if "@" in cell else normal_name(cell) for cell in cells]
             if any(name in ADDRESS_COLUMNS for name in names) and "@" not in line:
                 if twice := next((n for n in names if n and names.count(n) > 1), None):
-                    raise BadDump(f"row {number}: two columns are named {twice}")
+                    raise BadSuppressionFile(f"row {number}: two columns are named {twice}")
                 if any(_is_lone_address(above) for above in lines[: number - 1]):
-                    raise BadDump(f"row {number}: there are addresses above this header")
+                    raise BadSuppressionFile(f"row {number}: there are addresses above this header")
                 return separator, number, names
     first = next((line for line in lines if line.strip()), "")
     if _is_lone_address(first):
         return ",", 0, ["address"]
     if any(line.lstrip().startswith(("{", "[")) for line in lines):
-        raise BadDump("line 1: there is text before the JSON; remove it")
+        raise BadSuppressionFile("line 1: there is text before the JSON; remove it")
     if not first:
-        raise BadDump("the file is empty")
-    raise BadDump(
-        f"none of the first {MOST_TITLE_ROWS + 1} lines is a header with an address column; "
+        raise BadSuppressionFile("the file is empty")
+    raise BadSuppressionFile(
+        f"none of the first {MAX_TITLE_ROWS + 1} lines is a header with an address column; "
         "name that column address, email or recipient"
     )
 

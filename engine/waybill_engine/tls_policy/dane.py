@@ -6,13 +6,13 @@ from typing import NamedTuple
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.tls_policy.tlsa import Tlsa
 
-KEPT_HOSTS = 50_000
+MAX_CACHED_HOSTS = 50_000
 ABSENCE_SECONDS = 60
 FAILURE_SECONDS = 30  # less than the first retry's delay, so that the retry asks again
-MOST_ALIASES = 8
+MAX_ALIASES = 8
 
 
-class Finding(NamedTuple):
+class TlsaLookup(NamedTuple):
     records: frozenset[Tlsa] = frozenset()
     base: str = ""  # the name under which they were found
     absence: str = ""  # why there are none
@@ -23,44 +23,44 @@ class Dane:
     def __init__(self, resolver: Resolver, port: int) -> None:
         self._resolver = resolver
         self._port = port
-        self._fruitless: dict[str, tuple[float, Finding]] = {}
+        self._fruitless: dict[str, tuple[float, TlsaLookup]] = {}
 
-    async def find(self, host: str) -> Finding:
+    async def find(self, host: str) -> TlsaLookup:
         """Records are not kept here: the resolver has them, for no longer than their TTL."""
         until, finding = self._fruitless.get(host, (0, None))
         if finding is not None and until > time.monotonic():
             return finding
         finding = await self._search(host)
         if not finding.records:
-            if len(self._fruitless) >= KEPT_HOSTS:
+            if len(self._fruitless) >= MAX_CACHED_HOSTS:
                 self._fruitless.clear()
             seconds = FAILURE_SECONDS if finding.failure else ABSENCE_SECONDS
             self._fruitless[host] = time.monotonic() + seconds, finding
         return finding
 
-    async def _search(self, host: str) -> Finding:
+    async def _search(self, host: str) -> TlsaLookup:
         addresses = await self._resolver.lookup(host, "A")
         if addresses.failure:
             addresses = await self._resolver.lookup(host, "AAAA")
         if addresses.failure:
-            return Finding(failure=addresses.failure)
+            return TlsaLookup(failure=addresses.failure)
         if not addresses.secure:  # some servers of unsigned zones fail every TLSA query
-            return Finding(absence=f"the addresses of {host} are not signed")
+            return TlsaLookup(absence=f"the addresses of {host} are not signed")
         target = host
-        for _ in range(MOST_ALIASES + 1):
+        for _ in range(MAX_ALIASES + 1):
             alias = await self._resolver.lookup(target, "CNAME")
             if alias.failure:
-                return Finding(failure=alias.failure)
+                return TlsaLookup(failure=alias.failure)
             if not (alias.records and alias.secure):
                 break
             target = alias.records[0].target.to_text(omit_final_dot=True).lower()
         else:
-            return Finding(failure=f"{host} leads through more than {MOST_ALIASES} aliases")
+            return TlsaLookup(failure=f"{host} leads through more than {MAX_ALIASES} aliases")
         for base in dict.fromkeys([target, host]):
             answer = await self._resolver.lookup(f"_{self._port}._tcp.{base}", "TLSA")
             if answer.failure:
-                return Finding(failure=answer.failure)
+                return TlsaLookup(failure=answer.failure)
             if answer.records and answer.secure:
                 records = (Tlsa(r.usage, r.selector, r.mtype, r.cert) for r in answer.records)
-                return Finding(frozenset(records), base)
-        return Finding(absence=f"{host} has no signed TLSA record")
+                return TlsaLookup(frozenset(records), base)
+        return TlsaLookup(absence=f"{host} has no signed TLSA record")

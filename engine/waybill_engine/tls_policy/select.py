@@ -16,15 +16,15 @@ from waybill_engine.routing.mx import Route
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.tls_policy import tlsa
-from waybill_engine.tls_policy.dane import Dane, Finding
+from waybill_engine.tls_policy.dane import Dane, TlsaLookup
 from waybill_engine.tls_policy.sts_cache import StsPolicies
-from waybill_engine.tls_policy.sts_parse import lists
+from waybill_engine.tls_policy.sts_parse import matches_mx
 from waybill_storage.db.database import Database, StorageError
 
 Note = Callable[[str], None]
 
 
-class Security:
+class TlsPolicySelector:
     def __init__(self, settings: Settings, resolver: Resolver, database: Database) -> None:
         delivery = settings.delivery
         self._ca_file = delivery.ca_file
@@ -72,7 +72,7 @@ class Security:
             return self._opportunistic._replace(assurance=tls.ENCRYPTED)
         return self._opportunistic
 
-    async def _find_tlsa(self, route: Route, host: str, note: Note) -> Finding:
+    async def _find_tlsa(self, route: Route, host: str, note: Note) -> TlsaLookup:
         if self._dane is None:
             return _NOT_SOUGHT
         finding = await self._dane.find(host) if route.secure else _UNSIGNED
@@ -94,7 +94,7 @@ class Security:
         if problem:
             note(f"MTA-STS: the cached policy is used, as a new one cannot be had: {problem}")
         name = f"MTA-STS policy {policy.id} of {domain}"
-        listed = lists(policy.mx, host)
+        listed = matches_mx(policy.mx, host)
         if policy.mode == "none":
             note(f"{name} has the mode none")
         elif policy.mode == "testing":
@@ -107,12 +107,12 @@ class Security:
         return None
 
 
-_NOT_SOUGHT = Finding()
-_UNSIGNED = Finding(absence="the MX answer is not signed")
+_NOT_SOUGHT = TlsaLookup()
+_UNSIGNED = TlsaLookup(absence="the MX answer is not signed")
 
 
 @lru_cache(maxsize=10_000)
-def _pinned(policy: TlsPolicy, finding: Finding, domain: str) -> TlsPolicy | None:
+def _pinned(policy: TlsPolicy, finding: TlsaLookup, domain: str) -> TlsPolicy | None:
     """Add DANE to what the settings ask for. None if no record is usable."""
     if not (records := tlsa.usable(finding.records)):
         return None
@@ -120,13 +120,13 @@ def _pinned(policy: TlsPolicy, finding: Finding, domain: str) -> TlsPolicy | Non
     if domain != finding.base and any(record.usage == tlsa.DANE_TA for record in records):
         names.append(domain)  # RFC 7672 §3.2.2
 
-    def objection(stream: "trio.SSLStream[Any]") -> str | None:
-        problem = tlsa.objection(records, tls.presented_chain(stream), names)
+    def verify_peer(stream: "trio.SSLStream[Any]") -> str | None:
+        problem = tlsa.verify_chain(records, tls.presented_chain(stream), names)
         return problem and f"DANE: {problem}"
 
     # A connection is reused only under an equal assurance, so this holds all that was checked.
     digest = sha256(repr(records).encode()).hexdigest()[:32]
     assurance = f"authenticated by DANE as {' or '.join(names)} (TLSA set {digest})"
     if policy.context.check_hostname:  # verify_tls is about the MX's own name, so SNI stays that
-        return TlsPolicy(policy.context, f"{policy.assurance} and {assurance}", None, objection)
-    return TlsPolicy(policy.context, assurance, finding.base, objection)
+        return TlsPolicy(policy.context, f"{policy.assurance} and {assurance}", None, verify_peer)
+    return TlsPolicy(policy.context, assurance, finding.base, verify_peer)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import structlog
 import trio
 
-from waybill_engine.config.settings import Delivery
-from waybill_engine.net.resolver import Answer, Resolver
+from waybill_engine.config.settings import DeliverySettings
+from waybill_engine.net.resolver import DnsAnswer, Resolver
 from waybill_engine.tls_policy.sts_fetch import fetch
 from waybill_engine.tls_policy.sts_parse import BadPolicy, announced_id
 from waybill_storage.db.database import Database, StorageError
@@ -17,35 +17,35 @@ from waybill_storage.queue.sts_policies import CachedPolicy
 
 log = structlog.get_logger()
 
-KEPT_DOMAINS = 50_000
+MAX_CACHED_DOMAINS = 50_000
 QUIET_SECONDS = 60  # for which an absence or a failure is remembered
-SHORTEST_LIFE = 60  # or a max_age of 0 would cost a fetch for each message
+MIN_POLICY_SECONDS = 60  # or a max_age of 0 would cost a fetch for each message
 REFRESH_AFTER = timedelta(days=1)
 
 
-class Standing(NamedTuple):
+class PolicyCacheEntry(NamedTuple):
     policy: CachedPolicy | None
     problem: str | None  # why the domain's current policy could not be had
     until: float  # when it must be reviewed
-    record: Answer | None = None  # if this is set, a new answer from DNS ends it sooner
+    record: DnsAnswer | None = None  # if this is set, a new answer from DNS ends it sooner
 
 
 class StsPolicies:
-    def __init__(self, settings: Delivery, resolver: Resolver, database: Database) -> None:
+    def __init__(self, settings: DeliverySettings, resolver: Resolver, database: Database) -> None:
         self._settings = settings
         self._resolver = resolver
         self._database = database
-        self._standings: dict[str, Standing] = {}
+        self._entries: dict[str, PolicyCacheEntry] = {}
         self._reviewing: dict[str, trio.Event] = {}
 
-    async def of(self, domain: str) -> Standing:
+    async def of(self, domain: str) -> PolicyCacheEntry:
         """Raises `StorageError` if a policy may be in force that cannot be read."""
         while True:
-            known = self._standings.get(domain)
+            known = self._entries.get(domain)
             if known and known.until > time.time():
                 if known.record is None or known.record is await self._record(domain):
                     return known
-                known = self._standings.get(domain)
+                known = self._entries.get(domain)
             if domain not in self._reviewing:
                 break
             if known and _unexpired(known.policy):
@@ -53,34 +53,34 @@ class StsPolicies:
             await self._reviewing[domain].wait()
         self._reviewing[domain] = trio.Event()
         try:
-            standing = await self._review(domain, known)
-            self._standings.pop(domain, None)
-            if len(self._standings) >= KEPT_DOMAINS:
-                del self._standings[next(iter(self._standings))]
-            self._standings[domain] = standing
-            return standing
+            entry = await self._review(domain, known)
+            self._entries.pop(domain, None)
+            if len(self._entries) >= MAX_CACHED_DOMAINS:
+                del self._entries[next(iter(self._entries))]
+            self._entries[domain] = entry
+            return entry
         finally:
             self._reviewing.pop(domain).set()
 
-    async def _record(self, domain: str) -> Answer:
+    async def _record(self, domain: str) -> DnsAnswer:
         return await self._resolver.lookup(f"_mta-sts.{domain}", "TXT")
 
-    async def _review(self, domain: str, known: Standing | None) -> Standing:
+    async def _review(self, domain: str, known: PolicyCacheEntry | None) -> PolicyCacheEntry:
         record = await self._record(domain)
         id = announced_id(record.texts)
         policy = known.policy if known else None
         if not (policy and _is_current(policy, id)):
             policy = await self._recall(domain, known)
         if id is None:  # a missing record withdraws nothing: anyone on the path can hide it
-            return _making_do(policy, record.failure)
+            return _fallback_entry(policy, record.failure)
         if not (policy and _is_current(policy, id)):
             try:
                 policy = await self._fetch(domain, id)
             except BadPolicy as problem:
-                return _making_do(policy, str(problem))
-        return Standing(policy, None, _refresh_at(policy), record)
+                return _fallback_entry(policy, str(problem))
+        return PolicyCacheEntry(policy, None, _refresh_at(policy), record)
 
-    async def _recall(self, domain: str, known: Standing | None) -> CachedPolicy | None:
+    async def _recall(self, domain: str, known: PolicyCacheEntry | None) -> CachedPolicy | None:
         """The newer of this node's policy and the cluster's."""
         try:
             stored = await sts_policies.load(self._database, domain)
@@ -94,7 +94,7 @@ class StsPolicies:
     async def _fetch(self, domain: str, id: str) -> CachedPolicy:
         mode, mx, max_age = await fetch(domain, self._resolver, self._settings)
         now = datetime.now(UTC)
-        life = timedelta(seconds=max(max_age, SHORTEST_LIFE))
+        life = timedelta(seconds=max(max_age, MIN_POLICY_SECONDS))
         policy = CachedPolicy(id, mode, mx, now, now + life)
         try:
             await sts_policies.save(self._database, domain, policy)
@@ -117,8 +117,8 @@ def _is_current(policy: CachedPolicy, id: str | None) -> bool:
     return policy.id == id and _refresh_at(policy) > time.time()
 
 
-def _making_do(policy: CachedPolicy | None, problem: str | None) -> Standing:
+def _fallback_entry(policy: CachedPolicy | None, problem: str | None) -> PolicyCacheEntry:
     until = time.time() + QUIET_SECONDS
     if policy := _unexpired(policy):
         until = min(until, policy.expires_at.timestamp())
-    return Standing(policy, problem, until)
+    return PolicyCacheEntry(policy, problem, until)

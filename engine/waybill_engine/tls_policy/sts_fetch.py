@@ -7,39 +7,39 @@ from functools import cache
 import httpx
 import trio
 
-from waybill_engine.config.settings import Delivery
+from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.net import tls
 from waybill_engine.net.address_filter import may_dial
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.routing.mx import find_addresses
 from waybill_engine.tls_policy.sts_parse import BadPolicy, Policy, parse
 
-LARGEST = 64 * 1024
-SECONDS = 15
+MAX_BYTES = 64 * 1024
+TIMEOUT_SECONDS = 15
 CONNECT_SECONDS = 4
-MOST_ADDRESSES = 4
+MAX_ADDRESSES = 4
 
 # Not the one that SMTP uses, because the HTTP client sets ALPN on it.
 _https_context = cache(tls.new_verifying_context)
 
 
-async def fetch(domain: str, resolver: Resolver, settings: Delivery) -> Policy:
+async def fetch(domain: str, resolver: Resolver, settings: DeliverySettings) -> Policy:
     host = f"mta-sts.{domain}"
-    with trio.move_on_after(SECONDS):
+    with trio.move_on_after(TIMEOUT_SECONDS):
         found, failure = await find_addresses(resolver, host)
         problem = failure or f"{host} has no address"
         if found:
             problem = f"{host} is at {found[0]}, which is not public or in delivery.allow_networks"
-        for ip in [ip for ip in found if may_dial(ip, settings.allow_networks)][:MOST_ADDRESSES]:
+        for ip in [ip for ip in found if may_dial(ip, settings.allow_networks)][:MAX_ADDRESSES]:
             try:
                 return parse(await _download(host, ip, settings))
             except (httpx.HTTPError, ssl.SSLError) as error:
                 problem = f"{host} {_fault(error)}"
         raise BadPolicy(problem)
-    raise BadPolicy(f"{host} gave no policy within {SECONDS}s")
+    raise BadPolicy(f"{host} gave no policy within {TIMEOUT_SECONDS}s")
 
 
-async def _download(host: str, ip: str, settings: Delivery) -> bytes:
+async def _download(host: str, ip: str, settings: DeliverySettings) -> bytes:
     """The URL holds the address that the guard passed, so nothing is resolved a second time."""
     port = settings.mta_sts_port
     request = httpx.Request(
@@ -61,8 +61,8 @@ async def _download(host: str, ip: str, settings: Delivery) -> bytes:
         body = bytearray()
         async for chunk in response.aiter_raw():
             body += chunk
-            if len(body) > LARGEST:
-                raise BadPolicy(f"it is larger than {LARGEST} bytes")
+            if len(body) > MAX_BYTES:
+                raise BadPolicy(f"it is larger than {MAX_BYTES} bytes")
         return bytes(body)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from waybill_engine.mail.addresses import normal_host
 
-LONGEST_MAX_AGE = 31_557_600
+MAX_POLICY_SECONDS = 31_557_600
 
 _VERSION = re.compile(r"v=STSv1[ \t]*;")
 _ID = re.compile(r"id=([A-Za-z0-9]{1,32})")
@@ -48,7 +48,7 @@ def parse(body: bytes) -> Policy:
         raise BadPolicy("its max_age is not a number of seconds")
     if not patterns and mode != "none":
         raise BadPolicy("it lists no mx")
-    return Policy(mode, patterns, min(int(max_age), LONGEST_MAX_AGE))
+    return Policy(mode, patterns, min(int(max_age), MAX_POLICY_SECONDS))
 
 
 def _pattern(text: str) -> str:
@@ -59,6 +59,6 @@ def _pattern(text: str) -> str:
         raise BadPolicy("an mx in it is not a host name") from None
 
 
-def lists(patterns: Collection[str], host: str) -> bool:
+def matches_mx(patterns: Collection[str], host: str) -> bool:
     """A wildcard stands for exactly one label (RFC 8461 §4.1)."""
     return host in patterns or f"*.{host.partition('.')[2]}" in patterns

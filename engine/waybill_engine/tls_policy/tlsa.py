@@ -11,13 +11,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509 import verification
 
-from waybill_engine.tls_policy.sts_parse import lists
+from waybill_engine.tls_policy.sts_parse import matches_mx
 
 DANE_TA, DANE_EE = 2, 3
 CERTIFICATE, PUBLIC_KEY = 0, 1
 WHOLE, SHA_256, SHA_512 = 0, 1, 2
 
-LONGEST_CHAIN = 10
+MAX_CHAIN_LENGTH = 10
 
 _DIGESTS = {SHA_256: sha256, SHA_512: sha512}
 _UNREADABLE = (
@@ -57,13 +57,15 @@ def usable(records: Collection[Tlsa]) -> list[Tlsa]:
     return sorted(r for r in sound if r.matching != SHA_256 or r[:2] not in strong)
 
 
-def objection(records: Sequence[Tlsa], chain: Sequence[bytes], names: Sequence[str]) -> str | None:
+def verify_chain(
+    records: Sequence[Tlsa], chain: Sequence[bytes], names: Sequence[str]
+) -> str | None:
     """Why the chain does not authenticate its server. Only DANE-TA looks at names and dates."""
     if not chain:
         return "the host showed no certificate"
     if any(record.usage == DANE_EE and record.matches(chain[0]) for record in records):
         return None
-    chain = chain[:LONGEST_CHAIN]
+    chain = chain[:MAX_CHAIN_LENGTH]
     anchors = [a for r in records if r.usage == DANE_TA for a in _anchors(r, chain)]
     if not anchors:
         return "no TLSA record matches the host's certificates"
@@ -73,7 +75,7 @@ def objection(records: Sequence[Tlsa], chain: Sequence[bytes], names: Sequence[s
         certified = _names(path)
     except (verification.VerificationError, *_UNREADABLE):
         return "the certificate has no valid, unexpired chain to the TLSA trust anchor"
-    if not any(lists(certified, name) for name in names):
+    if not any(matches_mx(certified, name) for name in names):
         return f"the certificate is not for {' or '.join(names)}"
     return None
 

@@ -11,18 +11,18 @@ import h11
 import trio
 
 from waybill_engine.config.settings import Settings
-from waybill_engine.config.units import Endpoint
+from waybill_engine.config.units import HostPort
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.net.stream import connect
 from waybill_engine.net.tls import verifying_context
 from waybill_engine.webhooks.targets import Forbidden, Target
 
-MOST_READ = 16 << 10  # of a response; a longer one costs its connection
+MAX_RESPONSE_BYTES = 16 << 10  # of a response; a longer one costs its connection
 BODY_SECONDS = 1
 CONNECT_SECONDS = 3  # for each address but the last
 
 
-class Response(NamedTuple):
+class HttpResponse(NamedTuple):
     code: int | None = None
     retry_after: str | None = None
     error: str | None = None
@@ -32,19 +32,19 @@ class _Failed(Exception):
     pass
 
 
-class _Connection(NamedTuple):
+class _HttpConnection(NamedTuple):
     stream: trio.abc.Stream
     http: h11.Connection
 
 
-class Line:
+class HttpClient:
     def __init__(self, target: Target, resolver: Resolver, settings: Settings) -> None:
         self.target = target
         self._resolver = resolver
         self._settings = settings
-        self._idle: list[_Connection] = []
+        self._idle: list[_HttpConnection] = []
 
-    async def post(self, headers: Mapping[str, str], body: bytes) -> Response:
+    async def post(self, headers: Mapping[str, str], body: bytes) -> HttpResponse:
         seconds = self._settings.webhooks.timeout
         deadline = trio.current_time() + seconds
         fields = {"host": self.target.authority, "content-length": str(len(body)), **headers}
@@ -57,26 +57,28 @@ class Line:
                 connection = await self._connect()
             return await self._exchange(connection, request, body, deadline)
         except trio.TooSlowError:
-            return Response(error=f"Timed out: no answer within {seconds:g}s")
+            return HttpResponse(error=f"Timed out: no answer within {seconds:g}s")
         except (_Failed, Forbidden) as error:
-            return Response(error=str(error))
+            return HttpResponse(error=str(error))
         except h11.ProtocolError:
-            return Response(error="The answer was not HTTP")
+            return HttpResponse(error="The answer was not HTTP")
         except trio.BrokenResourceError as error:
             why = getattr(error.__cause__, "verify_message", None)
-            return Response(error=f"Bad certificate: {why}" if why else "The connection was closed")
+            return HttpResponse(
+                error=f"Bad certificate: {why}" if why else "The connection was closed"
+            )
 
     async def hang_up(self) -> None:
         while self._idle:
             await trio.aclose_forcefully(self._idle.pop().stream)
 
-    async def _connect(self) -> _Connection:
+    async def _connect(self) -> _HttpConnection:
         target, allowed = self.target, self._settings.webhooks.allow_networks
         ips, failure = await target.addresses(self._resolver, allowed)
         for ip in ips:
             try:
                 with trio.fail_after(math.inf if ip == ips[-1] else CONNECT_SECONDS):
-                    stream: trio.abc.Stream = await connect(Endpoint(ip, target.port))
+                    stream: trio.abc.Stream = await connect(HostPort(ip, target.port))
             except (OSError, trio.TooSlowError) as error:
                 failure = os.strerror(getattr(error, "errno", None) or errno.ETIMEDOUT)
                 continue
@@ -85,12 +87,12 @@ class Line:
                 stream = trio.SSLStream(
                     stream, context, server_hostname=target.host, https_compatible=True
                 )
-            return _Connection(stream, h11.Connection(h11.CLIENT, MOST_READ))
+            return _HttpConnection(stream, h11.Connection(h11.CLIENT, MAX_RESPONSE_BYTES))
         raise _Failed(f"Cannot connect to {target.host}: {failure or 'it has no address'}")
 
     async def _exchange(
-        self, connection: _Connection, request: h11.Request, body: bytes, deadline: float
-    ) -> Response:
+        self, connection: _HttpConnection, request: h11.Request, body: bytes, deadline: float
+    ) -> HttpResponse:
         stream, http = connection
         try:
             with trio.fail_at(deadline):
@@ -107,20 +109,24 @@ class Line:
             else:
                 await trio.aclose_forcefully(stream)
         retry_after = dict(head.headers).get(b"retry-after")
-        return Response(head.status_code, retry_after.decode("latin-1") if retry_after else None)
+        return HttpResponse(
+            head.status_code, retry_after.decode("latin-1") if retry_after else None
+        )
 
 
-async def _next_event(connection: _Connection) -> object:
+async def _next_event(connection: _HttpConnection) -> object:
     while (event := connection.http.next_event()) is h11.NEED_DATA:
-        if not (data := await connection.stream.receive_some(MOST_READ)):
+        if not (data := await connection.stream.receive_some(MAX_RESPONSE_BYTES)):
             raise trio.BrokenResourceError
         connection.http.receive_data(bytes(data))
     return event
 
 
-async def _skip_body(connection: _Connection) -> None:
+async def _skip_body(connection: _HttpConnection) -> None:
     """The status is the answer. Nothing that happens to the body changes it."""
     size = 0
     with trio.move_on_after(BODY_SECONDS), suppress(trio.BrokenResourceError, h11.ProtocolError):
-        while size <= MOST_READ and isinstance(event := await _next_event(connection), h11.Data):
+        while size <= MAX_RESPONSE_BYTES and isinstance(
+            event := await _next_event(connection), h11.Data
+        ):
             size += len(event.data)

@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from waybill_engine.delivery.retries import retry_delay
-from waybill_engine.webhooks.http_client import Response
+from waybill_engine.webhooks.http_client import HttpResponse
 from waybill_storage.webhooks.deliveries import CallStatus
 
-LONGEST_RETRY_AFTER = 86_400
+MAX_RETRY_AFTER = 86_400
 
 
 def judge(
-    response: Response, failures: int, schedule: Sequence[float], now: datetime
+    response: HttpResponse, failures: int, schedule: Sequence[float], now: datetime
 ) -> tuple[CallStatus, float | None]:
     """The call's status and the seconds until the next, after so many earlier failures."""
     code = response.code
@@ -22,7 +22,7 @@ def judge(
         return "failed-permanent", None
     if failures >= len(schedule):
         return "dead-letter", None
-    asked = min(_seconds(response.retry_after or "", now), LONGEST_RETRY_AFTER)
+    asked = min(_seconds(response.retry_after or "", now), MAX_RETRY_AFTER)
     return "failed", max(retry_delay(schedule, failures + 1), asked)
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from waybill_engine.proof.signatures import shown
-from waybill_engine.record.event_json import told
+from waybill_engine.proof.signatures import checkpoint_json
+from waybill_engine.record.event_json import event_json
 from waybill_storage.ids import show_id, show_time
-from waybill_storage.webhooks.outbox import Notice
+from waybill_storage.webhooks.outbox import WebhookEvent
 
 # As the SDK lists them. Waybill never writes `queued` or `schedule_failed`.
 MESSAGE_EVENTS = """
@@ -15,13 +15,17 @@ MESSAGE_EVENTS = """
 EVENT_TYPES = [*MESSAGE_EVENTS, "checkpoint.signed"]
 
 
-def payload(notice: Notice) -> dict[str, Any]:
-    data = told(notice.sighting) if notice.sighting else dict.fromkeys(["message", "detail"])
-    if notice.checkpoint:
-        data["detail"] = shown(notice.account, notice.checkpoint)
+def payload(webhook_event: WebhookEvent) -> dict[str, Any]:
+    data = (
+        event_json(webhook_event.event)
+        if webhook_event.event
+        else dict.fromkeys(["message", "detail"])
+    )
+    if webhook_event.checkpoint:
+        data["detail"] = checkpoint_json(webhook_event.account, webhook_event.checkpoint)
     return {
-        "id": show_id("evt", notice.id),
-        "type": notice.type,
-        "createdAt": show_time(notice.at),
-        "data": {"seq": notice.seq, "message": data["message"], "detail": data["detail"]},
+        "id": show_id("evt", webhook_event.id),
+        "type": webhook_event.type,
+        "createdAt": show_time(webhook_event.at),
+        "data": {"seq": webhook_event.seq, "message": data["message"], "detail": data["detail"]},
     }

@@ -7,54 +7,54 @@ import msgspec
 import structlog
 import trio
 
-from waybill_engine.delivery.job import Depot
-from waybill_engine.lease import Term
+from waybill_engine.delivery.job import DeliveryContext
+from waybill_engine.lease import NodeLease
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.scheduler.shaping import Breaker
-from waybill_engine.webhooks.http_client import Line
+from waybill_engine.webhooks.http_client import HttpClient
 from waybill_engine.webhooks.outcomes import judge
 from waybill_engine.webhooks.payloads import payload
 from waybill_engine.webhooks.signing import Secrets
 from waybill_engine.webhooks.targets import Target
 from waybill_storage.db.database import Database, StorageError
 from waybill_storage.ids import now, show_id
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.chain import AccountRef
 from waybill_storage.webhooks import deliveries, endpoints
-from waybill_storage.webhooks.deliveries import Delivery, FinishedCall
-from waybill_storage.webhooks.endpoints import Endpoint
+from waybill_storage.webhooks.deliveries import FinishedCall, WebhookDelivery
+from waybill_storage.webhooks.endpoints import WebhookEndpoint
 
 log = structlog.get_logger()
 
-AHEAD = 10  # deliveries in hand for each connection
+PREFETCH_PER_CONNECTION = 10  # deliveries in hand for each connection
 GATHER_SECONDS = 0.02  # so that a busy endpoint costs a query for many calls
-LINGER = 30
-LONGEST_SUSPENSION = 300
+IDLE_SECONDS = 30
+MAX_SUSPENSION_SECONDS = 300
 
 _HEADERS = {"content-type": "application/json", "user-agent": "Waybill"}
 
 
-class Courier:
+class WebhookSender:
     """It serves an endpoint as it was when it was leased. A change brings a new courier."""
 
     def __init__(
         self,
-        tenant: Tenant,
-        endpoint: Endpoint,
-        term: Term,
-        depot: Depot,
+        account_ref: AccountRef,
+        endpoint: WebhookEndpoint,
+        lease: NodeLease,
+        context: DeliveryContext,
         database: Database,
         resolver: Resolver,
     ) -> None:
-        self.term = term
-        self._tenant = tenant
+        self.lease = lease
+        self._account_ref = account_ref
         self._endpoint = endpoint
         self._database = database
-        self._settings = settings = depot.settings.webhooks
-        self._secrets = Secrets.of(depot.keyring, endpoint)
-        self._line = Line(Target.parse(endpoint.url), resolver, depot.settings)
-        self._breaker = Breaker(settings.retry_schedule or (1,), LONGEST_SUSPENSION)
+        self._settings = settings = context.settings.webhooks
+        self._secrets = Secrets.of(context.keyring, endpoint)
+        self._client = HttpClient(Target.parse(endpoint.url), resolver, context.settings)
+        self._breaker = Breaker(settings.retry_schedule or (1,), MAX_SUSPENSION_SECONDS)
         self._connections = trio.Semaphore(settings.max_connections)
-        self._in_hand: set[UUID] = set()
+        self._in_progress: set[UUID] = set()
         self._finished: list[FinishedCall] = []
         self._woken = trio.Event()
         self._stopping = False
@@ -71,60 +71,62 @@ class Courier:
         """Serve until stopped, or until there has long been nothing to send."""
         try:
             async with trio.open_nursery() as calls:
-                while self._in_hand or not self._stopping:
+                while self._in_progress or not self._stopping:
                     self._woken = trio.Event()
                     try:
-                        wait = await self._take_turn(calls)
+                        wait = await self._step(calls)
                     except StorageError:
                         wait = 1
                     await trio.sleep(GATHER_SECONDS)
-                    with trio.move_on_after(min(wait, LINGER)):
+                    with trio.move_on_after(min(wait, IDLE_SECONDS)):
                         await self._woken.wait()
-                    if not self._woken.is_set() and not self._in_hand and wait > LINGER:
-                        await self._line.hang_up()
+                    if not self._woken.is_set() and not self._in_progress and wait > IDLE_SECONDS:
+                        await self._client.hang_up()
                         if wait == math.inf and not self._woken.is_set():
                             return
         finally:
-            await self._line.hang_up()
+            await self._client.hang_up()
 
-    async def _take_turn(self, calls: trio.Nursery) -> float:
+    async def _step(self, calls: trio.Nursery) -> float:
         """Write down finished calls and start more. Tell how long there is nothing to do."""
         if finished := self._finished[:]:
             failing = await deliveries.record(
-                self._database, self._tenant.number, self._endpoint.id, finished
+                self._database, self._account_ref.number, self._endpoint.id, finished
             )
             del self._finished[: len(finished)]
-            self._in_hand -= {call.id for call in finished}
+            self._in_progress -= {call.id for call in finished}
             if failing >= self._settings.disable_after:
-                await endpoints.disable(self._database, self._tenant, self._endpoint.id)
+                await endpoints.disable(self._database, self._account_ref, self._endpoint.id)
                 log.warning("webhook.disabled", webhook=show_id("whk", self._endpoint.id))
                 self._stopping = True
-        if self._stopping or not self.term.valid:
-            return 1 if self._in_hand or not self._stopping else 0
+        if self._stopping or not self.lease.valid:
+            return 1 if self._in_progress or not self._stopping else 0
         if (suspended := self._breaker.until - trio.current_time()) > 0:
             return suspended
-        most = 1 if self._breaker.tripped else AHEAD * self._settings.max_connections
-        if (room := most - len(self._in_hand)) <= 0:
+        most = (
+            1 if self._breaker.tripped else PREFETCH_PER_CONNECTION * self._settings.max_connections
+        )
+        if (room := most - len(self._in_progress)) <= 0:
             return math.inf
-        due, wait = await deliveries.due(self._database, self._endpoint.id, room, self._in_hand)
+        due, wait = await deliveries.due(self._database, self._endpoint.id, room, self._in_progress)
         for delivery in due:
-            self._in_hand.add(delivery.notice.id)
+            self._in_progress.add(delivery.webhook_event.id)
             calls.start_soon(self._deliver, delivery)
         return math.inf if wait is None or len(due) == room else max(wait, 0)
 
-    async def _deliver(self, delivery: Delivery) -> None:
+    async def _deliver(self, delivery: WebhookDelivery) -> None:
         async with self._connections:
-            if self._stopping or not self.term.valid or trio.current_time() < self._breaker.until:
-                self._in_hand.remove(delivery.notice.id)
+            if self._stopping or not self.lease.valid or trio.current_time() < self._breaker.until:
+                self._in_progress.remove(delivery.webhook_event.id)
             else:
                 self._finished.append(await self._call(delivery))
         self._woken.set()
 
-    async def _call(self, delivery: Delivery) -> FinishedCall:
-        id, number, at = delivery.notice.id, delivery.attempts + 1, now()
-        body, began = msgspec.json.encode(payload(delivery.notice)), trio.current_time()
+    async def _call(self, delivery: WebhookDelivery) -> FinishedCall:
+        id, number, at = delivery.webhook_event.id, delivery.attempts + 1, now()
+        body, began = msgspec.json.encode(payload(delivery.webhook_event)), trio.current_time()
         signed = self._secrets.headers(show_id("evt", id), number, body, at)
-        response = await self._line.post(_HEADERS | signed, body)
+        response = await self._client.post(_HEADERS | signed, body)
         status, retry_in = judge(response, delivery.failures, self._settings.retry_schedule, now())
         if status in ("failed", "dead-letter"):
             self._breaker.fail(id, trio.current_time())

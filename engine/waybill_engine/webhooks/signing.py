@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from uuid import UUID
 
 from waybill_storage.db.keyring import Keyring
-from waybill_storage.webhooks.endpoints import Endpoint
+from waybill_storage.webhooks.endpoints import WebhookEndpoint
 
 OVERLAP = timedelta(days=1)
 
@@ -27,7 +27,7 @@ class Secrets(NamedTuple):
     rotated_at: datetime | None
 
     @classmethod
-    def of(cls, keyring: Keyring, endpoint: Endpoint) -> Self:
+    def of(cls, keyring: Keyring, endpoint: WebhookEndpoint) -> Self:
         def opened(sealed: bytes) -> str:
             return keyring.open(b"webhook", endpoint.id, sealed).decode()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from urllib.parse import quote, urlsplit
 
 from waybill_engine.config.settings import Network
-from waybill_engine.config.units import Endpoint
+from waybill_engine.config.units import HostPort
 from waybill_engine.mail.addresses import normal_host
 from waybill_engine.net.address_filter import may_dial
 from waybill_engine.net.resolver import Resolver
@@ -46,7 +46,7 @@ class Target(NamedTuple):
 
     @property
     def authority(self) -> str:
-        return str(Endpoint(self.host, self.port)).removesuffix(":443" if self.secure else ":80")
+        return str(HostPort(self.host, self.port)).removesuffix(":443" if self.secure else ":80")
 
     async def addresses(self, resolver: Resolver, allowed: Sequence[Network]) -> mx.Addresses:
         """These very addresses are dialled, so DNS cannot answer the guard and the socket apart."""

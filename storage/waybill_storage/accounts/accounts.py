@@ -8,7 +8,7 @@ from waybill_storage.accounts import streams
 from waybill_storage.db.database import Connection, Statements
 from waybill_storage.ids import new_id, parse_id, show_id
 from waybill_storage.ledger import events
-from waybill_storage.ledger.chain import Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, new_event
 
 Environment = Literal["live", "test"]
 
@@ -22,8 +22,8 @@ class Account(NamedTuple):
     suspended: bool = False
 
     @property
-    def tenant(self) -> Tenant:
-        return Tenant(self.number, show_id("acc", self.id))
+    def ref(self) -> AccountRef:
+        return AccountRef(self.number, show_id("acc", self.id))
 
 
 COLUMNS = ", ".join(f"a.{column}" for column in Account._fields)
@@ -46,7 +46,7 @@ async def create(transaction: Connection, name: str, environment: Environment) -
     await transaction.fetch("insert into chain_heads (account) values ($1)", account.number)
     await events.record(
         transaction,
-        [new_event(account.tenant, "account.created", {"name": name, "environment": environment})],
+        [new_event(account.ref, "account.created", {"name": name, "environment": environment})],
         "insert into streams (account, slug, id, name) values ($1, $2, $3, 'Transactional')",
         account.number,
         streams.DEFAULT,

@@ -57,7 +57,7 @@ async def create(
     detail = {"keyId": show_id("key", id), "name": name, "scopes": list(scopes)}
     await events.record(
         database,
-        [new_event(account.tenant, "key.created", detail)],
+        [new_event(account.ref, "key.created", detail)],
         "insert into keys (account, id, hash, hint, name, scopes) values ($1, $2, $3, $4, $5, $6)",
         *(account.number, id, _hash(token), f"{prefix}…{token[-4:]}", name, scopes),
     )
@@ -102,7 +102,7 @@ async def revoke(database: Statements, id: UUID) -> bool:
     account = Account(*row)
     await events.record(
         database,
-        [new_event(account.tenant, "key.revoked", {"keyId": show_id("key", id)})],
+        [new_event(account.ref, "key.revoked", {"keyId": show_id("key", id)})],
         "update keys set revoked_at = now() where account = $1 and id = $2 and revoked_at is null",
         account.number,
         id,

@@ -7,7 +7,7 @@ from uuid import UUID
 from waybill_storage.db.database import Statements
 from waybill_storage.ids import show_id
 from waybill_storage.ledger import events
-from waybill_storage.ledger.chain import NewEvent, Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, NewEvent, new_event
 
 
 class DkimKey(NamedTuple):
@@ -28,10 +28,10 @@ class Domain(NamedTuple):
 
 
 def _event(
-    tenant: Tenant, type: str, id: UUID, name: str, selector: str, **more: str
+    account_ref: AccountRef, type: str, id: UUID, name: str, selector: str, **more: str
 ) -> list[NewEvent]:
     detail = {"domainId": show_id("dom", id), "name": name, "selector": selector, **more}
-    return [new_event(tenant, type, detail)]
+    return [new_event(account_ref, type, detail)]
 
 
 async def _select(database: Statements, rest: str, *arguments: object) -> list[Domain]:
@@ -49,16 +49,18 @@ async def _select(database: Statements, rest: str, *arguments: object) -> list[D
     ]
 
 
-async def create(database: Statements, tenant: Tenant, id: UUID, name: str, key: DkimKey) -> bool:
+async def create(
+    database: Statements, account_ref: AccountRef, id: UUID, name: str, key: DkimKey
+) -> bool:
     """Add a domain, unless the account has it already."""
     return await events.record(
         database,
-        _event(tenant, "domain.created", id, name, key.selector),
+        _event(account_ref, "domain.created", id, name, key.selector),
         """
         insert into domains (account, id, name, selector, public_key, sealed_key)
         values ($1, $2, $3, $4, $5, $6) on conflict do nothing
         """,
-        *(tenant.number, id, name, *key),
+        *(account_ref.number, id, name, *key),
     )
 
 
@@ -76,11 +78,11 @@ async def page(database: Statements, account: int, limit: int, before: UUID | No
 
 
 async def note_check(
-    database: Statements, tenant: Tenant, domain: Domain, *, verified: bool
+    database: Statements, account_ref: AccountRef, domain: Domain, *, verified: bool
 ) -> None:
     """A check of a key that has been replaced meanwhile changes nothing."""
     status = "verified" if verified else "failed"
-    event = _event(tenant, f"domain.{status}", domain.id, domain.name, domain.key.selector)
+    event = _event(account_ref, f"domain.{status}", domain.id, domain.name, domain.key.selector)
     await events.record(
         database,
         event if status != domain.status else [],
@@ -89,52 +91,54 @@ async def note_check(
             verified_at = case when $3 = 'verified' then coalesce(verified_at, now()) end
         where account = $1 and id = $2 and selector = $4
         """,
-        *(tenant.number, domain.id, status, domain.key.selector),
+        *(account_ref.number, domain.id, status, domain.key.selector),
     )
 
 
 async def start_rotation(
-    database: Statements, tenant: Tenant, domain: Domain, key: DkimKey
+    database: Statements, account_ref: AccountRef, domain: Domain, key: DkimKey
 ) -> None:
     """Give the domain its next key, unless it has one."""
     await events.record(
         database,
-        _event(tenant, "domain.rotation_started", domain.id, domain.name, key.selector),
+        _event(account_ref, "domain.rotation_started", domain.id, domain.name, key.selector),
         """
         update domains set next_selector = $3, next_public_key = $4, next_sealed_key = $5
         where account = $1 and id = $2 and next_selector is null
         """,
-        *(tenant.number, domain.id, *key),
+        *(account_ref.number, domain.id, *key),
     )
 
 
 async def finish_rotation(
-    database: Statements, tenant: Tenant, domain: Domain, key: DkimKey
+    database: Statements, account_ref: AccountRef, domain: Domain, key: DkimKey
 ) -> None:
     """Let the next key take over, and destroy the old one."""
     old = domain.key.selector
     await events.record(
         database,
-        _event(tenant, "domain.rotated", domain.id, domain.name, key.selector, oldSelector=old),
+        _event(
+            account_ref, "domain.rotated", domain.id, domain.name, key.selector, oldSelector=old
+        ),
         """
         update domains
         set (selector, public_key, sealed_key) = (next_selector, next_public_key, next_sealed_key),
             (next_selector, next_public_key, next_sealed_key) = (null, null, null)
         where account = $1 and id = $2 and next_selector = $3
         """,
-        *(tenant.number, domain.id, key.selector),
+        *(account_ref.number, domain.id, key.selector),
     )
 
 
-async def delete(database: Statements, tenant: Tenant, domain: Domain) -> bool:
+async def delete(database: Statements, account_ref: AccountRef, domain: Domain) -> bool:
     """Delete a domain, unless a message was sent from it."""
     return await events.record(
         database,
-        _event(tenant, "domain.deleted", domain.id, domain.name, domain.key.selector),
+        _event(account_ref, "domain.deleted", domain.id, domain.name, domain.key.selector),
         """
         delete from domains where account = $1 and id = $2
         and not exists (select from messages where account = $1 and domain_id = $2)
         """,
-        tenant.number,
+        account_ref.number,
         domain.id,
     )

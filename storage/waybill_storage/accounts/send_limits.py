@@ -4,25 +4,25 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, TypedDict
 
 from waybill_storage.db.database import Database, Statements
-from waybill_storage.ledger.chain import Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, new_event
 from waybill_storage.messages import rollups
 
 
-class Allowance(NamedTuple):
+class SendLimits(NamedTuple):
     rate: tuple[int, float] | None  # messages, in so many seconds
     daily: int | None
     sent_today: int  # counted only while there is a limit
     today: date
 
 
-class Limits(TypedDict, total=False):
+class SendLimitChanges(TypedDict, total=False):
     """None removes a limit, and one that is absent stays as it is."""
 
     rate: tuple[int, float] | None
     daily: int | None
 
 
-async def of(database: Statements, account: int) -> Allowance:
+async def of(database: Statements, account: int) -> SendLimits:
     [(count, seconds, *rest)] = await database.fetch(
         """
         select rate_count, rate_seconds, daily_limit,
@@ -31,7 +31,7 @@ async def of(database: Statements, account: int) -> Allowance:
         """,
         account,
     )
-    return Allowance((count, seconds) if count else None, *rest)
+    return SendLimits((count, seconds) if count else None, *rest)
 
 
 async def accepted(database: Statements, account: int, first: date, last: date) -> int:
@@ -41,9 +41,9 @@ async def accepted(database: Statements, account: int, first: date, last: date) 
     return sum(tally)
 
 
-async def change(database: Database, tenant: Tenant, wanted: Limits) -> bool:
+async def change(database: Database, account_ref: AccountRef, wanted: SendLimitChanges) -> bool:
     """False, with nothing recorded, if these are the limits already."""
-    account = tenant.number
+    account = account_ref.number
     async with database.transaction() as transaction:
         await transaction.fetch("select from accounts where number = $1 for no key update", account)
         old = await of(transaction, account)
@@ -70,6 +70,6 @@ async def change(database: Database, tenant: Tenant, wanted: Limits) -> bool:
             )
         # The chain's canonical JSON is kept free of fractions.
         shown = rate and {"messages": rate[0], "milliseconds": round(rate[1] * 1000)}
-        event = new_event(tenant, "account.limited", {"rate": shown, "daily": daily})
+        event = new_event(account_ref, "account.limited", {"rate": shown, "daily": daily})
         await transaction.fetch("select append_events($1)", [event])
     return True

@@ -6,23 +6,23 @@ from typing import Literal, NamedTuple
 from waybill_storage.db.database import Database, Statements
 from waybill_storage.ids import first_id_at
 from waybill_storage.ledger import events
-from waybill_storage.ledger.chain import Detail, Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, Detail, new_event
 from waybill_storage.messages import rollups
 from waybill_storage.messages.rollups import Tally
 from waybill_storage.queue import holds
 from waybill_storage.queue.selection import Selection
 
-Status = Literal["active", "suspended", "held"]
+StatusName = Literal["active", "suspended", "held"]
 
 QUARTER = timedelta(minutes=15)  # the grain of the rollups
 
 
-class Standing(NamedTuple):
-    status: Status
+class AccountStatus(NamedTuple):
+    status: StatusName
     resumed_at: datetime | None
 
 
-async def of(database: Statements, account: int) -> Standing:
+async def of(database: Statements, account: int) -> AccountStatus:
     [row] = await database.fetch(
         """
         select case when suspended then 'suspended'
@@ -33,21 +33,21 @@ async def of(database: Statements, account: int) -> Standing:
         """,
         account,
     )
-    return Standing(*row)
+    return AccountStatus(*row)
 
 
-async def suspend(database: Database, tenant: Tenant) -> bool:
+async def suspend(database: Database, account_ref: AccountRef) -> bool:
     """False, with nothing recorded, if it is suspended already."""
-    audit = [new_event(tenant, "account.suspended", {})]
+    audit = [new_event(account_ref, "account.suspended", {})]
     async with database.transaction() as transaction:
         sql = "update accounts set suspended = true where number = $1"
-        await transaction.fetch(sql, tenant.number)
-        return await holds.place(transaction, "suspended", Selection(tenant.number), audit)
+        await transaction.fetch(sql, account_ref.number)
+        return await holds.place(transaction, "suspended", Selection(account_ref.number), audit)
 
 
-async def resume(database: Database, tenant: Tenant) -> list[holds.Reason]:
+async def resume(database: Database, account_ref: AccountRef) -> list[holds.Reason]:
     """The holds that were lifted. A pause is not among them."""
-    account = tenant.number
+    account = account_ref.number
     reasons: list[holds.Reason] = ["suspended", "guard"]
     async with database.transaction() as transaction:
         await transaction.fetch("select from accounts where number = $1 for no key update", account)
@@ -55,25 +55,27 @@ async def resume(database: Database, tenant: Tenant) -> list[holds.Reason]:
         if lifted:
             await events.record(
                 transaction,
-                [new_event(tenant, "account.resumed", {"lifted": lifted})],
+                [new_event(account_ref, "account.resumed", {"lifted": lifted})],
                 "update accounts set suspended = false, resumed_at = now() where number = $1",
                 account,
             )
     return lifted
 
 
-async def hold(database: Database, tenant: Tenant, judged: Standing, figures: Detail) -> bool:
+async def hold(
+    database: Database, account_ref: AccountRef, judged: AccountStatus, figures: Detail
+) -> bool:
     """Place the guard's hold, unless it is in force or the account was resumed since `judged`."""
     return await events.record(
         database,
-        [new_event(tenant, "account.held", figures)],
+        [new_event(account_ref, "account.held", figures)],
         """
         insert into holds (reason, account)
         select 'guard', number from accounts
         where number = $1 and resumed_at is not distinct from $2 for share
         on conflict do nothing
         """,
-        tenant.number,
+        account_ref.number,
         judged.resumed_at,
     )
 

@@ -7,7 +7,7 @@ from uuid import UUID
 from waybill_storage.db.database import Statements
 from waybill_storage.ids import new_id, now, show_id
 from waybill_storage.ledger import events
-from waybill_storage.ledger.chain import Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, new_event
 
 DEFAULT = "transactional"
 
@@ -19,18 +19,20 @@ class Stream(NamedTuple):
     created_at: datetime
 
 
-async def create(database: Statements, tenant: Tenant, slug: str, name: str) -> Stream | None:
+async def create(
+    database: Statements, account_ref: AccountRef, slug: str, name: str
+) -> Stream | None:
     """Make a stream, unless its slug is taken."""
     stream = Stream(new_id(), slug, name, now())
     detail = {"streamId": show_id("str", stream.id), "slug": slug, "name": name}
     created = await events.record(
         database,
-        [new_event(tenant, "stream.created", detail)],
+        [new_event(account_ref, "stream.created", detail)],
         """
         insert into streams (account, id, slug, name, created_at) values ($1, $2, $3, $4, $5)
         on conflict do nothing
         """,
-        tenant.number,
+        account_ref.number,
         *stream,
     )
     return stream if created else None

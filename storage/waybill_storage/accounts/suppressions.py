@@ -8,13 +8,13 @@ from uuid import UUID
 from waybill_storage.db.database import Database, Statements
 from waybill_storage.ids import first_id_at, new_id, now, show_id
 from waybill_storage.ledger import events
-from waybill_storage.ledger.chain import NewEvent, Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, NewEvent, new_event
 from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
 
 BATCH = 5000
 
 
-class Listing(NamedTuple):
+class SuppressionRow(NamedTuple):
     """What a list says of one address, wherever the list is kept."""
 
     address: str  # the comparison key
@@ -105,23 +105,25 @@ async def page(
     return [Suppression(*row) for row in rows]
 
 
-async def add(database: Statements, tenant: Tenant, address: str, detail: str | None) -> None:
+async def add(
+    database: Statements, account_ref: AccountRef, address: str, detail: str | None
+) -> None:
     """Suppress an address in every stream, unless it is already."""
     row = Suppression(address, EVERY_STREAM, "manual", now(), detail, None, new_id(), None)
     await events.record(
         database,
-        [_event(tenant, "suppression.created", row)],
+        [_event(account_ref, "suppression.created", row)],
         f"""
         insert into suppressions (account, {COLUMNS}) values ($1, $2, $3, $4, $5, $6, $7, $8, $9)
         on conflict do nothing
         """,
-        tenant.number,
+        account_ref.number,
         *row,
     )
 
 
 async def remove(
-    database: Database, tenant: Tenant, address: str, stream: str | None
+    database: Database, account_ref: AccountRef, address: str, stream: str | None
 ) -> list[Suppression]:
     """Return an address's entries, having removed them all unless one is a complaint."""
     async with database.transaction() as transaction:
@@ -132,61 +134,65 @@ async def remove(
             where account = $1 and address = $2 and ($3::text is null or stream = $3)
             order by stream for update
             """,
-            *(tenant.number, address, stream),
+            *(account_ref.number, address, stream),
         )
         found = [Suppression(*row) for row in rows]
         if found and all(entry.reason != "complaint" for entry in found):
             await events.record(
                 transaction,
-                [_event(tenant, "suppression.deleted", entry) for entry in found],
+                [_event(account_ref, "suppression.deleted", entry) for entry in found],
                 "delete from suppressions where account = $1 and id = any ($2)",
-                tenant.number,
+                account_ref.number,
                 [entry.id for entry in found],
             )
     return found
 
 
 async def merge(
-    database: Database, tenant: Tenant, listings: Sequence[Listing], *, dry_run: bool = False
+    database: Database,
+    account_ref: AccountRef,
+    suppression_rows: Sequence[SuppressionRow],
+    *,
+    dry_run: bool = False,
 ) -> Merged:
     """Add a whole list or none of it. Only a complaint changes an entry that is there."""
-    changes: list[Listing] = []
+    changes: list[SuppressionRow] = []
     raised = 0
     # In the ledger's order, so that the two cannot deadlock.
-    for batch in _batches(sorted(listings)):
-        held = await _reasons_held(database, tenant.number, batch)
-        for listing, reason in zip(batch, held, strict=True):
-            if reason is None or listing.reason == "complaint" != reason:
-                changes.append(listing)
+    for batch in _batches(sorted(suppression_rows)):
+        held = await _reasons_held(database, account_ref.number, batch)
+        for imported, reason in zip(batch, held, strict=True):
+            if reason is None or imported.reason == "complaint" != reason:
+                changes.append(imported)
                 raised += reason is not None
-    merged = Merged(len(changes) - raised, raised, len(listings) - len(changes))
+    merged = Merged(len(changes) - raised, raised, len(suppression_rows) - len(changes))
     if changes and not dry_run:
         *earlier, last = _batches(changes)
         async with database.transaction() as transaction:
             for batch in earlier:
-                await transaction.fetch(_MERGE, tenant.number, *_arrays(batch))
+                await transaction.fetch(_MERGE, account_ref.number, *_arrays(batch))
             # One event, and at the end: the account's mail waits while its chain is locked.
-            event = new_event(tenant, "suppression.imported", merged._asdict())
-            await events.record(transaction, [event], _MERGE, tenant.number, *_arrays(last))
+            event = new_event(account_ref, "suppression.imported", merged._asdict())
+            await events.record(transaction, [event], _MERGE, account_ref.number, *_arrays(last))
     return merged
 
 
-async def every(database: Statements, account: int) -> AsyncIterator[list[Listing]]:
+async def every(database: Statements, account: int) -> AsyncIterator[list[SuppressionRow]]:
     """The whole list in batches, by address. No transaction waits for a slow reader."""
     after = ("", "")
     while rows := await database.fetch(
         f"""
-        select {", ".join(Listing._fields)} from suppressions
+        select {", ".join(SuppressionRow._fields)} from suppressions
         where account = $1 and (address, stream) > ($2, $3) order by address, stream limit $4
         """,
         *(account, *after, BATCH),
     ):
-        yield [Listing(*row) for row in rows]
+        yield [SuppressionRow(*row) for row in rows]
         after = rows[-1]["address"], rows[-1]["stream"]
 
 
 async def _reasons_held(
-    database: Statements, account: int, batch: Sequence[Listing]
+    database: Statements, account: int, batch: Sequence[SuppressionRow]
 ) -> list[str | None]:
     reasons: list[str | None] = await database.value(
         """
@@ -198,27 +204,29 @@ async def _reasons_held(
         )
         """,
         account,
-        [listing.address for listing in batch],
-        [listing.stream for listing in batch],
+        [imported.address for imported in batch],
+        [imported.stream for imported in batch],
     )
     return reasons
 
 
-def _batches(listings: Sequence[Listing]) -> Iterator[Sequence[Listing]]:
-    return (listings[start : start + BATCH] for start in range(0, len(listings), BATCH))
+def _batches(suppression_rows: Sequence[SuppressionRow]) -> Iterator[Sequence[SuppressionRow]]:
+    return (
+        suppression_rows[start : start + BATCH] for start in range(0, len(suppression_rows), BATCH)
+    )
 
 
-def _arrays(batch: Sequence[Listing]) -> list[Sequence[object]]:
+def _arrays(batch: Sequence[SuppressionRow]) -> list[Sequence[object]]:
     # Pages go by id, so an id carries the entry's own date and not the import's.
     ids = [UUID(int=first_id_at(row.created_at).int | new_id().int % 2**80) for row in batch]
     return [*zip(*batch, strict=True), ids]
 
 
-def _event(tenant: Tenant, type: str, entry: Suppression) -> NewEvent:
+def _event(account_ref: AccountRef, type: str, entry: Suppression) -> NewEvent:
     detail = {
         "suppressionId": show_id("sup", entry.id),
         "address": entry.address,
         "reason": entry.reason,
         "stream": entry.stream or None,
     }
-    return new_event(tenant, type, detail)
+    return new_event(account_ref, type, detail)

@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 from waybill_storage.db.database import StorageError
 
-OLDEST_VERSION = 15
+MIN_VERSION = 15
 
 _SETTINGS = """
 listen_addresses = ''
@@ -163,7 +163,7 @@ def find_binaries(version: int | None = None) -> Path:
         if os.access(directory / "postgres", os.X_OK):
             banner = subprocess.check_output([directory / "postgres", "--version"], text=True)
             found = int(banner.split()[2].partition(".")[0].partition("beta")[0])
-            if found == version or (version is None and found >= OLDEST_VERSION):
+            if found == version or (version is None and found >= MIN_VERSION):
                 return directory
     wanted = f"{version}, which made this data directory," if version else "15 or later"
     raise StorageError(

@@ -15,7 +15,7 @@ from waybill_storage.db.database import Database, Row, StorageError
 from waybill_storage.ids import random_bytes
 
 
-class Unreadable(Exception):
+class DecryptionFailed(Exception):
     """A ciphertext was altered, or belongs to another row."""
 
 
@@ -27,7 +27,7 @@ class Keyring:
 
     def derive(self, version: int, purpose: bytes, subject: bytes = b"") -> bytes:
         if version not in self._roots:
-            raise Unreadable
+            raise DecryptionFailed
         mac = self._roots[version].copy()
         mac.update(purpose + b"\0" + subject)
         return mac.finalize()
@@ -51,7 +51,7 @@ def _decrypt(key: bytes, sealed: bytes | memoryview) -> bytes:
     try:
         return AESGCM(key).decrypt(sealed[:12], sealed[12:], None)
     except (InvalidTag, ValueError):
-        raise Unreadable from None
+        raise DecryptionFailed from None
 
 
 def _wrapping_key(secret: str, salt: bytes) -> bytes:
@@ -67,7 +67,7 @@ def _wrap(secret: str, root: bytes) -> tuple[bytes, bytes]:
 def _unwrap(secret: str, row: Row) -> bytes:
     for salt, wrapped in [(row["salt"], row["wrapped"]), (row["next_salt"], row["next_wrapped"])]:
         if wrapped:
-            with suppress(Unreadable):
+            with suppress(DecryptionFailed):
                 return _decrypt(_wrapping_key(secret, salt), wrapped)
     raise StorageError(
         "secret: it is not the one this database was set up with. Set `secret`, or restore "

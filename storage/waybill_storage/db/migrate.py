@@ -5,7 +5,7 @@ from importlib.resources import files
 import structlog
 
 from waybill_storage.db.database import Database, StorageError
-from waybill_storage.db.embedded import OLDEST_VERSION
+from waybill_storage.db.embedded import MIN_VERSION
 
 log = structlog.get_logger()
 
@@ -51,8 +51,8 @@ async def _check_server(database: Database) -> None:
                 current_setting('fsync'), current_setting('server_encoding'))
         """
     )
-    if version < OLDEST_VERSION:
-        raise StorageError(f"this is PostgreSQL {version}; {OLDEST_VERSION} or later is needed")
+    if version < MIN_VERSION:
+        raise StorageError(f"this is PostgreSQL {version}; {MIN_VERSION} or later is needed")
     if fsync != "on":
         raise StorageError("PostgreSQL has fsync off, so mail that we acknowledge could be lost")
     if encoding != "UTF8":

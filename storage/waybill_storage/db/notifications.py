@@ -18,7 +18,7 @@ RETRY_SECONDS = 0.25
 Subscriber = Callable[[str | None], None]
 
 
-class Changes:
+class Notifications:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._subscribers: dict[str, list[Subscriber]] = defaultdict(list)

@@ -17,7 +17,7 @@ Detail = dict[str, Any]
 canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
 
-class Tenant(NamedTuple):
+class AccountRef(NamedTuple):
     """An account, by the number that keys its rows and the id that its chain commits to."""
 
     number: int
@@ -39,7 +39,7 @@ class NewEvent(NamedTuple):
 
 
 def new_event(
-    tenant: Tenant,
+    account_ref: AccountRef,
     type: str,
     detail: Detail,
     *,
@@ -52,7 +52,7 @@ def new_event(
     text = canonical({**detail, "salt": random_bytes(16).hex()})
     detail_hash = sha256(text).digest()
     event_digest = digest(
-        account=tenant.id,
+        account=account_ref.id,
         at=show_time(at),
         detail_hash=detail_hash.hex(),
         id=show_id("evt", id),
@@ -60,7 +60,7 @@ def new_event(
         type=type,
     )
     return NewEvent(
-        id, tenant.number, message, type, at, text.decode(), detail_hash, event_digest, cause
+        id, account_ref.number, message, type, at, text.decode(), detail_hash, event_digest, cause
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from waybill_storage.db.database import Statements
 from waybill_storage.ids import new_id, show_id
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.chain import AccountRef
 
 
 class Checkpoint(NamedTuple):
@@ -65,7 +65,9 @@ async def remove(database: Statements, account: int, seqs: Sequence[int]) -> Non
     await database.fetch(sql, account, seqs)
 
 
-async def tenants(database: Statements, numbers: Sequence[int] | None = None) -> list[Tenant]:
+async def account_refs(
+    database: Statements, numbers: Sequence[int] | None = None
+) -> list[AccountRef]:
     """Those that have a chain, which an account loses as its deletion begins."""
     rows = await database.fetch(
         """
@@ -74,4 +76,4 @@ async def tenants(database: Statements, numbers: Sequence[int] | None = None) ->
         """,
         numbers,
     )
-    return [Tenant(number, show_id("acc", id)) for number, id in rows]
+    return [AccountRef(number, show_id("acc", id)) for number, id in rows]

@@ -9,7 +9,7 @@ from uuid import UUID
 from waybill_storage.ledger.chain import NewEvent
 
 Status = Literal["queued", "sending", "delivered", "bounced", "complained", "failed", "rejected"]
-Guard = Literal["attempt", "outcome", "late", "report", "withdrawal"]
+ChangeGuard = Literal["attempt", "outcome", "late", "report", "withdrawal"]
 SuppressionReason = Literal["hard_bounce", "complaint", "manual", "unsubscribe", "spam_trap"]
 
 EVERY_STREAM = ""
@@ -56,7 +56,7 @@ class StatusChange(NamedTuple):
     id: UUID
     account: int
     message: UUID
-    guard: Guard
+    guard: ChangeGuard
     status: Status
     at: datetime
     node: UUID | None = None
@@ -67,7 +67,7 @@ class StatusChange(NamedTuple):
     suppressed: bool = False
 
 
-class NewSuppression(NamedTuple):
+class NewSuppressionRow(NamedTuple):
     account: int
     address: str
     stream: str
@@ -88,7 +88,7 @@ class Entry:
     groups: Sequence[NewGroup] = ()
     messages: Sequence[NewMessage] = ()
     changes: Sequence[StatusChange] = ()
-    suppressions: Sequence[NewSuppression] = ()
+    suppressions: Sequence[NewSuppressionRow] = ()
     # What to write instead if a guard refuses the first change. A detail is hashed before the
     # database sees it, so SQL cannot amend one.
     otherwise: Callable[[], "Entry | None"] | None = None

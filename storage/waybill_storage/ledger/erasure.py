@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from waybill_storage.db.database import Database, Statements
-from waybill_storage.ledger.chain import Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, new_event
 
 MESSAGES = 200  # for each `recipient.erased` event
 ROWS = 5000  # of a deleted account, for each statement
@@ -24,7 +24,7 @@ async def unsettled(database: Statements, account: int, address: str) -> list[UU
     return [row[0] for row in rows]
 
 
-async def erase_some(database: Database, tenant: Tenant, address: str) -> tuple[int, int]:
+async def erase_some(database: Database, account_ref: AccountRef, address: str) -> tuple[int, int]:
     """Erase settled messages, and tell how many, and how many details."""
     async with database.transaction() as transaction:
         # Neither pruning nor a fold of the statistics may carry the address elsewhere meanwhile.
@@ -38,7 +38,7 @@ async def erase_some(database: Database, tenant: Tenant, address: str) -> tuple[
                 order by id limit {MESSAGES} for update
             )
             """,
-            tenant.number,
+            account_ref.number,
             address,
         )
         seqs = await transaction.value(
@@ -55,12 +55,14 @@ async def erase_some(database: Database, tenant: Tenant, address: str) -> tuple[
                 order by seq
             )
             """,
-            *(tenant.number, ids, address),
+            *(account_ref.number, ids, address),
         )
         if ids or seqs:
-            record = new_event(tenant, "recipient.erased", {"messages": len(ids), "seqs": seqs})
+            record = new_event(
+                account_ref, "recipient.erased", {"messages": len(ids), "seqs": seqs}
+            )
             await transaction.fetch(
-                "select erase($1, $2, $3, $4)", tenant.number, ids, seqs, record
+                "select erase($1, $2, $3, $4)", account_ref.number, ids, seqs, record
             )
     return len(ids), len(seqs)
 

@@ -9,7 +9,7 @@ from uuid import UUID
 from waybill_storage.db.database import Statements
 from waybill_storage.ids import show_id, show_optional_id, show_time
 from waybill_storage.ledger import chain
-from waybill_storage.ledger.chain import NewEvent, Tenant
+from waybill_storage.ledger.chain import AccountRef, NewEvent
 
 PAGE_BYTES = 8 << 20
 
@@ -26,9 +26,9 @@ class Event(NamedTuple):
     hash: bytes
     erased: bool = False
 
-    def digest(self, tenant: Tenant) -> bytes:
+    def digest(self, account_ref: AccountRef) -> bytes:
         return chain.digest(
-            account=tenant.id,
+            account=account_ref.id,
             at=show_time(self.at),
             detail_hash=self.detail_hash.hex(),
             id=show_id("evt", self.id),
@@ -36,10 +36,10 @@ class Event(NamedTuple):
             type=self.type,
         )
 
-    def fault(self, tenant: Tenant) -> str | None:
+    def fault(self, account_ref: AccountRef) -> str | None:
         if not self.erased and sha256((self.detail or "").encode()).digest() != self.detail_hash:
             return f"the detail of event {self.seq} does not match its hash"
-        if chain.link(self.prev_hash, self.seq, self.digest(tenant)) != self.hash:
+        if chain.link(self.prev_hash, self.seq, self.digest(account_ref)) != self.hash:
             return f"event {self.seq} does not match its hash"
         return None
 
@@ -109,11 +109,13 @@ async def hashes(database: Statements, account: int, seqs: Sequence[int]) -> dic
     return {row[0]: row[1] for row in await database.fetch(sql, account, seqs)}
 
 
-async def digests(database: Statements, tenant: Tenant, first: int, last: int) -> list[bytes]:
+async def digests(
+    database: Statements, account_ref: AccountRef, first: int, last: int
+) -> list[bytes]:
     rows = await database.fetch(
         "select digest_of($2, e) from events e "
         "where account = $1 and seq between $3 and $4 order by seq",
-        *(*tenant, first, last),
+        *(*account_ref, first, last),
     )
     return [row[0] for row in rows]
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from waybill_storage.db.database import Database
-from waybill_storage.ledger.chain import GENESIS, Tenant
+from waybill_storage.ledger.chain import GENESIS, AccountRef
 
-STRETCH = 20_000
+EVENTS_PER_QUERY = 20_000
 
 # The first event in ($3, $4] that is wrong, given the hash $5 of event $3; or else the last one.
 _FIRST_FAULT = """
@@ -65,13 +65,13 @@ async def head_of(database: Database, account: int) -> Head:
 
 
 async def first_break(
-    database: Database, tenant: Tenant, start: Position, end: Position
+    database: Database, account_ref: AccountRef, start: Position, end: Position
 ) -> Break | None:
     """Whether the events after `start` lead to `end`."""
     seq, hash = start
     while seq < end.seq:
-        until = min(seq + STRETCH, end.seq)
-        row = await database.row(_FIRST_FAULT, tenant.number, tenant.id, seq, until, hash)
+        until = min(seq + EVENTS_PER_QUERY, end.seq)
+        row = await database.row(_FIRST_FAULT, account_ref.number, account_ref.id, seq, until, hash)
         if row is None:
             return Break(seq + 1, f"event {seq + 1} is missing")
         if row["fault"]:

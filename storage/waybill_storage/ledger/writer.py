@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 BATCH_BYTES = 4 << 20
 BATCH_EVENTS = 2000
-LONGEST_PAUSE = 1.0
+MAX_PAUSE_SECONDS = 1.0
 
 Refusals = dict[UUID, str]
 
@@ -58,7 +58,7 @@ class Ticket:
         self._done.set()
 
 
-class _Waiting(NamedTuple):
+class _Pending(NamedTuple):
     entry: Entry
     ticket: Ticket
     size: int
@@ -78,7 +78,7 @@ class Ledger:
         self._database = database.reserve()
         self._writer = new_id()
         self._applied = 0
-        self._line: deque[_Waiting] = deque()
+        self._line: deque[_Pending] = deque()
         self._waiting_bytes = 0
         self._stalled = False
         self._work = trio.Event()
@@ -87,7 +87,7 @@ class Ledger:
         return LedgerStatistics(self._applied, self._waiting_bytes, self._stalled)
 
     def submit(self, entry: Entry) -> Ticket:
-        waiting = _Waiting(entry, Ticket(), entry.size)
+        waiting = _Pending(entry, Ticket(), entry.size)
         self._line.append(waiting)
         self._waiting_bytes += waiting.size
         self._work.set()
@@ -113,7 +113,7 @@ class Ledger:
             while self._line:
                 await self._commit(self._next_batch())
 
-    def _next_batch(self) -> list[_Waiting]:
+    def _next_batch(self) -> list[_Pending]:
         batch, size, events = [], 0, 0
         while self._line and size < BATCH_BYTES and events < BATCH_EVENTS:
             batch.append(waiting := self._line.popleft())
@@ -121,7 +121,7 @@ class Ledger:
             events += len(waiting.entry.events)
         return batch
 
-    async def _commit(self, batch: list[_Waiting]) -> None:
+    async def _commit(self, batch: list[_Pending]) -> None:
         answer: Refusals | StorageError
         try:
             answer = await self._write([waiting.entry for waiting in batch])
@@ -168,7 +168,7 @@ class Ledger:
                         self._stalled = True
                         log.warning("ledger.stalled", error=str(error))
                     await trio.sleep(pause)
-                    pause = min(pause * 2 + 0.05, LONGEST_PAUSE)
+                    pause = min(pause * 2 + 0.05, MAX_PAUSE_SECONDS)
                 else:
                     self._applied += 1
                     self._timed(trio.current_time() - began)

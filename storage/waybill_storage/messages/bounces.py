@@ -12,7 +12,7 @@ from waybill_storage.queue.selection import Selection
 BATCH = 500
 
 
-class Filter(NamedTuple):
+class BounceFilter(NamedTuple):
     selection: Selection
     categories: Sequence[str] = ()
     since: datetime | None = None
@@ -27,7 +27,7 @@ class Bounce(NamedTuple):
     suppressed: bool
 
 
-async def each(database: Database, account: int, wanted: Filter) -> AsyncIterator[Bounce]:
+async def each(database: Database, account: int, wanted: BounceFilter) -> AsyncIterator[Bounce]:
     """Oldest first. Mail accepted meanwhile, such as the replays of these, is left out."""
     last = await database.value(
         "select id from statuses where account = $1 order by id desc limit 1", account
@@ -58,7 +58,7 @@ async def each(database: Database, account: int, wanted: Filter) -> AsyncIterato
         after = rows[-1]["id"]
 
 
-def _condition(argument: Arguments, wanted: Filter) -> str:
+def _condition(argument: Arguments, wanted: BounceFilter) -> str:
     domain = """(split_part(m.address, '@', -1) collate "default")"""
     terms = [wanted.selection.condition(argument, "s", domain)]
     if wanted.since:

@@ -8,7 +8,7 @@ import msgspec
 
 from waybill_storage.db.compression import compress, decompress
 from waybill_storage.db.database import SNAPSHOT, Database, Row, Statements
-from waybill_storage.db.keyring import Keyring, Unreadable
+from waybill_storage.db.keyring import DecryptionFailed, Keyring
 from waybill_storage.ids import time_of
 from waybill_storage.ledger import events
 from waybill_storage.ledger.entries import Status
@@ -68,7 +68,7 @@ class Sealed(NamedTuple):
 
     def open(self, keyring: Keyring) -> Content:
         if self.header is None or self.body is None:
-            raise Unreadable
+            raise DecryptionFailed
         return Content(
             keyring.open(b"header", self.id, self.header),
             decompress(keyring.open(b"body", self.group_id, self.body)),
@@ -83,7 +83,7 @@ def seal_body(keyring: Keyring, group_id: UUID, body: bytes) -> bytes:
     return keyring.seal(b"body", group_id, compress(body))
 
 
-class Waiting(NamedTuple):
+class QueuePosition(NamedTuple):
     due_at: datetime
     due: bool
     claimed: bool
@@ -98,13 +98,13 @@ class Waiting(NamedTuple):
     suspended_until: datetime | None
 
 
-class Record(NamedTuple):
+class StoredMessage(NamedTuple):
     """All that is stored about a message, as of one moment."""
 
     message: Message
     events: list[Event]
     sealed: Sealed
-    waiting: Waiting | None
+    waiting: QueuePosition | None
     content_may_be_gone: bool
 
 
@@ -150,7 +150,7 @@ async def content_size(database: Statements, account: int, id: UUID) -> int:
     return size or 0
 
 
-async def record(database: Database, account: int, id: UUID) -> Record | None:
+async def record(database: Database, account: int, id: UUID) -> StoredMessage | None:
     async with database.transaction(SNAPSHOT) as snapshot:
         message = await get(snapshot, account, id)
         if message is None:
@@ -169,11 +169,11 @@ async def record(database: Database, account: int, id: UUID) -> Record | None:
             """,
             *(account, id, message.key_id, message.tags),
         )
-        return Record(
+        return StoredMessage(
             message,
             await events.of_message(snapshot, account, id),
             await sealed(snapshot, account, id, message.group_id),
-            Waiting(*waiting) if waiting else None,
+            QueuePosition(*waiting) if waiting else None,
             await snapshot.value(
                 """
                 select $3 < (select at from content_horizon)

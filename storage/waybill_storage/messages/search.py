@@ -9,13 +9,13 @@ from waybill_storage.ledger.entries import Status
 from waybill_storage.messages.messages import Message, from_row
 
 RECENT = 4000  # a search reads so many rows in order before it turns to its index
-MOST_MATCHES = 10_000
+MAX_MATCHES = 10_000
 
 _COLUMNS = ", ".join("m.id" if name == "id" else name for name in Message._fields)
 
 
 @dataclass(frozen=True, slots=True)
-class Filter:
+class MessageFilter:
     statuses: Sequence[Status] = ()
     tags: Sequence[str] = ()
     stream: str | None = None
@@ -43,7 +43,9 @@ class Filter:
         return conditions
 
 
-async def page(database: Database, account: int, filter: Filter, limit: int) -> list[Message]:
+async def page(
+    database: Database, account: int, filter: MessageFilter, limit: int
+) -> list[Message]:
     if len(statuses := set(filter.statuses)) <= 1:
         return await _page(database, account, filter, limit)
     # An index gives the order of only one status, and a message may be moving between two.
@@ -54,7 +56,9 @@ async def page(database: Database, account: int, filter: Filter, limit: int) -> 
     return sorted(found, reverse=True)[:limit]
 
 
-async def _page(database: Statements, account: int, filter: Filter, limit: int) -> list[Message]:
+async def _page(
+    database: Statements, account: int, filter: MessageFilter, limit: int
+) -> list[Message]:
     if len(filter.search or "") < 3 or filter.address:
         return await _select(database, account, filter, limit)
     # A common word fills a page from the latest rows, and has too many rows in the index.
@@ -70,7 +74,7 @@ async def _page(database: Statements, account: int, filter: Filter, limit: int) 
 
 
 async def _holding_trigrams(
-    database: Statements, account: int, filter: Filter
+    database: Statements, account: int, filter: MessageFilter
 ) -> list[UUID] | None:
     """None if there are so many that reading in order is quicker."""
     bind = Arguments()
@@ -81,15 +85,19 @@ async def _holding_trigrams(
             and searchable(recipient || ' ' || coalesce(subject, ''))
                 like '%' || searchable({bind(filter.search)}) || '%'
         )
-        select id from matches limit {MOST_MATCHES + 1}
+        select id from matches limit {MAX_MATCHES + 1}
         """,
         *bind,
     )
-    return [row[0] for row in rows] if len(rows) <= MOST_MATCHES else None
+    return [row[0] for row in rows] if len(rows) <= MAX_MATCHES else None
 
 
 async def _select(
-    database: Statements, account: int, filter: Filter, limit: int, among: list[UUID] | None = None
+    database: Statements,
+    account: int,
+    filter: MessageFilter,
+    limit: int,
+    among: list[UUID] | None = None,
 ) -> list[Message]:
     bind = Arguments()
     query = _query(_COLUMNS, account, filter, bind, among)
@@ -97,7 +105,11 @@ async def _select(
 
 
 def _query(
-    columns: str, account: int, filter: Filter, bind: Arguments, among: list[UUID] | None = None
+    columns: str,
+    account: int,
+    filter: MessageFilter,
+    bind: Arguments,
+    among: list[UUID] | None = None,
 ) -> str:
     tables, conditions = {"m": "messages"}, filter.conditions(bind)
     if filter.statuses or columns == _COLUMNS:

@@ -7,14 +7,14 @@ from uuid import UUID
 
 from waybill_storage.db.database import Arguments, Statements
 from waybill_storage.ledger.entries import Status
-from waybill_storage.messages.search import Filter
+from waybill_storage.messages.search import MessageFilter
 
 ROWS = 200
-STRETCH = 5000  # events that one read may look through
+MAX_EVENTS_SCANNED = 5000  # events that one read may look through
 RECENT = 50_000  # how far back a replay looks
 
 
-class Sighting(NamedTuple):
+class MessageEvent(NamedTuple):
     """An event, with its message as it stands now."""
 
     seq: int
@@ -30,13 +30,13 @@ class Sighting(NamedTuple):
     tags: list[str]
 
 
-class Stretch(NamedTuple):
-    sightings: list[Sighting]
+class EventPage(NamedTuple):
+    events: list[MessageEvent]
     cursor: int
     more: bool
 
 
-SIGHTING = (
+EVENT_COLUMNS = (
     "e.seq, e.id, e.type, e.at, e.detail, e.message, recipient, subject, s.status, stream, tags"
 )
 WITH_MESSAGE = """
@@ -45,13 +45,15 @@ WITH_MESSAGE = """
 """
 
 
-def _matching(account: int, filter: Filter, bind: Arguments) -> str:
+def _matching(account: int, filter: MessageFilter, bind: Arguments) -> str:
     conditions = [f"e.account = {bind(account)}", *filter.conditions(bind)]
-    return f"select {SIGHTING} from events e, {WITH_MESSAGE} where {' and '.join(conditions)}"
+    return f"select {EVENT_COLUMNS} from events e, {WITH_MESSAGE} where {' and '.join(conditions)}"
 
 
-async def after(database: Statements, account: int, filter: Filter, cursor: int) -> Stretch:
-    bind = Arguments([account, cursor, cursor + STRETCH])
+async def after(
+    database: Statements, account: int, filter: MessageFilter, cursor: int
+) -> EventPage:
+    bind = Arguments([account, cursor, cursor + MAX_EVENTS_SCANNED])
     rows = await database.fetch(
         f"""
         select head.seq, found.* from chain_heads head left join (
@@ -63,12 +65,14 @@ async def after(database: Statements, account: int, filter: Filter, cursor: int)
         *bind,
     )
     head = rows[0][0] if rows else cursor
-    sightings = [Sighting(*fields) for _, *fields in rows if fields[0]]
-    reached = sightings[-1].seq if len(sightings) == ROWS else min(head, cursor + STRETCH)
-    return Stretch(sightings, max(reached, cursor), reached < head)
+    events = [MessageEvent(*fields) for _, *fields in rows if fields[0]]
+    reached = events[-1].seq if len(events) == ROWS else min(head, cursor + MAX_EVENTS_SCANNED)
+    return EventPage(events, max(reached, cursor), reached < head)
 
 
-async def start_of_last(database: Statements, account: int, filter: Filter, count: int) -> int:
+async def start_of_last(
+    database: Statements, account: int, filter: MessageFilter, count: int
+) -> int:
     """The cursor after which the latest `count` matching events lie."""
     bind = Arguments([account, count])
     cursor: int = await database.value(

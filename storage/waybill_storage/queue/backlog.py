@@ -17,7 +17,7 @@ SCAN_SECONDS = 300
 _DEFERRED = "q.node is null and q.due_at > now() and q.since <= now()"
 
 
-class Pile(NamedTuple):
+class QueueBucket(NamedTuple):
     """Mail for one destination from one source, in one band of age."""
 
     destination: str
@@ -29,11 +29,11 @@ class Pile(NamedTuple):
     domains: list[str]  # those with the most mail
 
 
-class Outlet(NamedTuple):
+class DestinationState(NamedTuple):
     """How a destination is served from one source."""
 
     width: int | None = None
-    most_width: int | None = None
+    max_width: int | None = None
     cause: str | None = None
     suspended_until: datetime | None = None
     last_error: str | None = None
@@ -45,7 +45,7 @@ async def _scan(database: Database, sql: str, *arguments: object) -> list[Row]:
         return await snapshot.fetch(sql, *arguments, seconds=SCAN_SECONDS)
 
 
-async def piles(database: Database, selection: Selection) -> list[Pile]:
+async def buckets(database: Database, selection: Selection) -> list[QueueBucket]:
     argument = Arguments()
     edges = [0, *AGE_MINUTES]
     rows = await _scan(
@@ -70,10 +70,12 @@ async def piles(database: Database, selection: Selection) -> list[Pile]:
         """,
         *argument,
     )
-    return [Pile(*row) for row in rows]
+    return [QueueBucket(*row) for row in rows]
 
 
-async def outlets(database: Database, names: Sequence[str]) -> dict[tuple[str, str], Outlet]:
+async def destination_states(
+    database: Database, names: Sequence[str]
+) -> dict[tuple[str, str], DestinationState]:
     rows = await database.fetch(
         """
         select name, source, width, most_width, cause,
@@ -82,7 +84,7 @@ async def outlets(database: Database, names: Sequence[str]) -> dict[tuple[str, s
         """,
         names,
     )
-    return {(name, source): Outlet(*rest) for name, source, *rest in rows}
+    return {(name, source): DestinationState(*rest) for name, source, *rest in rows}
 
 
 async def by_account(database: Database, selection: Selection) -> dict[int, int]:

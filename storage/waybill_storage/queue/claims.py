@@ -6,7 +6,7 @@ from uuid import UUID
 
 from waybill_storage.db.database import Database
 from waybill_storage.ids import show_id
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.chain import AccountRef
 
 ROWS_AT_ONCE = 2000
 
@@ -40,7 +40,7 @@ class Claimed(NamedTuple):
     """What delivery needs to know about a claimed message."""
 
     id: UUID
-    tenant: Tenant
+    account_ref: AccountRef
     group_id: UUID
     recipient: str
     address: str
@@ -54,7 +54,7 @@ class Claimed(NamedTuple):
 
 
 class Unsettled(NamedTuple):
-    tenant: Tenant
+    account_ref: AccountRef
     id: UUID
     attempts: int
 
@@ -115,7 +115,7 @@ async def load(
         [claim.lane.domain for claim in claims],
     )
     return {
-        id: Claimed(id, Tenant(number, show_id("acc", account)), *rest)
+        id: Claimed(id, AccountRef(number, show_id("acc", account)), *rest)
         for id, number, account, *rest in rows
     }
 
@@ -165,6 +165,6 @@ async def _unsettled(
         *arguments,
     )
     return [
-        Unsettled(Tenant(number, show_id("acc", account)), id, attempts)
+        Unsettled(AccountRef(number, show_id("acc", account)), id, attempts)
         for number, account, id, attempts in rows
     ]

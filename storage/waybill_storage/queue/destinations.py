@@ -7,16 +7,16 @@ from uuid import UUID
 from waybill_storage.db.database import Statements
 
 
-class Post(NamedTuple):
+class EgressPath(NamedTuple):
     """A destination as it is served from one source."""
 
     destination: str
     source: str
 
 
-class Report(NamedTuple):
+class DestinationHealth(NamedTuple):
     width: int
-    most_width: int
+    max_width: int
     cause: str | None
     suspended_until: float | None  # Unix time
     last_error: str | None
@@ -25,9 +25,9 @@ class Report(NamedTuple):
 async def take(
     database: Statements,
     node: UUID,
-    posts: Mapping[Post, bool],
+    paths: Mapping[EgressPath, bool],
     placements: Mapping[str, tuple[str, str, str]],
-) -> set[Post]:
+) -> set[EgressPath]:
     """Take the posts that no living node has, and note domains' destinations, limits and hosts.
 
     Unless a post is marked as insisted on, it is left to the node that its name hashes to.
@@ -54,26 +54,28 @@ async def take(
         returning name, source
         """,
         node,
-        *_columns(posts, 2),
+        *_columns(paths, 2),
         list(placements),
         *_columns(placements.values(), 3),
-        list(posts.values()),
+        list(paths.values()),
     )
-    return {Post(*row) for row in rows}
+    return {EgressPath(*row) for row in rows}
 
 
-async def leave(database: Statements, node: UUID, posts: Collection[Post]) -> None:
+async def leave(database: Statements, node: UUID, paths: Collection[EgressPath]) -> None:
     await database.fetch(
         """
         update destinations set node = null, cause = null, suspended_until = null
         where node = $1 and (name, source) in (select * from unnest($2::text[], $3::text[]))
         """,
         node,
-        *_columns(posts, 2),
+        *_columns(paths, 2),
     )
 
 
-async def report(database: Statements, node: UUID, reports: Mapping[Post, Report]) -> None:
+async def report(
+    database: Statements, node: UUID, reports: Mapping[EgressPath, DestinationHealth]
+) -> None:
     await database.fetch(
         """
         update destinations d
@@ -88,7 +90,7 @@ async def report(database: Statements, node: UUID, reports: Mapping[Post, Report
         """,
         node,
         *_columns(reports, 2),
-        *_columns(reports.values(), len(Report._fields)),
+        *_columns(reports.values(), len(DestinationHealth._fields)),
     )
 
 

@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.database import Statements
-from waybill_storage.webhooks.outbox import NOTICE, Notice, notice_from
+from waybill_storage.webhooks.outbox import WEBHOOK_EVENT, WebhookEvent, webhook_event_from
 
 CallStatus = Literal["success", "failed", "failed-permanent", "dead-letter"]
 
 
-class Delivery(NamedTuple):
-    notice: Notice
+class WebhookDelivery(NamedTuple):
+    webhook_event: WebhookEvent
     attempts: int
     failures: int
     replayed: bool
@@ -34,11 +34,11 @@ class FinishedCall(NamedTuple):
 
 async def due(
     database: Statements, endpoint: UUID, limit: int, besides: Collection[UUID]
-) -> tuple[list[Delivery], float | None]:
+) -> tuple[list[WebhookDelivery], float | None]:
     """Some due deliveries, and the seconds until the next of the others, if there is one."""
     rows = await database.fetch(
         f"""
-        select seconds_until(due_at), d.attempts, failures, replayed, due_at, {NOTICE} from (
+        select seconds_until(due_at), d.attempts, failures, replayed, due_at, {WEBHOOK_EVENT} from (
             select * from deliveries where endpoint = $1 and id <> all ($3)
             order by due_at, id limit $2 + 1
         ) d, lateral (select * from outbox where account = d.account and id = d.id limit 1) o
@@ -46,7 +46,11 @@ async def due(
         """,
         *(endpoint, limit, list(besides)),
     )
-    ready = [Delivery(notice_from(row[5:]), *row[1:5]) for row in rows[:limit] if row[0] <= 0]
+    ready = [
+        WebhookDelivery(webhook_event_from(row[5:]), *row[1:5])
+        for row in rows[:limit]
+        if row[0] <= 0
+    ]
     return ready, rows[len(ready)][0] if len(rows) > len(ready) else None
 
 

@@ -9,14 +9,14 @@ from uuid import UUID
 from waybill_storage.db.database import Statements
 from waybill_storage.ids import show_id
 from waybill_storage.ledger import events
-from waybill_storage.ledger.chain import Detail, NewEvent, Tenant, new_event
+from waybill_storage.ledger.chain import AccountRef, Detail, NewEvent, new_event
 
-MOST = 20  # for each account
+MAX_ENDPOINTS = 20  # for each account
 
 EndpointStatus = Literal["active", "disabled"]
 
 
-class Endpoint(NamedTuple):
+class WebhookEndpoint(NamedTuple):
     id: UUID
     url: str
     types: list[str]
@@ -27,42 +27,42 @@ class Endpoint(NamedTuple):
     failing_since: datetime | None = None
 
 
-_COLUMNS = ", ".join(f"p.{column}" for column in Endpoint._fields)
+_COLUMNS = ", ".join(f"p.{column}" for column in WebhookEndpoint._fields)
 
 
-def _event(tenant: Tenant, verb: str, id: UUID, **detail: object) -> list[NewEvent]:
-    return [new_event(tenant, f"webhook.{verb}", {"webhookId": show_id("whk", id), **detail})]
+def _event(account_ref: AccountRef, verb: str, id: UUID, **detail: object) -> list[NewEvent]:
+    return [new_event(account_ref, f"webhook.{verb}", {"webhookId": show_id("whk", id), **detail})]
 
 
-def _described(endpoint: Endpoint) -> Detail:
+def _described(endpoint: WebhookEndpoint) -> Detail:
     # A URL's path and query often hold a secret, and the chain is for ever.
     host = urlsplit(endpoint.url).hostname
     return {"host": host, "eventTypes": endpoint.types, "status": endpoint.status}
 
 
-async def create(database: Statements, tenant: Tenant, endpoint: Endpoint) -> bool:
+async def create(database: Statements, account_ref: AccountRef, endpoint: WebhookEndpoint) -> bool:
     """Add an endpoint, unless the account has as many as it may."""
     return await events.record(
         database,
-        _event(tenant, "created", endpoint.id, **_described(endpoint)),
+        _event(account_ref, "created", endpoint.id, **_described(endpoint)),
         f"""
         insert into endpoints (account, id, url, types, status, sealed_secret)
         select $1, $2, $3, $4, $5, $6
-        where (select count(*) from endpoints where account = $1) < {MOST}
+        where (select count(*) from endpoints where account = $1) < {MAX_ENDPOINTS}
         """,
-        tenant.number,
+        account_ref.number,
         *endpoint[:5],
     )
 
 
-async def get(database: Statements, account: int, id: UUID) -> Endpoint | None:
+async def get(database: Statements, account: int, id: UUID) -> WebhookEndpoint | None:
     sql = f"select {_COLUMNS} from endpoints p where account = $1 and id = $2"
-    return Endpoint(*row) if (row := await database.row(sql, account, id)) else None
+    return WebhookEndpoint(*row) if (row := await database.row(sql, account, id)) else None
 
 
 async def page(
     database: Statements, account: int, limit: int | None = None, before: UUID | None = None
-) -> list[Endpoint]:
+) -> list[WebhookEndpoint]:
     rows = await database.fetch(
         f"""
         select {_COLUMNS} from endpoints p where account = $1 and ($2::uuid is null or id < $2)
@@ -70,48 +70,52 @@ async def page(
         """,
         *(account, before, limit),
     )
-    return [Endpoint(*row) for row in rows]
+    return [WebhookEndpoint(*row) for row in rows]
 
 
-async def update(database: Statements, tenant: Tenant, endpoint: Endpoint) -> bool:
+async def update(database: Statements, account_ref: AccountRef, endpoint: WebhookEndpoint) -> bool:
     return await events.record(
         database,
-        _event(tenant, "updated", endpoint.id, **_described(endpoint)),
+        _event(account_ref, "updated", endpoint.id, **_described(endpoint)),
         """
         update endpoints set url = $3, types = $4, status = $5,
             failing_since = case when (url, status) = ($3, $5) then failing_since end
         where account = $1 and id = $2
         """,
-        tenant.number,
+        account_ref.number,
         *endpoint[:4],
     )
 
 
-async def rotate(database: Statements, tenant: Tenant, id: UUID, sealed_secret: bytes) -> bool:
+async def rotate(
+    database: Statements, account_ref: AccountRef, id: UUID, sealed_secret: bytes
+) -> bool:
     return await events.record(
         database,
-        _event(tenant, "rotated", id),
+        _event(account_ref, "rotated", id),
         """
         update endpoints
         set sealed_old_secret = sealed_secret, sealed_secret = $3, rotated_at = now()
         where account = $1 and id = $2
         """,
-        *(tenant.number, id, sealed_secret),
+        *(account_ref.number, id, sealed_secret),
     )
 
 
-async def disable(database: Statements, tenant: Tenant, id: UUID) -> None:
+async def disable(database: Statements, account_ref: AccountRef, id: UUID) -> None:
     await events.record(
         database,
-        _event(tenant, "disabled", id, reason="failing"),
+        _event(account_ref, "disabled", id, reason="failing"),
         "update endpoints set status = 'disabled' where id = $1 and status = 'active'",
         id,
     )
 
 
-async def delete(database: Statements, tenant: Tenant, id: UUID) -> bool:
+async def delete(database: Statements, account_ref: AccountRef, id: UUID) -> bool:
     sql = "delete from endpoints where account = $1 and id = $2"
-    return await events.record(database, _event(tenant, "deleted", id), sql, tenant.number, id)
+    return await events.record(
+        database, _event(account_ref, "deleted", id), sql, account_ref.number, id
+    )
 
 
 async def with_work(database: Statements) -> list[UUID]:
@@ -123,7 +127,7 @@ async def with_work(database: Statements) -> list[UUID]:
 
 async def take(
     database: Statements, node: UUID, ids: Collection[UUID]
-) -> list[tuple[Tenant, Endpoint]]:
+) -> list[tuple[AccountRef, WebhookEndpoint]]:
     """Lease the active endpoints that no other living node has."""
     rows = await database.fetch(
         f"""
@@ -136,4 +140,7 @@ async def take(
         node,
         list(ids),
     )
-    return [(Tenant(number, show_id("acc", id)), Endpoint(*rest)) for number, id, *rest in rows]
+    return [
+        (AccountRef(number, show_id("acc", id)), WebhookEndpoint(*rest))
+        for number, id, *rest in rows
+    ]

@@ -9,31 +9,31 @@ from waybill_storage.db.database import Arguments, Statements
 from waybill_storage.ids import first_id_at, show_id
 from waybill_storage.ledger import checkpoints
 from waybill_storage.ledger.checkpoints import Checkpoint
-from waybill_storage.messages.tail import SIGHTING, WITH_MESSAGE, Sighting
+from waybill_storage.messages.tail import EVENT_COLUMNS, WITH_MESSAGE, MessageEvent
 
-LARGEST_REPLAY = 100_000
+MAX_REPLAY_EVENTS = 100_000
 SWEEP_ROWS = 2000
 
 OutboxStatus = Literal["pending", "dispatched", "expired"]
 
 
-class Notice(NamedTuple):
+class WebhookEvent(NamedTuple):
     id: UUID
     type: str
     at: datetime
     seq: int
-    sighting: Sighting | None  # None once retention has dropped its event
+    event: MessageEvent | None  # None once retention has dropped its event
     account: str
     checkpoint: Checkpoint | None
 
 
 class OutboxMessage(NamedTuple):
-    notice: Notice
+    webhook_event: WebhookEvent
     status: OutboxStatus
     attempt_number: int
 
 
-class Call(NamedTuple):
+class WebhookCall(NamedTuple):
     number: int
     endpoint: UUID
     status: str
@@ -44,9 +44,9 @@ class Call(NamedTuple):
     at: datetime
 
 
-NOTICE = f"""
+WEBHOOK_EVENT = f"""
     o.id, o.type, o.at, o.seq, (
-        select ({SIGHTING}) from events e, {WITH_MESSAGE}
+        select ({EVENT_COLUMNS}) from events e, {WITH_MESSAGE}
         where e.account = o.account and e.seq = o.seq and e.id = o.id
     ), (select id from accounts where number = o.account), (
         select ({checkpoints.COLUMNS}) from checkpoints c
@@ -61,10 +61,10 @@ _HAS_STATUS = {
 }
 
 
-def notice_from(values: Sequence[Any]) -> Notice:
-    id, type, at, seq, sighting, account, checkpoint = values
-    sighting, checkpoint = sighting and Sighting(*sighting), checkpoint and Checkpoint(*checkpoint)
-    return Notice(id, type, at, seq, sighting, show_id("acc", account), checkpoint)
+def webhook_event_from(values: Sequence[Any]) -> WebhookEvent:
+    id, type, at, seq, event, account, checkpoint = values
+    event, checkpoint = event and MessageEvent(*event), checkpoint and Checkpoint(*checkpoint)
+    return WebhookEvent(id, type, at, seq, event, show_id("acc", account), checkpoint)
 
 
 async def page(
@@ -93,7 +93,7 @@ async def page(
         select case when {_PENDING} then 'pending'
                     when expired then 'expired' else 'dispatched' end,
                (select coalesce(max(number), 0) from calls where account = o.account and id = o.id),
-               {NOTICE}
+               {WEBHOOK_EVENT}
         from (
             select * from outbox o where {" and ".join(conditions)}
             order by o.id desc limit {bind(limit)}
@@ -102,17 +102,17 @@ async def page(
         """,
         *bind,
     )
-    return [OutboxMessage(notice_from(row[2:]), row[0], row[1]) for row in rows]
+    return [OutboxMessage(webhook_event_from(row[2:]), row[0], row[1]) for row in rows]
 
 
-async def calls(database: Statements, account: int, id: UUID) -> list[Call]:
+async def calls(database: Statements, account: int, id: UUID) -> list[WebhookCall]:
     rows = await database.fetch(
-        f"select {', '.join(Call._fields)} from calls where account = $1 and id = $2 "
+        f"select {', '.join(WebhookCall._fields)} from calls where account = $1 and id = $2 "
         "order by number, at, endpoint",
         account,
         id,
     )
-    return [Call(*row) for row in rows]
+    return [WebhookCall(*row) for row in rows]
 
 
 async def replay_message(database: Statements, account: int, id: UUID) -> int | None:
@@ -145,10 +145,10 @@ async def replay_range(
             select (account, id, seq, type, at)::notice as notice from events
             where account = $1 and type = any ($3) and at >= $4
               and at < coalesce($5, 'infinity'::timestamptz)
-            limit {LARGEST_REPLAY + 1}
+            limit {MAX_REPLAY_EVENTS + 1}
         )
         select replay_notices(array(select notice from found), array[$2::uuid])
-        where (select count(*) from found) <= {LARGEST_REPLAY}
+        where (select count(*) from found) <= {MAX_REPLAY_EVENTS}
         """,
         *(account, endpoint, types, since, until),
     )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rig.dns_stub import DnsStub
 from waybill_engine.admin import spf
-from waybill_engine.config.settings import Dns, Nameserver
+from waybill_engine.config.settings import DnsSettings, Nameserver
 from waybill_engine.net.resolver import Resolver
 
 V4, V6 = "192.0.2.10", "2001:db8::10"
@@ -27,7 +27,7 @@ def judge():
 
         def judge(ip, *records):
             dns.set_txt("example.org", *records)
-            resolver = Resolver(Dns((Nameserver.parse(dns.address),)))
+            resolver = Resolver(DnsSettings((Nameserver.parse(dns.address),)))
             return trio.run(spf.evaluate, resolver, "example.org", ip).result
 
         yield judge

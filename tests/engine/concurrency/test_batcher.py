@@ -1,6 +1,6 @@
 import trio
 
-from waybill_engine.concurrency.batcher import Gathering
+from waybill_engine.concurrency.batcher import Batcher
 
 
 async def test_callers_share_rounds_and_each_gets_its_own_result(autojump_clock):
@@ -15,7 +15,7 @@ async def test_callers_share_rounds_and_each_gets_its_own_result(autojump_clock)
         await trio.sleep(number)
         results[number] = await gathering(number)
 
-    gathering = Gathering(double)
+    gathering = Batcher(double)
     async with trio.open_nursery() as nursery:
         for number in range(5):
             nursery.start_soon(call, number)
@@ -33,7 +33,7 @@ async def test_a_round_outlives_the_caller_that_began_it(autojump_clock):
         with trio.move_on_after(5):
             await gathering("gone")
 
-    gathering = Gathering(echo)
+    gathering = Batcher(echo)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(impatient)
         nursery.start_soon(impatient)

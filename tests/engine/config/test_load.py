@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waybill_engine.config.load import BadSetting, load_settings
-from waybill_engine.config.units import Duration, Endpoint, Rate, parse_time
+from waybill_engine.config.units import Duration, HostPort, Rate, parse_time
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_durations_add_up(hours, minutes, spelling):
 
 @given(st.ip_addresses().map(str), st.integers(0, 65_535))
 def test_an_endpoint_reads_back(host, port):
-    assert Endpoint.parse(str(Endpoint(host, port))) == Endpoint(host, port)
+    assert HostPort.parse(str(HostPort(host, port))) == HostPort(host, port)
 
 
 @given(st.datetimes(datetime(1900, 1, 1), datetime(9000, 1, 1)), st.integers(-720, 840))  # noqa: DTZ001

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waybill_engine.config.settings import Delivery
+from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.delivery.outcomes import decide
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import Reply
@@ -10,7 +10,7 @@ from waybill_engine.smtp.replies import Reply
 
 def outcome(stage, line, settings=None, attempt=1, age=0):
     result = Result(Stage(stage), Reply(int(line[:3]), (line[4:].encode(),)))
-    return decide(result, attempt, age, settings or Delivery())
+    return decide(result, attempt, age, settings or DeliverySettings())
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def outcome(stage, line, settings=None, attempt=1, age=0):
 )
 def test_a_5xx_bounces_and_suppresses_only_a_dead_address(stage, line, category, suppress):
     assert outcome(stage, line)[:3] == ("bounced", category, suppress)
-    assert outcome(stage, line, Delivery(suppress="every-5xx")).suppress
+    assert outcome(stage, line, DeliverySettings(suppress="every-5xx")).suppress
 
 
 @pytest.mark.parametrize(
@@ -57,17 +57,17 @@ def test_a_5xx_bounces_and_suppresses_only_a_dead_address(stage, line, category,
     ],
 )
 def test_these_defer_and_suppress_nobody(stage, line):
-    decided = outcome(stage, line, Delivery(suppress="every-5xx"))
+    decided = outcome(stage, line, DeliverySettings(suppress="every-5xx"))
     assert (decided.type, decided.suppress) == ("deferred", False)
 
 
 @given(st.integers(1, 100), st.floats(0, 6 * 86_400))
 def test_no_retry_is_timed_past_the_greatest_age(attempt, age):
     decided = outcome("rcpt", "451 Later", attempt=attempt, age=age)
-    if age >= Delivery().max_age:
+    if age >= DeliverySettings().max_age:
         assert decided.type == "failed"
     else:
-        assert 0 < decided.retry_in <= min(Delivery().max_age - age, 4 * 3600 * 1.15)
+        assert 0 < decided.retry_in <= min(DeliverySettings().max_age - age, 4 * 3600 * 1.15)
 
 
 def test_retries_are_spread_around_their_schedule():

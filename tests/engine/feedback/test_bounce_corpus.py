@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from waybill_engine.config.settings import Delivery
+from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.delivery.outcomes import suppresses
 from waybill_engine.feedback.parse_report import read_returned
 
@@ -39,7 +39,9 @@ def judged(held_out):
         if (zlib.crc32(row["file"].encode()) % 3 == 0) == held_out:
             raw = (CORPUS / "mail" / row["file"]).read_bytes()
             report = read_returned(raw).report
-            dead = bool(report and report.permanent and suppresses(report.category, Delivery()))
+            dead = bool(
+                report and report.permanent and suppresses(report.category, DeliverySettings())
+            )
             kind_agrees = (report and report.kind) == expected_kind(row["reason"], raw)
             yield row, report, kind_agrees, dead == (row["hardbounce"] == "1")
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waybill_engine.config.settings import Delivery
+from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.delivery.outcomes import suppresses
 from waybill_engine.feedback.parse_report import read_returned
 
@@ -44,7 +44,7 @@ def read(text, recipient=None):
 
 
 def is_dead(report):
-    return report.permanent and suppresses(report.category, Delivery())
+    return report.permanent and suppresses(report.category, DeliverySettings())
 
 
 @pytest.mark.parametrize("encoding", ENCODERS)

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from waybill_engine.intake.from_json import draft_of
+from waybill_engine.intake.from_json import draft_from_json
 from waybill_engine.intake.request import SendRequest
 from waybill_engine.mail import dkim, headers, mime, parse
 from waybill_engine.mail.addresses import Address, Mailbox
@@ -32,7 +32,7 @@ def signed(header, body):
 
 def composed(**fields):
     request = SendRequest(sender="a@example.com", to="b@example.org", **fields)
-    header, body, _ = draft_of(request).render(datetime.now(UTC), "id@example.com")
+    header, body, _ = draft_from_json(request).render(datetime.now(UTC), "id@example.com")
     return signed(header, body)
 
 
@@ -59,7 +59,7 @@ def test_bodies_come_back_whole_with_their_line_breaks_normalised(text, html):
     raw = composed(text=text, html=html)
     assert_safe_for_any_relay(raw)
     assert verifies(raw)
-    read = parse.read(raw)
+    read = parse.parse_message(raw)
     for given_text, subtype, ours in ((text, "plain", read.text), (html, "html", read.html)):
         expected = given_text and re.sub("\r\n?", "\n", given_text)
         assert ours == expected
@@ -96,7 +96,7 @@ def test_a_file_keeps_its_name_and_bytes(name, content):
     part = mime.compose("see file", None, [mime.Attachment(name, "application/pdf", content)])
     raw = f"{part.fields}\r\n".encode() + part.body
     assert_safe_for_any_relay(raw)
-    [ours] = parse.read(raw).attachments
+    [ours] = parse.parse_message(raw).attachments
     assert (ours.filename, ours.content) == (name, content)
     assert next(parsed(raw).iter_attachments()).get_content() == content
 

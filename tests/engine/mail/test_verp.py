@@ -1,11 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waybill_engine.mail.verp import Reference, make_token, read_token
+from waybill_engine.mail.verp import MessageRef, make_token, read_token
 from waybill_storage.db.keyring import Keyring
 
 KEYRING = Keyring({1: b"k" * 32})
-references = st.builds(Reference, st.integers(1, 2**31 - 1), st.uuids())
+references = st.builds(MessageRef, st.integers(1, 2**31 - 1), st.uuids())
 
 
 @given(references)

@@ -4,15 +4,15 @@ import pytest
 import trio
 import trio.testing
 
-from waybill_engine.config.units import Endpoint
-from waybill_engine.net.stream import Wire, connect
+from waybill_engine.config.units import HostPort
+from waybill_engine.net.stream import TcpStream, connect
 
 
 async def pair():
     [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
     async with listener:
-        near = await connect(Endpoint(*listener.socket.getsockname()))
-        return near, Wire(await listener.accept())
+        near = await connect(HostPort(*listener.socket.getsockname()))
+        return near, TcpStream(await listener.accept())
 
 
 @pytest.fixture

@@ -124,11 +124,11 @@ def test_what_cannot_have_been_signed_is_a_break_with_its_cause(old, new, cause)
 
 
 def test_a_value_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(verify_file, "LONGEST_VALUE", 100_000)
+    monkeypatch.setattr(verify_file, "MAX_VALUE_LENGTH", 100_000)
     assert "longer than 100,000" in problem(export(("a", {"pad": "x" * 300_000})))
 
 
 @pytest.mark.parametrize("text", ["", "Dear Ada", "{}", "7", '{"kind":"export","format":2}'])
 def test_another_kind_of_file_is_neither_intact_nor_broken(text):
-    with pytest.raises(verify_file.Unreadable):
+    with pytest.raises(verify_file.NotAProofFile):
         verify(text)

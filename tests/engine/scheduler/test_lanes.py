@@ -1,4 +1,4 @@
-from waybill_engine.scheduler.lanes import Timetable, Turns
+from waybill_engine.scheduler.lanes import RoundRobin, Timetable
 from waybill_storage.queue.claims import Lane
 
 
@@ -7,7 +7,7 @@ def lane(account, domain):
 
 
 def test_an_account_with_many_lanes_gets_no_more_than_one_with_few():
-    turns = Turns()
+    turns = RoundRobin()
     for each in [lane(1, "a"), lane(1, "b"), lane(1, "c"), lane(2, "a")]:
         turns.add(each)
     dealt = turns.deal(6, lambda lane: True)
@@ -15,7 +15,7 @@ def test_an_account_with_many_lanes_gets_no_more_than_one_with_few():
 
 
 def test_a_lane_at_its_limit_is_passed_over():
-    turns = Turns()
+    turns = RoundRobin()
     turns.add(lane(1, "full"))
     assert not turns.deal(4, lambda lane: lane.domain != "full")
     turns.add(lane(1, "open"))

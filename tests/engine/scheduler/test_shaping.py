@@ -10,7 +10,12 @@ from waybill_engine.config.settings import Settings
 from waybill_engine.routing.mx import Exchanger, Route
 from waybill_engine.scheduler.health import Trouble, trouble_in
 from waybill_engine.scheduler.limits import place
-from waybill_engine.scheduler.shaping import FIRST_PATIENCE, STRIKES, Breaker, Window
+from waybill_engine.scheduler.shaping import (
+    FAILURES_TO_TRIP,
+    MIN_SUCCESSES_PER_STEP,
+    Breaker,
+    Window,
+)
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import ReplyParser
 
@@ -26,7 +31,9 @@ def successes_to_widen(window):
 
 def tripped_breaker():
     breaker = Breaker([60, 300, 900], longest=600)
-    assert [breaker.fail(n, now=0) for n in range(STRIKES)] == [False] * (STRIKES - 1) + [True]
+    assert [breaker.fail(n, now=0) for n in range(FAILURES_TO_TRIP)] == [False] * (
+        FAILURES_TO_TRIP - 1
+    ) + [True]
     return breaker
 
 
@@ -49,7 +56,7 @@ def test_a_window_widens_more_slowly_after_each_failed_step():
 def test_a_window_reopens_quickly_after_a_suspension_and_stops_at_its_ceiling():
     window = Window(5)
     window.start_again()
-    assert sum(successes_to_widen(window) for _ in range(4)) < FIRST_PATIENCE
+    assert sum(successes_to_widen(window) for _ in range(4)) < MIN_SUCCESSES_PER_STEP
     assert successes_to_widen(window) is None and window.size == 5
 
 

@@ -6,9 +6,9 @@ import trio
 import trio.testing
 
 from waybill_engine.config.settings import Timeouts
-from waybill_engine.config.units import Endpoint
-from waybill_engine.smtp.client import Broken, Envelope
-from waybill_engine.smtp.client_connection import Connection, Peer
+from waybill_engine.config.units import HostPort
+from waybill_engine.smtp.client import Envelope, SessionFailed
+from waybill_engine.smtp.client_connection import ClientConnection, Peer
 from waybill_engine.smtp.transcript import Transcript
 
 RAW = b"Subject: s\r\n\r\nbody\r\n"
@@ -32,15 +32,15 @@ class Dialogue:
     async def __call__(self, script, **envelope):
         ours, theirs = trio.testing.memory_stream_pair()
         self.transcript = Transcript()
-        peer = Peer("mx.example.org", Endpoint("192.0.2.1", 25))
-        self.connection = Connection(ours, peer, Timeouts(), self.transcript)
+        peer = Peer("mx.example.org", HostPort("192.0.2.1", 25))
+        self.connection = ClientConnection(ours, peer, Timeouts(), self.transcript)
         envelope = Envelope("r@example.com", "a@example.org", len(RAW), **envelope)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._serve, theirs, script)
             try:
                 await self.connection.greet("mta.example.com", None)
                 return await self.connection.send(envelope, Cargo(), self.transcript)
-            except Broken as broken:
+            except SessionFailed as broken:
                 return broken.result
             finally:
                 await ours.send_eof()

@@ -22,7 +22,7 @@ async def test_the_envelope_is_pipelined_and_the_connection_kept(dialogue):
     result = await dialogue(f"""{UP_TO_THE_DOT}
         S: 250 2.0.0 Queued
     """)
-    assert result.delivered and dialogue.connection.in_step
+    assert result.delivered and dialogue.connection.reusable
 
 
 async def test_a_refused_ehlo_falls_back_to_helo_and_lock_step(dialogue):
@@ -72,7 +72,7 @@ async def test_a_refusal_survives_the_hang_up_that_follows_it(dialogue, code):
         hang up
     """)
     assert (result.code, result.stage) == (code, Stage.MAIL)
-    assert not dialogue.connection.in_step
+    assert not dialogue.connection.reusable
 
 
 async def test_after_a_refusal_the_replies_are_drained_and_the_session_reset(dialogue):
@@ -84,7 +84,7 @@ async def test_after_a_refusal_the_replies_are_drained_and_the_session_reset(dia
         S: 250 Ok
     """)
     assert (result.code, result.stage) == (550, Stage.RCPT)
-    assert dialogue.connection.in_step
+    assert dialogue.connection.reusable
 
 
 async def test_no_message_goes_to_a_server_that_refused_and_then_said_go_on(dialogue):
@@ -93,7 +93,7 @@ async def test_no_message_goes_to_a_server_that_refused_and_then_said_go_on(dial
         S: 450 Later
         S: 354 Go on
     """)
-    assert result.code == 450 and not dialogue.connection.in_step
+    assert result.code == 450 and not dialogue.connection.reusable
 
 
 async def test_a_250_to_data_is_not_a_delivery(dialogue):
@@ -102,7 +102,7 @@ async def test_a_250_to_data_is_not_a_delivery(dialogue):
         S: 250 Ok
         S: 250 Ok
     """)
-    assert not result.delivered and not result.unknown and not dialogue.connection.in_step
+    assert not result.delivered and not result.unknown and not dialogue.connection.reusable
 
 
 async def test_the_reply_to_the_dot_may_take_nine_minutes(autojump_clock, dialogue):
@@ -119,7 +119,7 @@ async def test_without_a_proper_reply_to_the_dot_the_outcome_is_unknown(
     autojump_clock, dialogue, ending
 ):
     result = await dialogue(f"{UP_TO_THE_DOT}\n{ending}")
-    assert result.unknown and not result.delivered and not dialogue.connection.in_step
+    assert result.unknown and not result.delivered and not dialogue.connection.reusable
 
 
 async def test_a_time_out_names_its_stage_and_spoils_the_connection(autojump_clock, dialogue):
@@ -129,7 +129,7 @@ async def test_a_time_out_names_its_stage_and_spoils_the_connection(autojump_clo
         wait: 121
     """)
     assert (result.stage, result.unknown) == (Stage.DATA, False)
-    assert "120s" in result.error and not dialogue.connection.in_step
+    assert "120s" in result.error and not dialogue.connection.reusable
 
 
 async def test_a_554_greeting_ends_the_session(dialogue):

@@ -50,7 +50,7 @@ def test_any_bytes_give_a_reply_or_a_wait_or_one_kind_of_error(data):
 @pytest.mark.parametrize("endless", [b"250-more\r\n", b"250 never ends"])
 def test_a_reply_that_never_ends_is_cut_off(endless):
     parser = ReplyParser(lambda line: None)
-    parser.feed(endless * (replies.LARGEST_REPLY // len(endless) + 1))
+    parser.feed(endless * (replies.MAX_REPLY_BYTES // len(endless) + 1))
     with pytest.raises(NotSmtp):
         parser.next_reply()
 
@@ -68,7 +68,7 @@ def test_a_transcript_past_its_cap_says_so():
     record = transcript.Transcript()
     for _ in range(5000):
         record.wire("S", b"250-" + b"x" * 100)
-    assert sum(len(line["text"]) for line in record.lines) < transcript.LARGEST
+    assert sum(len(line["text"]) for line in record.lines) < transcript.MAX_BYTES
     assert "truncated" in record.lines[-1]["text"]
 
 
@@ -83,7 +83,7 @@ def test_a_repeated_opening_counts_against_the_cap(lines):
     assert [line["text"] for line in second.lines[1:4]] == ["250-" + "x" * 100] * 3
     for _ in range(5000):
         second.wire("S", b"250-" + b"y" * 100)
-    assert len(second.lines) <= transcript.LARGEST // 136 + 2
+    assert len(second.lines) <= transcript.MAX_BYTES // 136 + 2
     assert "truncated" in second.lines[-1]["text"]
 
 

@@ -11,10 +11,10 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waybill_engine.concurrency.memory_budget import Budget
-from waybill_engine.smtp.server import OK, Answer, Handler, ServerSession, Service
+from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.smtp.server import OK, Handler, ServerConfig, ServerReply, ServerSession
 
-SERVICE = Service("mta.example.com", 1000, 300, Budget(1 << 20))
+SERVICE = ServerConfig("mta.example.com", 1000, 300, MemoryBudget(1 << 20))
 OPENING = b"EHLO c\r\nMAIL FROM:<>\r\nRCPT TO:<a@example.org>\r\nDATA\r\n"
 LOGIN = b"AUTH PLAIN " + b64encode(b"\0anyone\0right")
 
@@ -27,10 +27,10 @@ class Mailbox(Handler):
         self.mail = []
 
     async def log_in(self, password):
-        return Answer(235 if password == "right" else 535, "")
+        return ServerReply(235 if password == "right" else 535, "")
 
     async def recipient(self, address):
-        return Answer(550, address) if address.startswith("gone") else OK
+        return ServerReply(550, address) if address.startswith("gone") else OK
 
     async def message(self, transaction, content):
         self.mail.append(content)
@@ -111,9 +111,9 @@ def test_a_message_past_the_limit_is_refused_and_the_next_is_taken():
 
 
 def test_a_large_message_is_deferred_while_others_hold_the_memory():
-    memory = Budget(200_000)
+    memory = MemoryBudget(200_000)
     memory.try_take(150_000)
-    service = SERVICE._replace(largest_message=1 << 20, memory=memory)
+    service = SERVICE._replace(max_message_bytes=1 << 20, memory=memory)
     assert converse(OPENING, *[b"x" * 30_000] * 10, b"\r\n.\r\n", service=service)[4] == 452
     assert memory.used == 150_000
 

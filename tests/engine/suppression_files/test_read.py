@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waybill_engine.suppression_files import write
-from waybill_engine.suppression_files.read import Choices, read_dump
-from waybill_engine.suppression_files.tables import BadDump
-from waybill_storage.accounts.suppressions import Listing
+from waybill_engine.suppression_files.read import ImportOptions, read_suppression_file
+from waybill_engine.suppression_files.tables import BadSuppressionFile
+from waybill_storage.accounts.suppressions import SuppressionRow
 from waybill_storage.ids import show_time
 
 WHEN = datetime(2024, 3, 15, 10, 30, tzinfo=UTC)
@@ -20,7 +20,9 @@ ANN = "Ann@Example.org"
 
 
 def read(text, **choices):
-    return read_dump(text, Choices({"transactional", "news"}, **choices)).listings
+    return read_suppression_file(
+        text, ImportOptions({"transactional", "news"}, **choices)
+    ).suppression_rows
 
 
 def dated(*dates, **choices):
@@ -125,7 +127,7 @@ def test_only_a_time_without_an_offset_is_in_the_given_zone():
     ],
 )
 def test_a_doubtful_row_is_named_with_its_cause(rows, complaint):
-    with pytest.raises(BadDump, match=complaint):
+    with pytest.raises(BadSuppressionFile, match=complaint):
         read("email,reason,date\n" + rows)
 
 
@@ -136,7 +138,7 @@ def test_a_status_is_found_in_a_reply_pasted_from_a_web_page():
 
 
 def test_text_before_json_is_named_as_the_cause():
-    with pytest.raises(BadDump, match="before the JSON"):
+    with pytest.raises(BadSuppressionFile, match="before the JSON"):
         read("// saved today\n" + ses("BOUNCE", ISO))
 
 
@@ -157,7 +159,7 @@ def test_of_two_rows_for_one_address_the_complaint_is_kept():
 
 
 listings = st.builds(
-    Listing,
+    SuppressionRow,
     address=st.text("a'=+-/%é", min_size=1, max_size=4).map("{}@example.org".format),
     stream=st.sampled_from(["", "news"]),
     reason=st.sampled_from(["complaint", "unsubscribe", "manual"]),
@@ -180,6 +182,6 @@ PIECES = [*'[]{}",;:\n\r\0/ 1', "email", "reason", "date", "manual", ANN, '"emai
 def test_any_text_is_read_or_refused_in_words(text):
     try:
         found = read(text, reason="manual")
-    except BadDump:
+    except BadSuppressionFile:
         return
     assert all("@" in listing.address for listing in found)

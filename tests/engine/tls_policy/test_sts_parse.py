@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waybill_engine.tls_policy.sts_parse import (
-    LONGEST_MAX_AGE,
+    MAX_POLICY_SECONDS,
     BadPolicy,
     Policy,
     announced_id,
-    lists,
+    matches_mx,
     parse,
 )
 
@@ -21,7 +21,7 @@ policies = st.builds(
     Policy,
     st.sampled_from(["enforce", "testing", "none"]),
     st.lists(hosts | hosts.map("*.{}".format), min_size=1, max_size=4),
-    st.integers(0, LONGEST_MAX_AGE),
+    st.integers(0, MAX_POLICY_SECONDS),
 )
 GOOD = b"version: STSv1\nmode: enforce\nmx: mx.example.org\nmax_age: 600\n"
 
@@ -44,7 +44,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(policy, data):
 def test_damage_gives_a_sound_policy_or_a_plain_refusal(at, noise):
     with suppress(BadPolicy):
         policy = parse(GOOD[:at] + noise + GOOD[at:])
-        assert 0 <= policy.max_age <= LONGEST_MAX_AGE
+        assert 0 <= policy.max_age <= MAX_POLICY_SECONDS
         assert policy.mx and all(mx.isascii() and mx.isprintable() for mx in policy.mx)
 
 
@@ -68,15 +68,15 @@ def test_a_refusal_names_the_field(old, new, cause):
 def test_the_first_of_a_repeated_field_counts_and_max_age_is_capped():
     policy = parse(b"max_age: 9999999999\n" + GOOD + b"mode: none")
 
-    assert policy == ("enforce", ["mx.example.org"], LONGEST_MAX_AGE)
+    assert policy == ("enforce", ["mx.example.org"], MAX_POLICY_SECONDS)
 
 
 @given(labels, hosts)
 def test_a_wildcard_stands_for_exactly_one_label(label, host):
-    assert lists([f"*.{host}"], f"{label}.{host}")
-    assert not lists([f"*.{host}"], host)
-    assert not lists([f"*.{host}"], f"{label}.{label}.{host}")
-    assert not lists([host], f"{label}{host}")
+    assert matches_mx([f"*.{host}"], f"{label}.{host}")
+    assert not matches_mx([f"*.{host}"], host)
+    assert not matches_mx([f"*.{host}"], f"{label}.{label}.{host}")
+    assert not matches_mx([host], f"{label}{host}")
 
 
 @pytest.mark.parametrize(

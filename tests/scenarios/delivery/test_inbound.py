@@ -140,12 +140,12 @@ def test_nothing_is_relayed_even_for_a_trusted_network(shop, sent):
 
 
 def test_mail_for_the_postmaster_is_forwarded_and_its_hop_counted(shop, dns, listen):
-    dns.route("desk.example.net", (desk := listen()).host)
+    dns.route("desk.example.net", (operator := listen()).host)
     letter = b"From: someone@example.org\r\nSubject: Hello\r\n\r\nAbout your mail.\r\n"
     for to in ("Postmaster", "abuse@bounces.example.com", "postmaster@mta.example.com"):
         post(shop, to, letter)
-    wait_for(lambda: len(desk.mail) == 3, "the forwarded mail")
-    for mail in desk.mail:
+    wait_for(lambda: len(operator.mail) == 3, "the forwarded mail")
+    for mail in operator.mail:
         assert mail.recipient == "ops@desk.example.net" and mail.data.endswith(letter)
         assert "mta.example.com" in mail.parsed["Received"] and not mail.parsed["DKIM-Signature"]
 

@@ -11,7 +11,7 @@ from posthaste import APIConnectionError
 from rig.postgres import Proxy
 from rig.receiver import Gate, in_turn
 from rig.sender import Sender, detail, history
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 
 DELIVERED_ONCE = ["accepted", "attempted", "delivered"]
 
@@ -82,7 +82,7 @@ def test_sigterm_finishes_open_attempts_and_repeats_nothing(start_node, new_send
     wait_for(lambda: not is_ready(node), "the node to start draining")
     assert node.running
     gate.open()
-    assert node.process.wait(PATIENCE) == 0
+    assert node.process.wait(TIMEOUT) == 0
     node.start()
 
     assert [history(live.settled(message_id)) for message_id in ids] == [DELIVERED_ONCE] * 60
@@ -178,7 +178,7 @@ def test_a_node_frozen_past_its_lease_sends_no_final_dot(takeover, mx):
     live, _ = takeover("DATA")
 
     live.node.process.terminate()
-    live.node.process.wait(PATIENCE)
+    live.node.process.wait(TIMEOUT)
 
     assert ("C", b".") not in mx.sessions[0].lines
     assert len(mx.mail) == 1
@@ -219,4 +219,4 @@ def test_a_draining_node_says_that_it_is_not_ready(start_node, new_sender, mx, d
 
     wait_for(lambda: node.request("GET", "/readyz").status_code == 503, "the drain to show")
     gate.open()
-    assert node.process.wait(PATIENCE) == 0
+    assert node.process.wait(TIMEOUT) == 0

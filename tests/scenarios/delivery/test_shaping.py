@@ -13,10 +13,10 @@ from rig.node import Node, scratch_directory
 from rig.postgres import empty_database
 from rig.receiver import Gate, HangUp
 from rig.sender import Sender, history
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 
 FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
-LONG = 300 if FULL_SIZE else PATIENCE
+LONG = 300 if FULL_SIZE else TIMEOUT
 BLOCKLISTED = b"554 5.7.1 Service unavailable; client host blocked using zen.spamhaus.org"
 
 

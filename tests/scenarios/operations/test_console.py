@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from rig.endpoint import Endpoint
 from rig.node import WAYBILL
 from rig.postfix import free_port
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 
 PAGES = ["live", "messages", "overview", "domains", "suppressions", "webhooks", "send"]
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -25,7 +25,7 @@ QUIET = "disable-gpu disable-quic disable-background-networking disable-componen
 def open_console():
     """Sign in. A test fails if a page throws or opens a dialog, or puts the key into a URL."""
     program = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=PATIENCE * 1000)
+    expect.set_options(timeout=TIMEOUT * 1000)
     faults = []
     # Importing trio-asyncio has made its own loop the default, which Playwright cannot run on.
     asyncio.set_event_loop_policy(asyncio.DefaultEventLoopPolicy())

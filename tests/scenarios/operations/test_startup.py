@@ -11,7 +11,7 @@ import pytest
 
 from rig.node import Account
 from rig.sender import Sender, dialogue, history
-from rig.waiting import PATIENCE
+from rig.waiting import TIMEOUT
 
 KEY = re.compile(r"wb_(?:live|test)_[\w-]+")
 
@@ -24,7 +24,7 @@ def test_the_first_start_prints_keys_and_a_curl_line_that_works(start_node):
     assert node.url in command and keys["test"] in command
 
     output = subprocess.check_output(
-        command, shell=True, env={"PATH": os.environ["PATH"]}, timeout=PATIENCE
+        command, shell=True, env={"PATH": os.environ["PATH"]}, timeout=TIMEOUT
     )
 
     message = Sender(node, Account("", "", keys["test"])).settled(json.loads(output)["id"])

@@ -11,8 +11,8 @@ from posthaste import types
 from posthaste.errors import QuotaExhausted, RateLimited
 
 from rig.sender import Sender, history
-from rig.waiting import PATIENCE, wait_for
-from waybill_engine.admin.guard import lines_passed
+from rig.waiting import TIMEOUT, wait_for
+from waybill_engine.admin.guard import thresholds_passed
 from waybill_storage.messages.rollups import Tally
 
 
@@ -77,7 +77,7 @@ def test_limits_hold_across_nodes_and_over_smtp(start_node, new_sender, database
         return codes.count(202)
 
     def submit():
-        with smtplib.SMTP("127.0.0.1", port, "client.example.com", PATIENCE) as client:
+        with smtplib.SMTP("127.0.0.1", port, "client.example.com", TIMEOUT) as client:
             client.login("waybill", shop.account.key)
             with pytest.raises(smtplib.SMTPResponseException) as refused:
                 client.sendmail(shop.address, "a@example.org", f"From: {shop.address}\r\n\r\nHi")
@@ -187,4 +187,4 @@ def test_the_guard_holds_once_and_after_a_resume_judges_only_later_mail(
     ],
 )
 def test_a_line_is_passed_only_above_it_and_on_enough_settled_mail(tally, passed):
-    assert lines_passed(tally, 1000) == passed
+    assert thresholds_passed(tally, 1000) == passed

@@ -10,7 +10,7 @@ from rig.endpoint import Endpoint
 from rig.node import WAYBILL, scratch_directory
 from rig.postgres import Database
 from rig.sender import Sender
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 from waybill_storage.db.embedded import cluster
 from waybill_storage.db.migrate import migrations
 
@@ -41,7 +41,7 @@ def tables_with(dump, text):
 def restore(database, dump):
     psql = Path(database.value("select setting from pg_config where name = 'BINDIR'")) / "psql"
     command = [psql, "-Xq", "-v", "ON_ERROR_STOP=1", database.url]
-    subprocess.run(command, input=dump, text=True, check=True, timeout=PATIENCE)
+    subprocess.run(command, input=dump, text=True, check=True, timeout=TIMEOUT)
     database.query("update nodes set dead = true")  # spares waiting out the lease in the backup
 
 
@@ -190,7 +190,7 @@ def test_after_a_rotation_only_the_new_secret_opens_the_same_keys(new_node, new_
 
     node.configure({"secret": file.read_text()})
     command = [WAYBILL, "--config", node.config, "secret", "rotate", "--stdin"]
-    subprocess.run(command, input=b"a phrase of my own choosing\r\n", check=True, timeout=PATIENCE)
+    subprocess.run(command, input=b"a phrase of my own choosing\r\n", check=True, timeout=TIMEOUT)
     node.stop()
     node.configure({"secret": "a phrase of my own choosing"})
     node.start()

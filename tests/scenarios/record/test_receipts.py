@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from rig.node import WAYBILL
-from rig.waiting import PATIENCE
+from rig.waiting import TIMEOUT
 from waybill_engine.proof import verify_file
 
 
@@ -20,13 +20,13 @@ def fetch(sender, *arguments, check=True):
 
 def run_verify(file, *options):
     command = [WAYBILL, "verify", file, *options]
-    return subprocess.run(command, env={}, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, env={}, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def intact(*values, keys=()):
     try:
         return verify_file.verify(io.StringIO("\n".join(map(json.dumps, values))), keys).intact
-    except verify_file.Unreadable:
+    except verify_file.NotAProofFile:
         return False
 
 

@@ -198,7 +198,7 @@ def signed(node, shared_database):
             return await open_account(transaction, token_hex(), "test")
 
     account, key = trio.run(create)
-    sender = Sender(node, Account(account.tenant.id, account.name, key))
+    sender = Sender(node, Account(account.ref.id, account.name, key))
     sign(sender, sender.attempt("a@example.org")).raise_for_status()
     return sender
 

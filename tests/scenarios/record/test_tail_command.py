@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.node import WAYBILL
-from rig.waiting import PATIENCE, wait_for
-from waybill_api.cli.commands.tail import Frame, Frames
+from rig.waiting import TIMEOUT, wait_for
+from waybill_api.cli.commands.tail import SseFrame, SseParser
 
 
 class Tail:
@@ -77,11 +77,11 @@ def seqs(*messages):
 def test_frames_survive_any_text_and_any_split(texts, size, end):
     data = [json.dumps(text, ensure_ascii=False) for text in texts]
     stream = "".join(f": hi{end}event: message{end}data: {d}{end}{end}" for d in data).encode()
-    frames = Frames()
+    frames = SseParser()
 
     found = [f for at in range(0, len(stream), size) for f in frames.feed(stream[at : at + size])]
 
-    assert found == [Frame("message", each, "") for each in data]
+    assert found == [SseFrame("message", each, "") for each in data]
 
 
 def test_json_lines_follow_the_filters_until_ctrl_c(node, sandbox, domain, follow):
@@ -94,7 +94,7 @@ def test_json_lines_follow_the_filters_until_ctrl_c(node, sandbox, domain, follo
 
     assert [event["seq"] for event in tail.events(len(seqs(wanted)))] == seqs(wanted)
     tail.process.send_signal(signal.SIGINT)
-    assert tail.process.wait(PATIENCE) == 0 and "Traceback" not in tail.err.read_text()
+    assert tail.process.wait(TIMEOUT) == 0 and "Traceback" not in tail.err.read_text()
 
 
 def test_lines_are_coloured_and_a_subject_stays_text(node, sandbox, domain, follow):
@@ -151,7 +151,7 @@ def test_it_resumes_after_the_last_whole_event_at_the_pace_it_was_given(scripted
 
     tail = follow(url, "wb_test_a", "--json", "--tag", "a")
 
-    assert tail.process.wait(PATIENCE) == 1 and tail.events(1) == [{"seq": 8}]
+    assert tail.process.wait(TIMEOUT) == 1 and tail.events(1) == [{"seq": 8}]
     assert [query.get("after") for query in queries] == [None, ["7"], ["7"], ["7"], ["8"]]
     assert all(query["tag"] == ["a"] for query in queries)
     assert tail.err.read_text().count("Reconnecting in 0.02 s") == 4
@@ -165,7 +165,7 @@ def test_a_revoked_key_ends_it(node, sandbox, follow):
 
     node.run("keys", "revoke", key["id"])
 
-    assert tail.process.wait(PATIENCE) == 1 and "401 unauthorized" in tail.err.read_text()
+    assert tail.process.wait(TIMEOUT) == 1 and "401 unauthorized" in tail.err.read_text()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 from rig.waiting import wait_for
-from waybill_api.http.body_limits import DISCARD_SECONDS, MEMORY
+from waybill_api.http.body_limits import DISCARD_SECONDS, MEMORY_BUDGET
 
 
 def announce(sender, size):
@@ -27,7 +27,7 @@ def test_a_slow_upload_past_the_budget_gets_a_503_and_no_reset(start_node, new_s
     with ExitStack() as uploads:
 
         def spend_more():
-            uploads.enter_context(announce(sender, MEMORY // 4))
+            uploads.enter_context(announce(sender, MEMORY_BUDGET // 4))
             return status_of_a_large_send() == 503
 
         wait_for(spend_more, "the budget to be spent")

@@ -14,7 +14,7 @@ import dkim
 import pytest
 
 from rig import postfix
-from rig.waiting import PATIENCE, wait_for
+from rig.waiting import TIMEOUT, wait_for
 
 NODEMAILER = Path.home() / ".cache/waybill/nodemailer/node_modules/nodemailer"
 FROM = b"From: Shop <orders@shop.example.com>\r\n"
@@ -84,7 +84,7 @@ def test_swaks_submits(shop, arrival, domain):
         "--data": "-",
     }
     command = ["swaks", "--tls", "--pipeline", *(word for pair in options.items() for word in pair)]
-    subprocess.run(command, input=LETTER, check=True, timeout=PATIENCE)
+    subprocess.run(command, input=LETTER, check=True, timeout=TIMEOUT)
     assert LETTER in arrival().data
 
 
@@ -100,7 +100,7 @@ def test_nodemailer_submits(shop, arrival, domain):
     mail = {"envelope": {"from": shop.address, "to": f"a@{domain}"}, "raw": LETTER.decode()}
     script = f"require('nodemailer').createTransport({json.dumps(transport)})"
     script += f".sendMail({json.dumps(mail)})"
-    subprocess.run(["node", "-e", script], cwd=NODEMAILER.parents[1], check=True, timeout=PATIENCE)
+    subprocess.run(["node", "-e", script], cwd=NODEMAILER.parents[1], check=True, timeout=TIMEOUT)
     assert arrival().data.endswith(LETTER)
 
 

@@ -11,7 +11,7 @@ from rig.policy_host import response
 from rig.sender import notes
 from rig.transport import PRIVATE, STRANGER, TRUSTED, delivered, policy, refused
 from rig.waiting import wait_for
-from waybill_engine.config.settings import Delivery, Dns, Nameserver, Network
+from waybill_engine.config.settings import DeliverySettings, DnsSettings, Nameserver, Network
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.tls_policy import sts_fetch
 from waybill_engine.tls_policy.sts_parse import BadPolicy
@@ -130,14 +130,14 @@ def test_a_policy_host_that_is_down_is_no_policy(shop, mx, dns, domain, publish,
 async def test_a_fetch_is_guarded_and_bounded_in_time(dns, domain, trust, publish, monkeypatch):
     web = publish("")
     web.answer = None
-    resolver = Resolver(Dns(nameservers=(Nameserver.parse(dns.address),)))
+    resolver = Resolver(DnsSettings(nameservers=(Nameserver.parse(dns.address),)))
 
     with pytest.raises(BadPolicy, match="not public"):
-        await sts_fetch.fetch(domain, resolver, Delivery(**trust))
+        await sts_fetch.fetch(domain, resolver, DeliverySettings(**trust))
     assert not web.connections
 
     monkeypatch.setattr(sts_fetch, "SECONDS", 0.5)
-    allowing = Delivery(**trust, allow_networks=(Network.parse(web.host),))
+    allowing = DeliverySettings(**trust, allow_networks=(Network.parse(web.host),))
     with pytest.raises(BadPolicy, match="no policy within"):
         await sts_fetch.fetch(domain, resolver, allowing)
 

@@ -41,11 +41,11 @@ async def test_a_change_does_not_walk_its_nodes_claims(open_books, statement):
             select $1, gen_random_uuid(), now() + '1 day', now(), 1, 0, 'dead.example'
             from generate_series(1, 50000)
             """,
-            books.tenant.number,
+            books.account_ref.number,
         )
         await books.database.fetch("analyze queue")
         node = await books.claim()
-        attempts = [ledger_entries.AttemptId(books.tenant, id, node, 1) for id in ids]
+        attempts = [ledger_entries.AttemptId(books.account_ref, id, node, 1) for id in ids]
         changes = [ledger_entries.attempted(attempt, {}).changes[0] for attempt in attempts]
         scans = "select pg_stat_get_xact_numscans('queue_by_node'::regclass)"
         async with books.database.transaction() as transaction:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waybill_storage import ids
-from waybill_storage.db.keyring import Keyring, Unreadable
+from waybill_storage.db.keyring import DecryptionFailed, Keyring
 from waybill_storage.ledger import chain
 
 keys = st.text(st.characters(codec="ascii"))
@@ -24,8 +24,8 @@ def test_our_encoding_of_any_detail_is_rfc_8785(detail):
 
 
 def test_equal_details_hash_differently():
-    tenant = chain.Tenant(1, "acc_x")
-    assert len({chain.new_event(tenant, "t", {"a": 1}).detail_hash for _ in range(3)}) == 3
+    account_ref = chain.AccountRef(1, "acc_x")
+    assert len({chain.new_event(account_ref, "t", {"a": 1}).detail_hash for _ in range(3)}) == 3
 
 
 @given(st.uuids())
@@ -52,5 +52,5 @@ def test_a_ciphertext_opens_only_unchanged_and_in_its_own_row(plaintext):
         (b"body", row, sealed[:-1]),
         (b"body", row, b""),
     ]:
-        with pytest.raises(Unreadable):
+        with pytest.raises(DecryptionFailed):
             keyring.open(purpose, id, data)

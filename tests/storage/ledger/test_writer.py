@@ -89,7 +89,9 @@ async def test_recovery_releases_a_bare_claim_in_silence_and_closes_an_open_atte
         bare, opened = await books.accept(), await books.accept()
         node = await books.claim(lease=0)
         await books.ledger.write(
-            ledger_entries.attempted(ledger_entries.AttemptId(books.tenant, opened, node, 1), {})
+            ledger_entries.attempted(
+                ledger_entries.AttemptId(books.account_ref, opened, node, 1), {}
+            )
         )
         await recovery.recover_dead_nodes(books.database, books.ledger)
         assert await books.story(bare) == ("queued", ["accepted"])
@@ -106,7 +108,7 @@ async def test_recovery_releases_a_bare_claim_in_silence_and_closes_an_open_atte
 async def test_a_late_outcome_is_recorded_and_only_a_2xx_counts(open_books, outcome, code, status):
     async with open_books() as books:
         id = await books.accept()
-        attempt = ledger_entries.AttemptId(books.tenant, id, await books.claim(lease=0), 1)
+        attempt = ledger_entries.AttemptId(books.account_ref, id, await books.claim(lease=0), 1)
         await books.ledger.write(ledger_entries.attempted(attempt, {}))
         await recovery.recover_dead_nodes(books.database, books.ledger)
         books.ledger.submit(conclusion(attempt, outcome, code))
@@ -124,10 +126,10 @@ async def test_a_late_outcome_is_recorded_and_only_a_2xx_counts(open_books, outc
 async def test_changes_of_one_batch_are_applied_in_the_order_of_their_events(open_books):
     async with open_books() as books:
         id = await books.accept()
-        first = ledger_entries.AttemptId(books.tenant, id, await books.claim(lease=0), 1)
+        first = ledger_entries.AttemptId(books.account_ref, id, await books.claim(lease=0), 1)
         await books.ledger.write(ledger_entries.attempted(first, {}))
         await recovery.recover_dead_nodes(books.database, books.ledger)
-        second = ledger_entries.AttemptId(books.tenant, id, await books.claim(), 2)
+        second = ledger_entries.AttemptId(books.account_ref, id, await books.claim(), 2)
 
         books.ledger.submit(ledger_entries.concluded(first, Outcome("delivered"), {}, late=True))
         await books.ledger.write(ledger_entries.attempted(second, {}))
@@ -139,8 +141,8 @@ async def test_changes_of_one_batch_are_applied_in_the_order_of_their_events(ope
 async def test_a_withdrawn_message_cannot_be_attempted(open_books):
     async with open_books() as books:
         id = await books.accept()
-        attempt = ledger_entries.AttemptId(books.tenant, id, await books.claim(), 1)
-        await books.ledger.write(ledger_entries.withdrawn(books.tenant, id, "rejected", {}))
+        attempt = ledger_entries.AttemptId(books.account_ref, id, await books.claim(), 1)
+        await books.ledger.write(ledger_entries.withdrawn(books.account_ref, id, "rejected", {}))
         opening = ledger_entries.attempted(attempt, {})
         assert opening.changes[0].id in await books.ledger.write(opening)
         assert await books.story(id) == ("rejected", ["accepted", "rejected"])

@@ -23,7 +23,7 @@ from waybill_storage.db.database import Connection, Database
 from waybill_storage.ids import show_time
 from waybill_storage.ledger import erasure
 
-MOST_DAILY = 1_000_000_000
+MAX_DAILY = 1_000_000_000
 
 
 @click.group()
@@ -53,9 +53,9 @@ async def create(database: Database, name: str, test: bool, as_json: bool) -> No
     async with database.transaction() as transaction:
         account, token = await open_account(transaction, name, "test" if test else "live")
     if as_json:
-        print_json({"id": account.tenant.id, "key": token})
+        print_json({"id": account.ref.id, "key": token})
     else:
-        click.echo(f"Created {account.tenant.id}. Its key, shown only now:\n{token}")
+        click.echo(f"Created {account.ref.id}. Its key, shown only now:\n{token}")
 
 
 @accounts.command("list")
@@ -65,7 +65,7 @@ async def list_accounts(database: Database, as_json: bool) -> None:
     """List every account, with its status and limits."""
     rows = [
         {
-            "id": account.tenant.id,
+            "id": account.ref.id,
             "name": account.name,
             "environment": account.environment,
             "status": (await status.of(database, account.number)).status,
@@ -87,7 +87,7 @@ async def limit(
     database: Database, name: str, rate: str | None, daily: str | None, as_json: bool
 ) -> None:
     """Limit how much mail an account may submit. A limit that is not named stays."""
-    wanted: send_limits.Limits = {}
+    wanted: send_limits.SendLimitChanges = {}
     if rate is not None:
         wanted["rate"] = _rate(rate)
     if daily is not None:
@@ -95,7 +95,7 @@ async def limit(
     if not wanted:
         raise click.ClickException("give --rate, --daily or both")
     account = await named_account(database, name)
-    changed = await send_limits.change(database, account.tenant, wanted)
+    changed = await send_limits.change(database, account.ref, wanted)
     limits = _limits(await send_limits.of(database, account.number))
     if as_json:
         print_json({"changed": changed, **limits})
@@ -111,7 +111,7 @@ async def limit(
 async def suspend(database: Database, name: str, as_json: bool) -> None:
     """Refuse an account's sends, and hold its waiting mail."""
     account = await named_account(database, name)
-    changed = await status.suspend(database, account.tenant)
+    changed = await status.suspend(database, account.ref)
     if as_json:
         print_json({"changed": changed})
     else:
@@ -125,7 +125,7 @@ async def suspend(database: Database, name: str, as_json: bool) -> None:
 async def resume(database: Database, name: str, as_json: bool) -> None:
     """Lift an account's suspension, and the guard's hold."""
     account = await named_account(database, name)
-    lifted = await status.resume(database, account.tenant)
+    lifted = await status.resume(database, account.ref)
     if as_json:
         print_json({"changed": bool(lifted), "lifted": lifted})
     elif lifted:
@@ -146,10 +146,10 @@ async def delete(database: Database, name: str, yes: bool, as_json: bool) -> Non
         raise click.ClickException("nothing was deleted; answer yes, or give --yes")
     directory = data_directory(current_settings())
     await erasure.empty_account(database, account.number)
-    checkpoint_file.file_of(directory, account.tenant.id).unlink(missing_ok=True)
+    checkpoint_file.file_of(directory, account.ref.id).unlink(missing_ok=True)
     await erasure.remove_account(database, account.number)  # last, so that a rerun can finish
     if as_json:
-        print_json({"deleted": account.tenant.id})
+        print_json({"deleted": account.ref.id})
     else:
         click.echo(f"Deleted {plain(account.name)}.")
 
@@ -160,7 +160,7 @@ def _confirmed(question: str) -> bool:
     return False
 
 
-def _limits(allowance: send_limits.Allowance) -> dict[str, object]:
+def _limits(allowance: send_limits.SendLimits) -> dict[str, object]:
     return {
         "rate": str(Rate(*allowance.rate)) if allowance.rate else None,
         "daily": allowance.daily,
@@ -183,8 +183,6 @@ def _daily(text: str) -> int | None:
         return None
     if re.fullmatch(r"\d{1,10}|\d{1,3}([,_ ]\d{3}){1,3}", spelled):
         count = int(re.sub(r"\D", "", spelled))
-        if count <= MOST_DAILY:
+        if count <= MAX_DAILY:
             return count
-    raise click.ClickException(
-        f'--daily must be a whole number from 0 to {MOST_DAILY:,}, or "none"'
-    )
+    raise click.ClickException(f'--daily must be a whole number from 0 to {MAX_DAILY:,}, or "none"')

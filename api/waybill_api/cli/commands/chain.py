@@ -5,7 +5,7 @@ import click
 from waybill_api.cli.database_access import current_settings, named_account, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_engine.config.load import data_directory, load_secret
-from waybill_engine.proof.checkpointer import Broken, Notary
+from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import unlock
@@ -24,16 +24,16 @@ async def accept_restore(database: Database, name: str | None, as_json: bool) ->
     """After a restore from backup, record the abandoned checkpoints and resume signing."""
     settings = current_settings()
     keyring = await unlock(database, load_secret(settings))
-    notary = Notary(database, keyring, data_directory(settings))
+    checkpointer = Checkpointer(database, keyring, data_directory(settings))
     chosen = (
         await accounts.every(database) if name is None else [await named_account(database, name)]
     )
     rows, broken = [], {}
     for account in chosen:
         try:
-            if count := await notary.accept_restore(account.tenant):
-                rows.append({"id": account.tenant.id, "account": account.name, "abandoned": count})
-        except Broken as error:
+            if count := await checkpointer.accept_restore(account.ref):
+                rows.append({"id": account.ref.id, "account": account.name, "abandoned": count})
+        except ChainBroken as error:
             broken[account.name] = error.fault.problem
     if as_json:
         print_json({"restored": rows, "broken": broken})

@@ -7,9 +7,9 @@ import click
 import trio
 
 from waybill_api.cli.commands.accounts import open_account
-from waybill_api.cli.database_access import explained
+from waybill_api.cli.database_access import friendly_errors
 from waybill_api.node.logs import configure_logs
-from waybill_api.node.open_database import Store, located
+from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_api.sockets import Sockets, listening
 from waybill_engine.config.load import load_settings
 from waybill_engine.config.settings import Settings
@@ -29,7 +29,7 @@ The mail is made up and goes to the simulator. Ctrl-C stops the demo and deletes
 @click.option("--port", type=click.IntRange(0, 65_535), default=8025, show_default=True)
 def demo(port: int) -> None:
     """Run a throwaway server with varied test traffic, to look at in the console."""
-    with explained(), tempfile.TemporaryDirectory(prefix="waybill-demo-") as directory:
+    with friendly_errors(), tempfile.TemporaryDirectory(prefix="waybill-demo-") as directory:
         variables = {name: value for name, value in os.environ.items() if "WAYBILL_DNS__" in name}
         variables |= {
             "WAYBILL_DATA_DIR": directory,
@@ -42,11 +42,11 @@ def demo(port: int) -> None:
         }
         settings = load_settings(None, variables)
         configure_logs(settings.log)
-        with listening(settings) as sockets, located(settings) as store:
-            trio.run(_run, settings, store, sockets)
+        with listening(settings) as sockets, locate_database(settings) as location:
+            trio.run(_run, settings, location, sockets)
 
 
-async def _run(settings: Settings, store: Store, sockets: Sockets) -> None:
+async def _run(settings: Settings, location: DatabaseLocation, sockets: Sockets) -> None:
     from waybill_api.cli.demo_traffic import feed
     from waybill_api.node.run import run_node
 
@@ -59,5 +59,5 @@ async def _run(settings: Settings, store: Store, sockets: Sockets) -> None:
         nursery.start_soon(feed, url, key)
 
     async with trio.open_nursery() as nursery:
-        await run_node(settings, store, sockets, on_ready)
+        await run_node(settings, location, sockets, on_ready)
         nursery.cancel_scope.cancel()

@@ -3,10 +3,10 @@
 import click
 import trio
 
-from waybill_api.cli.database_access import config_option, current_settings, explained
+from waybill_api.cli.database_access import config_option, current_settings, friendly_errors
 from waybill_api.cli.output import json_option, plain, print_json
-from waybill_api.node.open_database import Store, located
-from waybill_engine.admin.doctor import Checkup, Finding, Outcome, Record
+from waybill_api.node.open_database import DatabaseLocation, locate_database
+from waybill_engine.admin.doctor import CheckOutcome, CheckResult, Doctor, HostRecord
 from waybill_engine.config.load import BadSetting, data_directory, load_secret
 from waybill_engine.config.settings import Settings
 from waybill_engine.mail.addresses import normal_domain
@@ -28,10 +28,10 @@ def doctor(probe: str | None, as_json: bool) -> None:
         probe = None if probe is None else normal_domain(probe)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--probe") from None
-    with explained():
+    with friendly_errors():
         settings = current_settings()
-        checkup = Checkup(settings)
-    findings, records = trio.run(_examine_host, checkup, probe or settings.bounce_domain)
+        checks = Doctor(settings)
+    findings, records = trio.run(_examine_host, checks, probe or settings.bounce_domain)
     findings += _examine_store(settings)
     ok = all(finding.status != "fail" for finding in findings)
     if as_json:
@@ -41,32 +41,32 @@ def doctor(probe: str | None, as_json: bool) -> None:
     click.get_current_context().exit(0 if ok else 1)
 
 
-async def _examine_host(checkup: Checkup, probe: str) -> tuple[list[Finding], list[Record]]:
-    return await checkup.findings(probe), await checkup.records()
+async def _examine_host(checks: Doctor, probe: str) -> tuple[list[CheckResult], list[HostRecord]]:
+    return await checks.findings(probe), await checks.records()
 
 
-def _examine_store(settings: Settings) -> list[Finding]:
-    async def examine(store: Store) -> Outcome:
-        async with store.open() as database:
+def _examine_store(settings: Settings) -> list[CheckResult]:
+    async def examine(location: DatabaseLocation) -> CheckOutcome:
+        async with location.open() as database:
             return await _try_secret(settings, database)
 
     place = "database_url" if settings.database_url else "embedded"
     holder = "the setting" if settings.secret else "the data directory"
     try:
-        with explained(), located(settings) as store:
-            secret = trio.run(examine, store)
+        with friendly_errors(), locate_database(settings) as location:
+            secret = trio.run(examine, location)
     except (click.ClickException, OSError) as error:
         return [
-            Finding("database", place, "fail", str(error)),
-            Finding("secret", holder, "warn", "Cannot tell without the database."),
+            CheckResult("database", place, "fail", str(error)),
+            CheckResult("secret", holder, "warn", "Cannot tell without the database."),
         ]
     return [
-        Finding("database", place, "pass", "It answers, and its schema is current."),
-        Finding("secret", holder, *secret),
+        CheckResult("database", place, "pass", "It answers, and its schema is current."),
+        CheckResult("secret", holder, *secret),
     ]
 
 
-async def _try_secret(settings: Settings, database: Database) -> Outcome:
+async def _try_secret(settings: Settings, database: Database) -> CheckOutcome:
     """Make neither a secret nor a keyring: a check must not decide which secret is right."""
     try:
         if not await gauges.has_keyring(database):
@@ -79,12 +79,12 @@ async def _try_secret(settings: Settings, database: Database) -> Outcome:
     return "pass", "It opens the database's keys."
 
 
-def _objects(rows: list[Finding] | list[Record]) -> list[dict[str, str]]:
+def _objects(rows: list[CheckResult] | list[HostRecord]) -> list[dict[str, str]]:
     # Names from the settings are subclasses of str, which the encoder refuses.
     return [{name: str(value) for name, value in row._asdict().items()} for row in rows]
 
 
-def _print(findings: list[Finding], records: list[Record]) -> None:
+def _print(findings: list[CheckResult], records: list[HostRecord]) -> None:
     for check, subject, status, detail in findings:
         mark = click.style(status, fg=_COLOURS[status])
         click.echo(f"{mark}  {check:<10}{plain(subject)}: {plain(detail)}")

@@ -28,12 +28,12 @@ async def erase(database: Database, given: str, as_json: bool) -> None:
         nursery.start_soon((ledger := Ledger(database)).run)
         for account in await accounts.every(database):
             try:
-                erased = await erasure.erase(database, ledger, account.tenant, address)
+                erased = await erasure.erase(database, ledger, account.ref, address)
             except Refusal:
                 busy.append(account.name)
                 continue
             if any(erased):
-                rows.append({"id": account.tenant.id, "account": account.name, **erased._asdict()})
+                rows.append({"id": account.ref.id, "account": account.name, **erased._asdict()})
         nursery.cancel_scope.cancel()
     if as_json:
         print_json({"erased": rows, "busy": busy})

@@ -61,7 +61,7 @@ def _message(account: Account, message: Message) -> dict[str, object]:
     return {
         "id": show_id("msg", message.id),
         "account": account.name,
-        "accountId": account.tenant.id,
+        "accountId": account.ref.id,
         "createdAt": show_time(message.created_at),
         "status": message.status,
         "from": message.sender,
@@ -76,7 +76,7 @@ def _entry(account: Account, entry: Suppression) -> dict[str, object]:
     return {
         "id": show_id("sup", entry.id),
         "account": account.name,
-        "accountId": account.tenant.id,
+        "accountId": account.ref.id,
         "createdAt": show_time(entry.created_at),
         "address": entry.address,
         "reason": entry.reason,

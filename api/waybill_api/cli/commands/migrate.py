@@ -3,9 +3,9 @@
 import click
 import trio
 
-from waybill_api.cli.database_access import config_option, current_settings, explained
+from waybill_api.cli.database_access import config_option, current_settings, friendly_errors
 from waybill_api.cli.output import json_option, print_json
-from waybill_api.node.open_database import Store, located
+from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_engine.config.load import BadSetting
 from waybill_storage.db import migrate as schema
 from waybill_storage.db.database import StorageError, open_database
@@ -16,8 +16,8 @@ from waybill_storage.db.database import StorageError, open_database
 @config_option
 def migrate(as_json: bool) -> None:
     """Bring the database's schema up to date, and do nothing else."""
-    with explained(), located(current_settings()) as store:
-        applied = trio.run(_apply, store)
+    with friendly_errors(), locate_database(current_settings()) as location:
+        applied = trio.run(_apply, location)
     if as_json:
         print_json({"applied": applied})
     elif applied:
@@ -26,8 +26,8 @@ def migrate(as_json: bool) -> None:
         click.echo("The schema is up to date.")
 
 
-async def _apply(store: Store) -> list[int]:
-    async with open_database(store.url) as database:  # `store.open` would migrate it in silence
+async def _apply(location: DatabaseLocation) -> list[int]:
+    async with open_database(location.url) as database:  # `store.open` would migrate it in silence
         try:
             (await database.connect()).close()
         except StorageError as error:

@@ -18,11 +18,11 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
 
-from waybill_api.cli.api_client import Remote, checked, with_remote
+from waybill_api.cli.api_client import ApiClient, raise_for_error, with_api_client
 from waybill_api.cli.output import console, json_option, plain, print_json
 from waybill_engine.proof import verify_file
 
-_PATIENCE = httpx.Timeout(60, read=600)  # the node first signs whatever is still unsigned
+_TIMEOUT = httpx.Timeout(60, read=600)  # the node first signs whatever is still unsigned
 
 _output_option = click.option(
     "-o",
@@ -48,11 +48,11 @@ class _NotProof(click.ClickException):
 
 @click.command()
 @_output_option
-@with_remote
-def export(remote: Remote, output: Path | None) -> None:
+@with_api_client
+def export(api: ApiClient, output: Path | None) -> None:
     """Save the account's whole chain, signed, as JSON Lines."""
-    with remote.client.stream("GET", "/v1/audit/export", timeout=_PATIENCE) as response:
-        checked(response)
+    with api.client.stream("GET", "/v1/audit/export", timeout=_TIMEOUT) as response:
+        raise_for_error(response)
         with _saving(output) as file, _progress(shown=not file.isatty()) as progress:
             task, heading, last = progress.add_task("Exporting", total=None), None, None
             events = 0
@@ -73,19 +73,19 @@ def export(remote: Remote, output: Path | None) -> None:
 @click.command()
 @click.argument("message_id")
 @_output_option
-@with_remote
-def receipt(remote: Remote, message_id: str, output: Path | None) -> None:
+@with_api_client
+def receipt(api: ApiClient, message_id: str, output: Path | None) -> None:
     """Save signed proof of what happened to one message."""
     path = f"/v1/messages/{quote(message_id.strip(), safe='')}/receipt"
     with _progress() as progress:
         progress.add_task("Signing", total=None)
-        content = checked(remote.client.get(path, timeout=_PATIENCE)).content
+        content = raise_for_error(api.client.get(path, timeout=_TIMEOUT)).content
     try:
         content = msgspec.json.format(content)
     except msgspec.DecodeError:
         raise click.ClickException("the answer is not a receipt") from None
     with _saving(output) as file:
-        file.write(_harmless(content) + b"\n")
+        file.write(_escape_controls(content) + b"\n")
 
 
 def _public_keys(_context: click.Context, _option: object, texts: tuple[str, ...]) -> list[bytes]:
@@ -123,7 +123,7 @@ def verify(file: BinaryIO, public_keys: list[bytes], as_json: bool) -> None:
                 file = progress.wrap_file(file, size, description="Verifying")
             text = TextIOWrapper(file, "utf-8-sig", "surrogateescape")
             report = verify_file.verify(text, public_keys)
-    except verify_file.Unreadable as error:
+    except verify_file.NotAProofFile as error:
         raise _NotProof(f"{name} is no receipt or export: {plain(error)}") from None
     except OSError as error:
         raise _NotProof(f"cannot read {name}: {error.strerror}") from None
@@ -140,7 +140,7 @@ def verify(file: BinaryIO, public_keys: list[bytes], as_json: bool) -> None:
     sys.exit(0 if report.intact else 1)
 
 
-def _print(report: verify_file.Report) -> None:
+def _print(report: verify_file.VerifyResult) -> None:
     source = "from the file itself" if report.keys_from_file else "from --public-key"
     verdict = "intact" if report.intact else f"BROKEN: {report.problem}"
     rows: list[tuple[str, Any]] = [
@@ -181,10 +181,10 @@ def _lines(response: httpx.Response) -> Iterator[bytes]:
     rest = b""
     for chunk in response.iter_bytes():
         *lines, rest = (rest + chunk).split(b"\n")
-        yield from map(_harmless, lines)
+        yield from map(_escape_controls, lines)
 
 
-def _harmless(json: bytes) -> bytes:
+def _escape_controls(json: bytes) -> bytes:
     """The same JSON, with the C1 controls that terminals obey written as escapes."""
     return re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], json)
 

@@ -13,20 +13,20 @@ from waybill_api.cli.selectors import (
     Selectors,
     all_option,
     check_scope,
-    moment,
+    parse_time_or_age,
     selected,
     selector_options,
 )
-from waybill_engine.accounts.cache import Directory
+from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.admin import queue_control
-from waybill_engine.admin.bulk_replay import FATES, Resending
+from waybill_engine.admin.bulk_replay import RESULTS, BulkReplay
 from waybill_engine.config.load import load_secret
 from waybill_engine.intake.accept import Intake
-from waybill_engine.record.loader import Archive
+from waybill_engine.record.loader import WaybillLoader
 from waybill_engine.smtp.classify import Category
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import unlock
-from waybill_storage.db.notifications import Changes
+from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger.writer import Ledger
 from waybill_storage.messages import bounces
 from waybill_storage.queue import backlog, holds
@@ -147,8 +147,10 @@ async def cancel(
     type=click.Choice([category.value for category in Category], case_sensitive=False),
     help="The bounce's category. May repeat.",
 )
-@click.option("--since", callback=moment, help="Bounced at or after this time, or age like 2h.")
-@click.option("--until", callback=moment, help="Bounced before this time or age.")
+@click.option(
+    "--since", callback=parse_time_or_age, help="Bounced at or after this time, or age like 2h."
+)
+@click.option("--until", callback=parse_time_or_age, help="Bounced before this time or age.")
 @selector_options
 @all_option
 @click.option("--again", is_flag=True, help="Also replay the replays that bounced.")
@@ -170,25 +172,29 @@ async def replay(
     check_scope(everything, any([categories, since, until, *given.values()]))
     if since and until and since >= until:
         raise click.ClickException("--since must be earlier than --until")
-    wanted = bounces.Filter(await selected(database, given), categories, since, until)
+    wanted = bounces.BounceFilter(await selected(database, given), categories, since, until)
     settings = current_settings()
     keyring = await unlock(database, load_secret(settings))
-    ledger, changes = Ledger(database), Changes(database)
-    directory = Directory(database, keyring, changes)
-    intake = Intake(database, keyring, ledger, directory, settings)
-    archive = Archive(database, keyring)
-    resending = Resending(database, archive, directory, intake, wanted, again, dry_run)
+    ledger, notifications = Ledger(database), Notifications(database)
+    account_cache = AccountCache(database, keyring, notifications)
+    intake = Intake(database, keyring, ledger, account_cache, settings)
+    loader = WaybillLoader(database, keyring)
+    bulk_replay = BulkReplay(database, loader, account_cache, intake, wanted, again, dry_run)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(ledger.run)
-        await nursery.start(changes.run)  # the directory caches only while it can hear of changes
-        await resending.run()
+        await nursery.start(
+            notifications.run
+        )  # the directory caches only while it can hear of changes
+        await bulk_replay.run()
         nursery.cancel_scope.cancel()
 
-    counts = {fate: resending.fates[fate] for fate in FATES}
+    counts = {result: bulk_replay.results[result] for result in RESULTS}
     if as_json:
         print_json({"dryRun": dry_run, **counts})
         return
-    shown = [f"{n:,} {FATES[fate]}" for fate, n in counts.items() if n or fate == "replayed"]
+    shown = [
+        f"{n:,} {RESULTS[result]}" for result, n in counts.items() if n or result == "replayed"
+    ]
     click.echo(f"{'Dry run, nothing changed' if dry_run else 'Bounces'}: {'; '.join(shown)}.")
 
 

@@ -12,7 +12,7 @@ from waybill_engine.config.load import data_directory, load_secret
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import rewrapping
 
-SHORTEST, LONGEST = 16, 1024
+MIN_LENGTH, MAX_LENGTH = 16, 1024
 
 
 @click.group()
@@ -51,13 +51,13 @@ def _read_secret() -> str:
         text: str = click.prompt("New secret", hide_input=True, confirmation_prompt=True)
     else:
         try:
-            text = sys.stdin.buffer.read(8 * LONGEST).decode("utf-8-sig")
+            text = sys.stdin.buffer.read(8 * MAX_LENGTH).decode("utf-8-sig")
         except UnicodeDecodeError:
             raise click.ClickException("the new secret is not UTF-8") from None
     text = text.strip()
-    if not SHORTEST <= len(text) <= LONGEST or not text.isprintable():
+    if not MIN_LENGTH <= len(text) <= MAX_LENGTH or not text.isprintable():
         raise click.ClickException(
-            f"the new secret must be one line of {SHORTEST} to {LONGEST:,} characters"
+            f"the new secret must be one line of {MIN_LENGTH} to {MAX_LENGTH:,} characters"
         )
     return text
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from waybill_api.cli.api_client import Remote, with_remote
+from waybill_api.cli.api_client import ApiClient, with_api_client
 from waybill_api.cli.output import json_option, plain, print_json
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -29,9 +29,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--at", "scheduledAt", help="Send at this ISO 8601 time.")
 @click.option("--idempotency-key", "idempotencyKey")
 @json_option
-@with_remote
+@with_api_client
 def send(
-    remote: Remote, sender: str, files: tuple[Path, ...], as_json: bool, **fields: Any
+    api: ApiClient, sender: str, files: tuple[Path, ...], as_json: bool, **fields: Any
 ) -> None:
     """Send a message with WAYBILL_API_KEY, and print its id."""
     if fields["text"] is None and fields["html"] is None and not sys.stdin.isatty():
@@ -44,7 +44,7 @@ def send(
         {"filename": file.name, "content": b64encode(file.read_bytes()).decode()} for file in files
     ]
     body = {name: value for name, value in fields.items() if value not in (None, (), [])}
-    sent = remote.call("POST", "/v1/emails", content=json.dumps(body))
+    sent = api.call("POST", "/v1/emails", content=json.dumps(body))
     if as_json:
         print_json(sent)
         return

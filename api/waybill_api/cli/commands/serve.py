@@ -10,14 +10,14 @@ import click
 import trio
 
 from waybill_api.cli.commands.accounts import open_account
-from waybill_api.cli.database_access import config_option, current_settings, explained
-from waybill_api.node.open_database import located
+from waybill_api.cli.database_access import config_option, current_settings, friendly_errors
+from waybill_api.node.open_database import locate_database
 from waybill_api.sockets import Sockets, listening
-from waybill_engine.config.units import Endpoint
+from waybill_engine.config.units import HostPort
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 
-MOST_WORKERS = 256
+MAX_WORKERS = 256
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -43,7 +43,7 @@ Then see what happened to it:
 @config_option
 @click.option(
     "--workers",
-    type=click.IntRange(1, MOST_WORKERS),
+    type=click.IntRange(1, MAX_WORKERS),
     default=1,
     show_default=True,
     help="Processes, each a node of its own, that share the listeners.",
@@ -54,13 +54,13 @@ def serve(workers: int) -> None:
     from waybill_api.node.run import run_node
     from waybill_api.node.supervisor import run_workers
 
-    with explained():
+    with friendly_errors():
         settings = current_settings()
-        with listening(settings) as sockets, located(settings) as store:
+        with listening(settings) as sockets, locate_database(settings) as location:
             host, port, *_ = sockets.http.getsockname()
-            url = f"http://{Endpoint(_LOOPBACK.get(host, host), port)}"
+            url = f"http://{HostPort(_LOOPBACK.get(host, host), port)}"
             run = run_node if workers == 1 else partial(run_workers, workers)
-            trio.run(run, settings, store, sockets, partial(_welcome, url, sockets))
+            trio.run(run, settings, location, sockets, partial(_welcome, url, sockets))
 
 
 async def _welcome(url: str, sockets: Sockets, database: Database) -> None:
@@ -72,7 +72,7 @@ async def _welcome(url: str, sockets: Sockets, database: Database) -> None:
     banner = f"Waybill is listening on {url}\n"
     for name, listener in (("submission", sockets.submission), ("inbound", sockets.inbound)):
         if listener:
-            banner += f"SMTP {name} is on {Endpoint(*listener.getsockname()[:2])}\n"
+            banner += f"SMTP {name} is on {HostPort(*listener.getsockname()[:2])}\n"
     if keys:
         message = {
             "from": "hello@example.com",

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import click
 from rich.text import Text
 
-from waybill_api.cli.api_client import Remote, with_remote
+from waybill_api.cli.api_client import ApiClient, with_api_client
 from waybill_api.cli.output import console, json_option, plain, print_json
 
 COLOURS = {
@@ -15,16 +15,16 @@ COLOURS = {
     "queued": "yellow",
     **dict.fromkeys(["bounced", "complained", "failed", "rejected", "suppressed"], "red"),
 }
-_VOICES = {"C": "cyan", "S": "", "*": "dim"}
+_TRANSCRIPT_STYLES = {"C": "cyan", "S": "", "*": "dim"}
 
 
 @click.command()
 @click.argument("message_id")
 @json_option
-@with_remote
-def show(remote: Remote, message_id: str, as_json: bool) -> None:
+@with_api_client
+def show(api: ApiClient, message_id: str, as_json: bool) -> None:
     """Show what happened to a message, with every conversation."""
-    message = remote.call("GET", f"/v1/messages/{quote(message_id.strip(), safe='')}")
+    message = api.call("GET", f"/v1/messages/{quote(message_id.strip(), safe='')}")
     if as_json:
         print_json(message)
         return
@@ -33,7 +33,7 @@ def show(remote: Remote, message_id: str, as_json: bool) -> None:
         out.print(line)
 
 
-def gist(detail: dict[str, Any] | None) -> str:
+def summary_line(detail: dict[str, Any] | None) -> str:
     """An event's detail in a line."""
     detail = detail or {}
     said = detail.get("code") and f"{detail['code']} {detail.get('response') or ''}"
@@ -74,12 +74,12 @@ def _event(event: dict[str, Any]) -> list[Text]:
     title = Text.assemble(
         (f"{event['at']}  #{event['seq']}  ", "dim"),
         (plain(event["type"]), f"bold {COLOURS.get(event['type'], '')}"),
-        f"  {gist(event['detail'])}".rstrip(),
+        f"  {summary_line(event['detail'])}".rstrip(),
     )
     conversation = [
         Text.assemble(
             (f"{line['ms']:>8} ms  ", "dim"),
-            (plain(f"{line['dir']}: {line['text']}"), _VOICES.get(line["dir"], "")),
+            (plain(f"{line['dir']}: {line['text']}"), _TRANSCRIPT_STYLES.get(line["dir"], "")),
         )
         for line in (event["detail"] or {}).get("transcript", ())
     ]

@@ -66,7 +66,7 @@ async def _switch(database: Database, text: str, *, disabled: bool, as_json: boo
     configured = Sources(current_settings())
     name, state = _named(configured, text), "disabled" if disabled else "enabled"
     audit = [
-        new_event(account.tenant, f"source.{state}", {"source": name})
+        new_event(account.ref, f"source.{state}", {"source": name})
         for account in await _users(database, configured, name)
     ]
     changed = await stored.set_disabled(database, name, disabled, audit)

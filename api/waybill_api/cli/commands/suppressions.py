@@ -14,14 +14,14 @@ from waybill_api.cli.output import json_option, plain, print_json
 from waybill_engine.errors import quoted
 from waybill_engine.suppression_files import write
 from waybill_engine.suppression_files.dates import Order
-from waybill_engine.suppression_files.read import Choices, read_dump, slug_of
-from waybill_engine.suppression_files.tables import BadDump
+from waybill_engine.suppression_files.read import ImportOptions, read_suppression_file, slug_of
+from waybill_engine.suppression_files.tables import BadSuppressionFile
 from waybill_storage.accounts import streams
 from waybill_storage.accounts import suppressions as stored
 from waybill_storage.db.database import Database
 from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
 
-LARGEST_FILE = 2**30
+MAX_FILE_BYTES = 2**30
 
 _COUNTS = {
     "rows": "rows read",
@@ -79,7 +79,7 @@ async def import_list(
     """Import a CSV or JSON list, whole or not at all."""
     owner = await named_account(database, account)
     slugs = {each.slug for each in await streams.every(database, owner.number)}
-    choices = Choices(
+    choices = ImportOptions(
         streams=slugs,
         reason=reason,
         stream=_our_stream("--stream", stream, slugs),
@@ -89,13 +89,13 @@ async def import_list(
         skip_invalid=skip_invalid,
     )
     try:
-        dump = read_dump(_text(file, encoding), choices)
-    except BadDump as error:
+        dump = read_suppression_file(_text(file, encoding), choices)
+    except BadSuppressionFile as error:
         raise click.ClickException(f"nothing was imported:\n{error}") from None
-    merged = await stored.merge(database, owner.tenant, dump.listings, dry_run=dry_run)
+    merged = await stored.merge(database, owner.ref, dump.suppression_rows, dry_run=dry_run)
 
     counts = dict.fromkeys(_COUNTS, 0) | dump.counts | merged._asdict()
-    reasons = dict(sorted(Counter(listing.reason for listing in dump.listings).items()))
+    reasons = dict(sorted(Counter(imported.reason for imported in dump.suppression_rows).items()))
     if as_json:
         print_json({"dryRun": dry_run, **counts, "reasons": reasons})
         return
@@ -143,16 +143,16 @@ async def _json(database: Database, account: int) -> AsyncIterator[str]:
 
 
 def _text(file: BinaryIO, encoding: str) -> str:
-    data = file.read(LARGEST_FILE + 1)
-    if len(data) > LARGEST_FILE:
-        raise BadDump("the file is larger than 1 GiB; split it")
+    data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise BadSuppressionFile("the file is larger than 1 GiB; split it")
     try:
         return data.decode(encoding).removeprefix("\ufeff")
     except LookupError:
-        raise BadDump(f"--encoding: {quoted(encoding)} is not a text encoding") from None
+        raise BadSuppressionFile(f"--encoding: {quoted(encoding)} is not a text encoding") from None
     except UnicodeError as error:
         advice = "save it as CSV in UTF-8, or give --encoding, such as cp1252 or utf-16"
-        raise BadDump(f"the file is not {encoding} text ({error}); {advice}") from None
+        raise BadSuppressionFile(f"the file is not {encoding} text ({error}); {advice}") from None
 
 
 def _our_stream(option: str, text: str, slugs: set[str]) -> str:

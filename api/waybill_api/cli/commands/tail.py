@@ -10,8 +10,8 @@ import httpx
 import trio
 from rich.text import Text
 
-from waybill_api.cli.api_client import Remote, checked, with_remote
-from waybill_api.cli.commands.show import COLOURS, gist
+from waybill_api.cli.api_client import ApiClient, raise_for_error, with_api_client
+from waybill_api.cli.commands.show import COLOURS, summary_line
 from waybill_api.cli.output import console, json_option, plain, print_json
 
 OPENING_SECONDS = 30
@@ -26,30 +26,30 @@ SILENT_HEARTBEATS = 2.5
 @click.option("--replay", type=int, help="Open with this many recent events: 20, at most 100.")
 @click.option("--after", type=int, metavar="SEQ", help="Open with every event after this one.")
 @json_option
-@with_remote
-def tail(remote: Remote, as_json: bool, **options: Any) -> None:
+@with_api_client
+def tail(api: ApiClient, as_json: bool, **options: Any) -> None:
     """Follow mail as it moves, until Ctrl-C. A lost connection is resumed without loss."""
     query = {name: value for name, value in options.items() if value is not None}
     try:
-        trio.run(Follower(remote, query, as_json).run)
+        trio.run(TailClient(api, query, as_json).run)
     except* KeyboardInterrupt:
         pass
 
 
-class Frame(NamedTuple):
+class SseFrame(NamedTuple):
     event: str
     data: str
     retry: str
 
 
-class Frames:
+class SseParser:
     """Server-sent events from bytes. httpx's lines would also end at a subject's U+2028."""
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
         self._fields: dict[str, list[str]] = {}
 
-    def feed(self, chunk: bytes) -> list[Frame]:
+    def feed(self, chunk: bytes) -> list[SseFrame]:
         self._unfinished += chunk
         if b"\n" not in chunk:
             return []
@@ -60,22 +60,24 @@ class Frames:
                 name, _, value = text.partition(":")
                 self._fields.setdefault(name, []).append(value.removeprefix(" "))
             else:
-                frames.append(Frame(*("\n".join(self._fields.get(n, ())) for n in Frame._fields)))
+                frames.append(
+                    SseFrame(*("\n".join(self._fields.get(n, ())) for n in SseFrame._fields))
+                )
                 self._fields.clear()
         return frames
 
 
 @dataclass
-class Follower:
-    remote: Remote
+class TailClient:
+    api: ApiClient
     query: dict[str, Any]
     as_json: bool
     opened: bool = False
     retry: float = 3
-    patience: float = OPENING_SECONDS
+    timeout: float = OPENING_SECONDS
 
     async def run(self) -> None:
-        url, headers = self.remote.client.base_url, self.remote.client.headers
+        url, headers = self.api.client.base_url, self.api.client.headers
         async with httpx.AsyncClient(base_url=url, headers=headers, timeout=None) as client:
             while True:
                 try:
@@ -98,12 +100,12 @@ class Follower:
                     raise click.ClickException("the answer was not Waybill's live tail")
                 # Without this, a drop before the first message would resume from a later present.
                 self.query["after"] = response.headers.get("Waybill-Cursor")
-                frames, why = Frames(), "the stream ended"
+                frames, why = SseParser(), "the stream ended"
                 async for chunk in response.aiter_bytes():
                     silence.deadline = math.inf  # a pager may hold up printing for any time
                     for frame in frames.feed(chunk):
                         why = self._handle(frame) or why
-                    silence.relative_deadline = self.patience
+                    silence.relative_deadline = self.timeout
                 return why
         return "no heartbeat came"
 
@@ -111,16 +113,16 @@ class Follower:
         # After a lost connection, the slot in the way may be our own, which will be freed.
         if response.is_server_error or (response.status_code == 429 and self.opened):
             return f"the answer was {response.status_code}"
-        return checked(response).reason_phrase
+        return raise_for_error(response).reason_phrase
 
-    def _handle(self, frame: Frame) -> str | None:
+    def _handle(self, frame: SseFrame) -> str | None:
         if frame.retry.isdecimal():
             self.retry = int(frame.retry) / 1000
         match frame.event:
             case "ready":
                 ready = json.loads(frame.data)
                 self.opened = True
-                self.patience = ready["heartbeatSeconds"] * SILENT_HEARTBEATS
+                self.timeout = ready["heartbeatSeconds"] * SILENT_HEARTBEATS
                 _note(f"Following from #{self.query['after']}.")
             case "message":
                 event = json.loads(frame.data)
@@ -146,6 +148,6 @@ def _line(event: dict[str, Any]) -> Text:
         (plain(message["id"]), "dim"),
         (plain(message["to"]), "cyan"),
         (plain(message["subject"]), ""),
-        (gist(event["detail"]), "dim"),
+        (summary_line(event["detail"]), "dim"),
     ]
     return Text("  ").join(Text(text, style) for text, style in parts if text)

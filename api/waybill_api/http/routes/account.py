@@ -6,8 +6,8 @@ from calendar import monthrange
 from waybill_api.http.resource import Call, Resource, View
 from waybill_storage.accounts import send_limits, status
 from waybill_storage.accounts.accounts import Environment
-from waybill_storage.accounts.send_limits import Allowance
-from waybill_storage.accounts.status import Status
+from waybill_storage.accounts.send_limits import SendLimits
+from waybill_storage.accounts.status import StatusName
 from waybill_storage.db.database import Database
 
 resource = Resource("account")
@@ -31,7 +31,7 @@ class AccountView(View):
     id: str
     name: str
     slug: str
-    status: Status
+    status: StatusName
     environment: Environment
     scopes: list[str]
     plan: None
@@ -50,13 +50,13 @@ class ChainVerification(View):
 @resource.route("GET /v1/me", "account:read")
 async def read_account(call: Call) -> AccountView:
     """Whose key this is, and what it may do."""
-    account, tenant, key = call.caller
+    account, account_ref, key = call.caller
     database = call.services.database
     allowance = await send_limits.of(database, account.number)
     return AccountView(
-        id=tenant.id,
+        id=account_ref.id,
         name=account.name,
-        slug="-".join(re.findall(r"\w+", account.name.lower())) or tenant.id,
+        slug="-".join(re.findall(r"\w+", account.name.lower())) or account_ref.id,
         status=(await status.of(database, account.number)).status,
         environment=account.environment,
         scopes=key.scopes,
@@ -67,7 +67,9 @@ async def read_account(call: Call) -> AccountView:
     )
 
 
-async def _sending(database: Database, account: int, allowance: Allowance) -> AccountSending | None:
+async def _sending(
+    database: Database, account: int, allowance: SendLimits
+) -> AccountSending | None:
     _, daily, sent, today = allowance
     if daily is None:
         return None
@@ -86,6 +88,6 @@ async def _sending(database: Database, account: int, allowance: Allowance) -> Ac
 @resource.route("GET /v1/account/verify", "account:read")
 async def verify(call: Call) -> ChainVerification:
     """Replay the account's whole chain."""
-    checked, fault = await call.services.notary.verify(call.caller.tenant)
+    checked, fault = await call.services.checkpointer.verify(call.caller.account_ref)
     broken_at, problem = fault or (None, None)
     return ChainVerification(fault is None, broken_at, problem, str(checked))

@@ -16,7 +16,7 @@ from waybill_engine.admin.erasure import erase
 from waybill_engine.errors import Refusal
 from waybill_engine.mail.addresses import parse_mailbox
 from waybill_engine.proof import export
-from waybill_engine.proof.signatures import shown
+from waybill_engine.proof.signatures import checkpoint_json
 from waybill_storage.db.database import Unavailable
 from waybill_storage.ledger import checkpoints, events
 
@@ -69,18 +69,20 @@ async def list_events(call: Call, query: AuditQuery) -> AuditPage:
 @resource.route("GET /v1/audit/checkpoints", "messages:read")
 async def list_checkpoints(call: Call, query: CheckpointsQuery) -> Checkpoints:
     """The signing keys, and the account's checkpoints, oldest first."""
-    seal, account = call.services.notary.seal, call.caller.tenant.id
+    keys, account = call.services.checkpointer.keys, call.caller.account_ref.id
     found = await checkpoints.page(
         call.services.database, call.account, query.after, query.limit + 1
     )
-    data = [shown(account, checkpoint) for checkpoint in found[: query.limit]]
-    return Checkpoints(seal.public_key, seal.public_keys, data, len(found) > query.limit)
+    data = [checkpoint_json(account, checkpoint) for checkpoint in found[: query.limit]]
+    return Checkpoints(keys.public_key, keys.public_keys, data, len(found) > query.limit)
 
 
 @resource.route("GET /v1/audit/export", "messages:read", media="application/x-ndjson")
 async def export_chain(call: Call) -> Response:
     """The whole chain and its checkpoints, as JSON Lines."""
-    pages = export.export(call.services.database, call.services.notary, call.caller.tenant)
+    pages = export.export(
+        call.services.database, call.services.checkpointer, call.caller.account_ref
+    )
 
     async def lines() -> AsyncIterator[bytes]:
         with suppress(Unavailable):  # the missing last line tells that it was cut short
@@ -95,7 +97,9 @@ async def export_chain(call: Call) -> Response:
 async def read_receipt(call: Call, message: UUID) -> dict[str, Any]:
     """A message's events, linked to signed checkpoints, with nothing of any other message."""
     services = call.services
-    receipt = await export.receipt(services.database, services.notary, call.caller.tenant, message)
+    receipt = await export.receipt(
+        services.database, services.checkpointer, call.caller.account_ref, message
+    )
     if receipt is None:
         raise not_found("message")
     return receipt
@@ -109,4 +113,6 @@ async def erase_recipient(call: Call, body: ErasureRequest) -> Erasure:
     except ValueError as error:
         raise Refusal("invalid_address", f"is not an address: {error}", field="address") from None
     services = call.services
-    return Erasure(*await erase(services.database, services.ledger, call.caller.tenant, address))
+    return Erasure(
+        *await erase(services.database, services.ledger, call.caller.account_ref, address)
+    )

@@ -18,7 +18,7 @@ from waybill_storage.messages import rollups
 
 resource = Resource("domains")
 
-LONGEST_NAME = 230  # leaves room for the selector within the 253 of a DNS name
+MAX_NAME_LENGTH = 230  # leaves room for the selector within the 253 of a DNS name
 
 _PURPOSES = {
     "dkim": "DKIM: lets receivers check our signature. Nothing is sent until this verifies.",
@@ -55,7 +55,7 @@ class DomainView(View):
 
 
 class RecordCheck(View):
-    record: sending.Kind
+    record: sending.RecordKind
     name: str
     required: bool
     importance: Literal["required", "recommended"]
@@ -78,10 +78,12 @@ async def create_domain(call: Call, body: NewDomain) -> DomainView:
         name = normal_domain(body.name)
     except ValueError as error:
         raise invalid("name", str(error)) from None
-    if len(name) > LONGEST_NAME:
-        raise invalid("name", f"must be at most {LONGEST_NAME} characters")
+    if len(name) > MAX_NAME_LENGTH:
+        raise invalid("name", f"must be at most {MAX_NAME_LENGTH} characters")
     services = call.services
-    domain = await sending.create(services.database, services.keyring, call.caller.tenant, name)
+    domain = await sending.create(
+        services.database, services.keyring, call.caller.account_ref, name
+    )
     if domain is None:
         raise Refusal("conflict", f"this account already has {name}", field="name")
     return _view(call, domain, {})
@@ -108,9 +110,13 @@ async def verify_domain(call: Call, domain: UUID) -> Verification:
     """Look for the domain's records in DNS. Only DKIM decides, and may finish a rotation."""
     services, found = call.services, await _find(call, domain)
     verified, checks = await sending.verify(
-        services.database, services.resolver, call.caller.tenant, found, services.settings.hostname
+        services.database,
+        services.resolver,
+        call.caller.account_ref,
+        found,
+        services.settings.hostname,
     )
-    services.directory.forget_domains()
+    services.account_cache.forget_domains()
     status: Literal["verified", "failed"] = "verified" if verified else "failed"
     return Verification(
         show_id("dom", domain), found.name, status, verified, [_check(check) for check in checks]
@@ -121,7 +127,7 @@ async def verify_domain(call: Call, domain: UUID) -> Verification:
 async def rotate_key(call: Call, domain: UUID) -> DomainView:
     """Make a new DKIM key. The old one signs until the new record verifies."""
     services, found = call.services, await _find(call, domain)
-    await sending.rotate(services.database, services.keyring, call.caller.tenant, found)
+    await sending.rotate(services.database, services.keyring, call.caller.account_ref, found)
     return await read_domain(call, domain)
 
 
@@ -129,9 +135,9 @@ async def rotate_key(call: Call, domain: UUID) -> DomainView:
 async def delete_domain(call: Call, domain: UUID) -> None:
     """Delete a domain from which nothing was sent."""
     found = await _find(call, domain)
-    if not await domains.delete(call.services.database, call.caller.tenant, found):
+    if not await domains.delete(call.services.database, call.caller.account_ref, found):
         raise Refusal("domain_in_use", f"Messages were sent from {found.name}, so it must stay.")
-    call.services.directory.forget_domains()
+    call.services.account_cache.forget_domains()
 
 
 async def _find(call: Call, id: UUID) -> Domain:
@@ -155,7 +161,7 @@ def _view(call: Call, domain: Domain, sent: dict[UUID, int]) -> DomainView:
     )
 
 
-def _record(record: sending.Record) -> DnsRecord:
+def _record(record: sending.DomainRecord) -> DnsRecord:
     merge = f"If one {record.kind.upper()} record exists already, change that one: two void both."
     return DnsRecord(
         name=record.name,
@@ -168,7 +174,7 @@ def _record(record: sending.Record) -> DnsRecord:
     )
 
 
-def _check(check: sending.Check) -> RecordCheck:
+def _check(check: sending.DomainCheck) -> RecordCheck:
     required = check.record.required
     return RecordCheck(
         record=check.record.kind,

@@ -12,13 +12,13 @@ from waybill_engine.admin import cancel_scheduled
 from waybill_engine.errors import Refusal, invalid
 from waybill_engine.intake.accept import Accepted, Copy
 from waybill_engine.intake.draft import Draft
-from waybill_engine.intake.from_json import draft_of
+from waybill_engine.intake.from_json import draft_from_json
 from waybill_engine.intake.request import SendRequest
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time
 
 resource = Resource("emails")
 
-LARGEST_BATCH = 100
+MAX_BATCH_MESSAGES = 100
 
 SendStatus = Literal["queued", "scheduled", "duplicate"]
 
@@ -89,8 +89,8 @@ async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
     """Send up to 100 messages, with an outcome for each."""
     if not body.messages:
         raise invalid("messages", "needs at least one message")
-    if len(body.messages) > LARGEST_BATCH:
-        problem = f"there are {len(body.messages)}, and the limit is {LARGEST_BATCH}"
+    if len(body.messages) > MAX_BATCH_MESSAGES:
+        problem = f"there are {len(body.messages)}, and the limit is {MAX_BATCH_MESSAGES}"
         raise Refusal("batch_too_large", problem, field="messages")
     drafts = [_batch_draft(call, index, item) for index, item in enumerate(body.messages)]
     answers = await call.services.intake.accept(call.caller, drafts)
@@ -126,7 +126,7 @@ def _draft(call: Call, request: SendRequest) -> Draft:
     # That backend moves a Bcc recipient into `to` when a message has none, trusting that no
     # copy shows another's To.
     django = "posthaste-django/" in call.request.headers.get("User-Agent", "")
-    return draft_of(request, private_to=django)
+    return draft_from_json(request, private_to=django)
 
 
 def _batch_draft(call: Call, index: int, item: msgspec.Raw) -> Draft | Refusal:

@@ -23,6 +23,6 @@ async def ready(services: Services) -> Health:
     if services.draining.is_set():
         raise unavailable("This node is draining.")
     stalled = services.ledger.statistics().stalled
-    if stalled or not services.changes.connected or not services.lease.term.valid:
+    if stalled or not services.notifications.connected or not services.lease.current.valid:
         raise unavailable("The database is away.")
     return Health("ready")

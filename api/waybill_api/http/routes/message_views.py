@@ -12,7 +12,7 @@ from waybill_engine.proof.export import event_fields
 from waybill_engine.record.wait_reason import waiting_for
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
-from waybill_storage.ledger.chain import Tenant
+from waybill_storage.ledger.chain import AccountRef
 from waybill_storage.ledger.entries import Status
 from waybill_storage.ledger.events import Event
 from waybill_storage.messages.messages import Message
@@ -117,12 +117,12 @@ def summary(message: Message) -> MessageSummary:
     return MessageSummary(**_summary_fields(message))
 
 
-def message_view(waybill: Waybill, tenant: Tenant) -> MessageView:
+def message_view(waybill: Waybill, account_ref: AccountRef) -> MessageView:
     message, events, _, waiting, _ = waybill.record
-    last = waybill.standing.last_word
+    last = waybill.state.last_outcome
     return MessageView(
         **_summary_fields(message),
-        account_id=tenant.id,
+        account_id=account_ref.id,
         smtp=SmtpView(last.get("code"), last.get("response") or last.get("error", ""))
         if last
         else None,
@@ -139,7 +139,7 @@ def attachment_id(message: UUID, position: int) -> str:
 
 
 def _content(message: UUID, raw: bytes) -> ContentView:
-    text, html, reply_to, headers, files = parse.read(raw)
+    text, html, reply_to, headers, files = parse.parse_message(raw)
     attachments = [
         AttachmentView(
             id=attachment_id(message, position),

@@ -15,7 +15,7 @@ from waybill_api.http.resource import Call, Input, Resource, View
 from waybill_api.http.routes import message_views
 from waybill_api.http.routes.message_views import MessageSummary, MessageView
 from waybill_engine.errors import invalid
-from waybill_engine.intake.from_stored import replay_of
+from waybill_engine.intake.from_stored import draft_from_stored
 from waybill_engine.intake.request import Tag
 from waybill_engine.mail import parse
 from waybill_engine.mail.addresses import parse_mailbox
@@ -87,8 +87,8 @@ async def list_messages(call: Call, query: LogQuery) -> Page[MessageSummary]:
 @resource.route("GET /v1/messages/<message>", "messages:read")
 async def read_message(call: Call, message: UUID) -> MessageView:
     """Read a message, its content and its waybill, which is verified on every read."""
-    view = partial(message_views.message_view, tenant=call.caller.tenant)
-    return await _consult(call, message, view)
+    view = partial(message_views.message_view, account_ref=call.caller.account_ref)
+    return await _load(call, message, view)
 
 
 @resource.route("GET /v1/messages/<message>/attempts", "messages:read")
@@ -112,12 +112,12 @@ async def download_attachment(call: Call, message: UUID, attachment: str) -> Res
     """Download an attachment, byte for byte as it was sent."""
 
     def find(waybill: Waybill) -> Attachment:
-        for position, file in enumerate(parse.read(waybill.raw or b"").attachments):
+        for position, file in enumerate(parse.parse_message(waybill.raw or b"").attachments):
             if message_views.attachment_id(message, position) == attachment.lower():
                 return file
         raise not_found("attachment")
 
-    file = await _consult(call, message, find)
+    file = await _load(call, message, find)
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.filename, safe='')}",
         "X-Content-Type-Options": "nosniff",
@@ -129,19 +129,21 @@ async def download_attachment(call: Call, message: UUID, attachment: str) -> Res
 @resource.route("POST /v1/messages/<message>/replay", "emails:send", 202)
 async def replay(call: Call, message: UUID) -> Replayed:
     """Send a message's content again, as a new message."""
-    draft = await _consult(call, message, partial(replay_of, idempotency_key=call.idempotency_key))
+    draft = await _load(
+        call, message, partial(draft_from_stored, idempotency_key=call.idempotency_key)
+    )
     accepted = await call.services.intake.accept_one(call.caller, draft)
     return Replayed(show_id("msg", accepted.id), show_id("msg", message))
 
 
-async def _consult(call: Call, message: UUID, read: Callable[[Waybill], T]) -> T:
-    result = await call.services.archive.consult(call.caller.tenant, message, read)
+async def _load(call: Call, message: UUID, read: Callable[[Waybill], T]) -> T:
+    result = await call.services.loader.load(call.caller.account_ref, message, read)
     if result is None:
         raise not_found("message")
     return result
 
 
-def _filter(query: LogQuery) -> search.Filter:
+def _filter(query: LogQuery) -> search.MessageFilter:
     try:
         address = None if query.to is None else parse_mailbox(query.to).address.key
     except ValueError as error:
@@ -150,7 +152,7 @@ def _filter(query: LogQuery) -> search.Filter:
         raise invalid("metadata", "must be key:value")
     since, until = time_parameter("from", query.since), time_parameter("until", query.until)
     bounds = [id_parameter("before", "msg", query.before), first_id_at(until) if until else None]
-    return search.Filter(
+    return search.MessageFilter(
         statuses=query.status,
         tags=query.tag,
         stream=query.stream and query.stream.lower(),

@@ -8,7 +8,7 @@ from quart import Response, current_app
 
 from waybill_api.http.resource import Resource
 from waybill_api.services import Services
-from waybill_engine.admin.gauges import Vitals
+from waybill_engine.admin.gauges import ClusterGauges
 
 resource = Resource("metrics")
 
@@ -19,13 +19,13 @@ _FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 async def read_metrics(services: Services) -> Response:
     """Metrics in Prometheus's text format, even while the database is away."""
     if "waybill.vitals" not in current_app.extensions:
-        current_app.extensions["waybill.vitals"] = Vitals(services.database)
-    vitals: Vitals = current_app.extensions["waybill.vitals"]
-    await vitals.refresh()
+        current_app.extensions["waybill.vitals"] = ClusterGauges(services.database)
+    gauges: ClusterGauges = current_app.extensions["waybill.vitals"]
+    await gauges.refresh()
     registry = CollectorRegistry()
     if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     else:
         registry.register(REGISTRY)
-    registry.register(vitals)
+    registry.register(gauges)
     return Response(generate_latest(registry), content_type=_FORMAT)

@@ -13,7 +13,7 @@ from uuid import UUID
 import msgspec
 from quart import Response, current_app
 
-from waybill_api.http.resource import Resource, Route, View, WithStatus
+from waybill_api.http.resource import HttpRoute, Resource, View, WithStatus
 from waybill_api.services import Services
 
 resource = Resource("openapi")
@@ -54,10 +54,10 @@ async def read_description(services: Services) -> dict[str, Any]:
 def _served(*views: object) -> Json:
     """The application is asked for its routes, since the module that lists them imports this."""
     owners = [getattr(view, "__self__", None) for view in views]
-    return describe([owner for owner in owners if isinstance(owner, Route)])
+    return describe([owner for owner in owners if isinstance(owner, HttpRoute)])
 
 
-def describe(routes: Sequence[Route]) -> Json:
+def describe(routes: Sequence[HttpRoute]) -> Json:
     schemas = _Schemas()
     paths: dict[str, Json] = {}
     for route in routes:
@@ -101,7 +101,7 @@ class _Schemas:
         return dict(sorted(components.items()))
 
 
-def _operation(route: Route, schemas: _Schemas) -> Json:
+def _operation(route: HttpRoute, schemas: _Schemas) -> Json:
     tag = route.handler.__module__.rpartition(".")[2]
     summary, _, description = (inspect.getdoc(route.handler) or "").partition("\n\n")
     operation: Json = {
@@ -122,7 +122,7 @@ def _operation(route: Route, schemas: _Schemas) -> Json:
     return operation
 
 
-def _path_parameters(route: Route) -> list[Json]:
+def _path_parameters(route: HttpRoute) -> list[Json]:
     return [
         {
             "name": name,
@@ -134,7 +134,7 @@ def _path_parameters(route: Route) -> list[Json]:
     ]
 
 
-def _query_parameters(route: Route, schemas: _Schemas) -> list[Json]:
+def _query_parameters(route: HttpRoute, schemas: _Schemas) -> list[Json]:
     parameters = []
     for field in msgspec.structs.fields(route.types.get("query", View)):
         plain = field.default not in (None, msgspec.NODEFAULT, msgspec.UNSET)
@@ -153,7 +153,7 @@ def _not_null(kind: Any) -> Any:
     return typing.Union[tuple(c for c in choices if c is not type(None))]  # noqa: UP007
 
 
-def _response(route: Route, status: int, schemas: _Schemas) -> Json:
+def _response(route: HttpRoute, status: int, schemas: _Schemas) -> Json:
     response: Json = {"description": HTTPStatus(status).phrase}
     kind = route.types["return"]
     if typing.get_origin(kind) is WithStatus:

@@ -143,7 +143,9 @@ async def _replay_range(call: Call, body: ReplayRequest) -> int:
     database = call.services.database
     enqueued = await outbox.replay_range(database, call.account, id, types, since, until)
     if enqueued is None:
-        raise invalid("since", f"the range has more than {outbox.LARGEST_REPLAY} events; split it")
+        raise invalid(
+            "since", f"the range has more than {outbox.MAX_REPLAY_EVENTS} events; split it"
+        )
     return enqueued
 
 
@@ -154,8 +156,8 @@ async def _find(call: Call, id: UUID) -> OutboxMessage:
 
 
 def _view(call: Call, message: OutboxMessage) -> OutboxView:
-    body = payload(message.notice)
+    body = payload(message.webhook_event)
     return OutboxView(
         *(body["id"], body["type"], body["data"], message.status),
-        *(call.caller.tenant.id, body["createdAt"], message.attempt_number),
+        *(call.caller.account_ref.id, body["createdAt"], message.attempt_number),
     )

@@ -16,7 +16,7 @@ from waybill_storage.messages.rollups import PENDING, UNDELIVERED, Histogram, Ta
 
 resource = Resource("statistics")
 
-MOST_ROWS = 500
+MAX_ROWS = 500
 
 Days = Annotated[int, Meta(ge=1, le=365)]
 
@@ -139,7 +139,7 @@ async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
             _points(totals.complaint_rate, previous.complaint_rate),
         ),
         busiest=max(rows, key=lambda row: row.total) if totals.total else None,
-        thresholds=Thresholds(statistics.COMPLAINT_LINE, statistics.BOUNCE_LINE),
+        thresholds=Thresholds(statistics.COMPLAINT_THRESHOLD, statistics.BOUNCE_THRESHOLD),
         range=Range(show_time(bounds[query.days]), show_time(bounds[-1]), query.days, zone.key),
     )
 
@@ -157,7 +157,7 @@ async def delivery_analytics(call: Call, query: AnalyticsQuery) -> Analytics:
 
     def rows(wanted: str) -> list[Performance]:
         every = [_performance(name, h) for (kind, name), h in found.items() if kind == wanted]
-        return sorted(every, key=lambda row: (-row.total, row.name))[:MOST_ROWS]
+        return sorted(every, key=lambda row: (-row.total, row.name))[:MAX_ROWS]
 
     return Analytics(rows("provider"), rows("tag"))
 

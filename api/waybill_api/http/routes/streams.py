@@ -13,7 +13,7 @@ from waybill_storage.ids import show_id, show_time
 
 resource = Resource("streams")
 
-MOST_STREAMS = 1000  # they are listed without pages
+MAX_STREAMS = 1000  # they are listed without pages
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]*")
 
@@ -51,9 +51,9 @@ async def create_stream(call: Call, body: NewStream) -> StreamView:
         raise invalid("name", "must be printable text")
     if slug == streams.DEFAULT:
         raise Refusal("reserved_slug", f"{slug} is the default stream", field="slug")
-    if len(await streams.every(database, call.account)) >= MOST_STREAMS:
-        raise Refusal("stream_limit", f"An account may have {MOST_STREAMS} streams.")
-    stream = await streams.create(database, call.caller.tenant, slug, name)
+    if len(await streams.every(database, call.account)) >= MAX_STREAMS:
+        raise Refusal("stream_limit", f"An account may have {MAX_STREAMS} streams.")
+    stream = await streams.create(database, call.caller.account_ref, slug, name)
     if stream is None:
         raise Refusal("slug_taken", f"this account already has {slug}", field="slug")
     return _view(stream)

@@ -10,7 +10,7 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Call, Input, Resource, View
 from waybill_engine.errors import Refusal, invalid, quoted
-from waybill_engine.mail.addresses import LONGEST_MAILBOX, normal_host, parse_mailbox
+from waybill_engine.mail.addresses import MAX_MAILBOX_LENGTH, normal_host, parse_mailbox
 from waybill_storage.accounts import suppressions
 from waybill_storage.accounts.suppressions import Suppression
 from waybill_storage.ids import show_id, show_time, time_of
@@ -25,7 +25,9 @@ StreamFilter = Annotated[
 
 class SuppressionQuery(PageQuery):
     limit: Annotated[int, Meta(ge=1, le=200)] = 100
-    search: Annotated[str, Meta(max_length=LONGEST_MAILBOX, description="Part of an address")] = ""
+    search: Annotated[
+        str, Meta(max_length=MAX_MAILBOX_LENGTH, description="Part of an address")
+    ] = ""
     reason: SuppressionReason | None = None
     stream: StreamFilter | None = None
 
@@ -35,7 +37,7 @@ class RemovalQuery(Input):
 
 
 class NewSuppression(Input):
-    address: Annotated[str, Meta(max_length=LONGEST_MAILBOX)]
+    address: Annotated[str, Meta(max_length=MAX_MAILBOX_LENGTH)]
     reason: Annotated[str, Meta(max_length=1000, description="Kept as `detail`")] | None = None
 
 
@@ -84,7 +86,7 @@ async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppres
     except ValueError as error:
         raise invalid("address", f"{quoted(body.address)} is not an address: {error}") from None
     detail = (body.reason or "").strip() or None
-    await suppressions.add(call.services.database, call.caller.tenant, address, detail)
+    await suppressions.add(call.services.database, call.caller.account_ref, address, detail)
     return CreatedSuppression(address, "manual")
 
 
@@ -95,8 +97,8 @@ async def delete_suppression(call: Call, address: str, query: RemovalQuery) -> N
         key = parse_mailbox(address).address.key
     except ValueError:
         raise not_found("suppression") from None
-    database, tenant = call.services.database, call.caller.tenant
-    found = await suppressions.remove(database, tenant, key, _stream(query.stream))
+    database, account_ref = call.services.database, call.caller.account_ref
+    found = await suppressions.remove(database, account_ref, key, _stream(query.stream))
     if not found:
         raise not_found("suppression")
     complaints = sum(entry.reason == "complaint" for entry in found)

@@ -10,12 +10,12 @@ from quart import Response
 from waybill_api.http.resource import Call, Input, Resource
 from waybill_engine.errors import invalid
 from waybill_engine.intake.request import Tag
-from waybill_engine.record.event_json import told
+from waybill_engine.record.event_json import event_json
 from waybill_engine.record.tail import Bye, Heartbeat, Tail
 from waybill_storage.ids import now, show_time
 from waybill_storage.ledger import events
 from waybill_storage.ledger.entries import Status
-from waybill_storage.messages.search import Filter
+from waybill_storage.messages.search import MessageFilter
 
 resource = Resource("tail")
 
@@ -43,7 +43,7 @@ async def follow(call: Call, query: TailQuery) -> Response:
             raise invalid("Last-Event-ID", "must be the seq of an event") from None
     if after and after > await events.head(call.services.database, call.account):
         raise invalid("Last-Event-ID" if header else "after", "is past this account's last event")
-    filter = Filter(query.status, query.tag, query.stream and query.stream.lower())
+    filter = MessageFilter(query.status, query.tag, query.stream and query.stream.lower())
     tails = call.services.tails
     tail = await call.hold(tails.open(call.token, call.account, filter, after, query.replay))
     ready = {
@@ -79,5 +79,5 @@ async def _frames(tail: Tail, ready: dict[str, Any]) -> AsyncIterator[bytes]:
         if isinstance(news, Heartbeat):
             yield _frame("heartbeat", {"at": show_time(now())})
         else:
-            yield b"".join(b"id: %d\n" % s.seq + _frame("message", told(s)) for s in news)
+            yield b"".join(b"id: %d\n" % s.seq + _frame("message", event_json(s)) for s in news)
     yield _frame("bye", {"reason": news.reason})

@@ -36,7 +36,7 @@ _DONE = (
 @resource.route("GET /u/<token>", None, media="text/html")
 async def offer_unsubscribe(services: Services, token: str) -> Response:
     """Show a button. This changes nothing, because scanners follow links."""
-    if not await services.desk.subscription(token):
+    if not await services.feedback.subscription(token):
         raise not_found("link")
     return _page(_QUESTION)
 
@@ -44,9 +44,9 @@ async def offer_unsubscribe(services: Services, token: str) -> Response:
 @resource.route("POST /u/<token>", None, media="text/html")
 async def unsubscribe(services: Services, token: str) -> Response:
     """Suppress the message's recipient within its stream."""
-    if not (found := await services.desk.subscription(token)):
+    if not (found := await services.feedback.subscription(token)):
         raise not_found("link")
-    await services.desk.unsubscribe(*found)
+    await services.feedback.unsubscribe(*found)
     return _page(_DONE)
 
 

@@ -15,7 +15,7 @@ from waybill_engine.webhooks.signing import new_secret
 from waybill_engine.webhooks.targets import Forbidden, Target
 from waybill_storage.ids import new_id, show_id, show_optional_time, show_time, time_of
 from waybill_storage.webhooks import endpoints
-from waybill_storage.webhooks.endpoints import Endpoint, EndpointStatus
+from waybill_storage.webhooks.endpoints import EndpointStatus, WebhookEndpoint
 
 resource = Resource("webhooks")
 
@@ -52,9 +52,9 @@ async def create_webhook(call: Call, body: NewWebhook) -> WebhookWithSecret:
     """Add an endpoint. With no `eventTypes` it gets every message event."""
     types, url = _subscribed(body.event_types), await _checked_url(call, body.url)
     secret, sealed = new_secret(call.services.keyring, id := new_id())
-    endpoint = Endpoint(id, url, types, "active", sealed)
-    if not await endpoints.create(call.services.database, call.caller.tenant, endpoint):
-        raise Refusal("webhook_limit", f"An account may have {endpoints.MOST} webhooks.")
+    endpoint = WebhookEndpoint(id, url, types, "active", sealed)
+    if not await endpoints.create(call.services.database, call.caller.account_ref, endpoint):
+        raise Refusal("webhook_limit", f"An account may have {endpoints.MAX_ENDPOINTS} webhooks.")
     return _with_secret(endpoint, secret)
 
 
@@ -81,7 +81,7 @@ async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> Webh
         url=endpoint.url if body.url is None else await _checked_url(call, body.url),
         status=body.status or endpoint.status,
     )
-    await endpoints.update(call.services.database, call.caller.tenant, endpoint)
+    await endpoints.update(call.services.database, call.caller.account_ref, endpoint)
     return _view(await find_endpoint(call, webhook))
 
 
@@ -89,18 +89,18 @@ async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> Webh
 async def rotate_webhook_secret(call: Call, webhook: UUID) -> WebhookWithSecret:
     """Make a new secret. The old one also signs for a day."""
     secret, sealed = new_secret(call.services.keyring, webhook)
-    await endpoints.rotate(call.services.database, call.caller.tenant, webhook, sealed)
+    await endpoints.rotate(call.services.database, call.caller.account_ref, webhook, sealed)
     return _with_secret(await find_endpoint(call, webhook), secret)
 
 
 @resource.route("DELETE /v1/webhooks/<webhook>", "webhooks:write", 204)
 async def delete_webhook(call: Call, webhook: UUID) -> None:
     """Delete an endpoint. What was still on its way there expires."""
-    if not await endpoints.delete(call.services.database, call.caller.tenant, webhook):
+    if not await endpoints.delete(call.services.database, call.caller.account_ref, webhook):
         raise not_found("webhook")
 
 
-async def find_endpoint(call: Call, id: UUID) -> Endpoint:
+async def find_endpoint(call: Call, id: UUID) -> WebhookEndpoint:
     endpoint = await endpoints.get(call.services.database, call.account, id)
     if endpoint is None:
         raise not_found("webhook")
@@ -130,7 +130,7 @@ async def _checked_url(call: Call, url: str) -> str:
     return url.strip()
 
 
-def _view(endpoint: Endpoint) -> WebhookView:
+def _view(endpoint: WebhookEndpoint) -> WebhookView:
     return WebhookView(
         id=show_id("whk", endpoint.id),
         url=endpoint.url,
@@ -141,5 +141,5 @@ def _view(endpoint: Endpoint) -> WebhookView:
     )
 
 
-def _with_secret(endpoint: Endpoint, secret: str) -> WebhookWithSecret:
+def _with_secret(endpoint: WebhookEndpoint, secret: str) -> WebhookWithSecret:
     return WebhookWithSecret(**asdict(_view(endpoint)), signing_secret=secret)
