@@ -1,14 +1,54 @@
 """The one way in which we say no to a caller."""
 
 import re
+from enum import StrEnum, auto
 
 import msgspec
+
+
+class ErrorType(StrEnum):
+    """The `type` of an API error. The values are public, and must never change."""
+
+    ATTACHMENT_INVALID = auto()
+    ATTACHMENT_TYPE_BLOCKED = auto()
+    ATTACHMENTS_TOO_LARGE = auto()
+    ATTACHMENTS_TOO_MANY = auto()
+    BATCH_REJECTED = auto()
+    BATCH_TOO_LARGE = auto()
+    CHAIN_BROKEN = auto()
+    CONFLICT = auto()
+    DAILY_LIMIT_REACHED = auto()
+    DOMAIN_IN_USE = auto()
+    DOMAIN_NOT_VERIFIED = auto()
+    FANOUT_TOO_LARGE = auto()
+    FORBIDDEN = auto()
+    INTERNAL = auto()
+    INVALID_ADDRESS = auto()
+    INVALID_REQUEST = auto()
+    METHOD_NOT_ALLOWED = auto()
+    NOT_FOUND = auto()
+    NOT_SCHEDULED = auto()
+    PAYLOAD_TOO_LARGE = auto()
+    RATE_LIMITED = auto()
+    REQUEST_TIMEOUT = auto()
+    RESERVED_SLUG = auto()
+    SCHEDULE_TOO_FAR = auto()
+    SLUG_TAKEN = auto()
+    STREAM_LIMIT = auto()
+    SUPPRESSED = auto()
+    SUPPRESSION_PROTECTED = auto()
+    TOO_MANY_STREAMS = auto()
+    UNAUTHORIZED = auto()
+    UNAVAILABLE = auto()
+    UNKNOWN_STREAM = auto()
+    UNKNOWN_TEMPLATE = auto()
+    WEBHOOK_LIMIT = auto()
 
 
 class Refusal(Exception):
     """`type` is the API's error type, and `facts` are further keys of its error object."""
 
-    def __init__(self, type: str, message: str, *, field: str | None = None, **facts: object):
+    def __init__(self, type: ErrorType, message: str, *, field: str | None = None, **facts: object):
         super().__init__(f"{field}: {message}" if field else message)
         self.type = type
         self.problem = message
@@ -21,7 +61,7 @@ class Refusal(Exception):
 
 
 def invalid(field: str | None, problem: str) -> Refusal:
-    return Refusal("invalid_request", problem, field=field)
+    return Refusal(ErrorType.INVALID_REQUEST, problem, field=field)
 
 
 def quoted(text: str) -> str:

@@ -1,25 +1,22 @@
 """Ids and times, as they are stored and as they are shown."""
 
+import os
 import re
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from uuid import UUID
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _SHOWN = re.compile(r"[A-Za-z0-9_-]{21}[AQgw]")
 
-# Buffered: a system call for every few bytes would hand the interpreter to another thread.
-random_bytes = Path("/dev/urandom").open("rb").read  # noqa: SIM115
-
 
 def new_id() -> UUID:
     """A UUIDv7 that spends 12 bits on the fraction of its millisecond (RFC 9562 §6.2)."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     fraction = nanoseconds * 4096 // 1_000_000
-    random = int.from_bytes(random_bytes(8)) >> 2
+    random = int.from_bytes(os.urandom(8)) >> 2
     return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
 
 

@@ -11,7 +11,7 @@ from waybill_api.http.errors import unavailable
 from waybill_api.http.resource import bearer_token
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.concurrency.memory_budget import MemoryBudget
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_storage.db.database import Unavailable
 
 MAX_BODY_BYTES = 25 << 20
@@ -76,7 +76,7 @@ class BodyLimits:
             except Refusal as refusal:
                 scope["waybill.refusal"] = refusal.with_traceback(None)
                 self._give_back(upload)
-                blameless = refusal.type == "unavailable"
+                blameless = refusal.type is ErrorType.UNAVAILABLE
                 await upload.discard(READ_SECONDS if blameless else DISCARD_SECONDS)
             if not upload.abandoned:
                 async with AsyncExitStack() as scope["waybill.held"]:
@@ -98,11 +98,13 @@ class BodyLimits:
                 chunks.append(chunk := await upload.next_chunk())
                 await self._make_room(size := size + len(chunk), headers, upload)
             return b"".join(chunks)
-        raise Refusal("request_timeout", f"The body did not arrive within {READ_SECONDS} seconds.")
+        raise Refusal(
+            ErrorType.REQUEST_TIMEOUT, f"The body did not arrive within {READ_SECONDS} seconds."
+        )
 
     async def _make_room(self, size: int, headers: dict[bytes, bytes], upload: _Upload) -> None:
         if size > MAX_BODY_BYTES:
-            raise Refusal("payload_too_large", _TOO_LARGE)
+            raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, _TOO_LARGE)
         if size > max(SMALL_BODY, upload.room):
             if not upload.room:
                 await self._require_key(headers)
@@ -115,6 +117,6 @@ class BodyLimits:
         token = bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
         try:
             if await self._account_cache.authenticate(token) is None:
-                raise Refusal("payload_too_large", "A body this large needs a key.")
+                raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, "A body this large needs a key.")
         except Unavailable:
             raise unavailable("The database is away or overloaded.") from None

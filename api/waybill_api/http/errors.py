@@ -7,7 +7,7 @@ import structlog
 from quart import Response
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_storage.db.database import Unavailable
 
 log = structlog.get_logger()
@@ -16,22 +16,22 @@ RETRY_SECONDS = 2
 
 # Any other type is a well-formed request that we will not act on: 422.
 _STATUSES = {
-    "invalid_request": 400,
-    "unauthorized": 401,
-    "forbidden": 403,
-    "not_found": 404,
-    "method_not_allowed": 405,
-    "request_timeout": 408,
-    "conflict": 409,
-    "domain_in_use": 409,
-    "slug_taken": 409,
-    "chain_broken": 409,
-    "payload_too_large": 413,
-    "too_many_streams": 429,
-    "rate_limited": 429,
-    "daily_limit_reached": 429,
-    "internal": 500,
-    "unavailable": 503,
+    ErrorType.INVALID_REQUEST: 400,
+    ErrorType.UNAUTHORIZED: 401,
+    ErrorType.FORBIDDEN: 403,
+    ErrorType.NOT_FOUND: 404,
+    ErrorType.METHOD_NOT_ALLOWED: 405,
+    ErrorType.REQUEST_TIMEOUT: 408,
+    ErrorType.CONFLICT: 409,
+    ErrorType.DOMAIN_IN_USE: 409,
+    ErrorType.SLUG_TAKEN: 409,
+    ErrorType.CHAIN_BROKEN: 409,
+    ErrorType.PAYLOAD_TOO_LARGE: 413,
+    ErrorType.TOO_MANY_STREAMS: 429,
+    ErrorType.RATE_LIMITED: 429,
+    ErrorType.DAILY_LIMIT_REACHED: 429,
+    ErrorType.INTERNAL: 500,
+    ErrorType.UNAVAILABLE: 503,
 }
 
 
@@ -39,11 +39,13 @@ def not_found(what: str) -> Refusal:
     """The same whether the thing is another account's, or was never there."""
     what = "message" if what == "event" else what  # the outbox calls its events messages
     facts: dict[str, Any] = {"code": "MESSAGE_NOT_FOUND"} if what == "message" else {}
-    return Refusal("not_found", f"There is no such {what}.", **facts)
+    return Refusal(ErrorType.NOT_FOUND, f"There is no such {what}.", **facts)
 
 
 def unavailable(why: str) -> Refusal:
-    return Refusal("unavailable", f"{why} Try again shortly.", retryAfterSeconds=RETRY_SECONDS)
+    return Refusal(
+        ErrorType.UNAVAILABLE, f"{why} Try again shortly.", retryAfterSeconds=RETRY_SECONDS
+    )
 
 
 def error_object(refusal: Refusal) -> dict[str, Any]:
@@ -77,10 +79,10 @@ def _as_refusal(error: Exception) -> Refusal:
         case Unavailable():
             return unavailable("The database is away or overloaded.")
         case MethodNotAllowed():
-            return Refusal("method_not_allowed", "This route does not take that method.")
+            return Refusal(ErrorType.METHOD_NOT_ALLOWED, "This route does not take that method.")
         case HTTPException(code=404):
             return not_found("route")
         case HTTPException(code=int(code)) if code < 500:
-            return Refusal("invalid_request", error.name)
+            return Refusal(ErrorType.INVALID_REQUEST, error.name)
     log.error("request.failed", exc_info=error)
-    return Refusal("internal", "Something went wrong on our side; the node's log has it.")
+    return Refusal(ErrorType.INTERNAL, "Something went wrong on our side; the node's log has it.")

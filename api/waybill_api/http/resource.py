@@ -14,7 +14,7 @@ from waybill_api.http.decoding import decode_json, decode_query
 from waybill_api.http.errors import json_response, not_found
 from waybill_api.services import Services
 from waybill_engine.accounts.cache import Caller
-from waybill_engine.errors import Refusal, invalid
+from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_storage.ids import parse_id
 
 T = TypeVar("T")
@@ -139,9 +139,9 @@ async def _authorise(services: Services, current: Request, scope: str) -> Caller
         problem = (
             "This key is unknown or revoked." if token else "Send `Authorization: Bearer KEY`."
         )
-        raise Refusal("unauthorized", problem)
+        raise Refusal(ErrorType.UNAUTHORIZED, problem)
     if scope and scope not in caller.key.scopes:
-        raise Refusal("forbidden", f"This key lacks the scope {scope}.", scope=scope)
+        raise Refusal(ErrorType.FORBIDDEN, f"This key lacks the scope {scope}.", scope=scope)
     return caller
 
 

@@ -6,7 +6,7 @@ from typing import Any, ParamSpec
 
 import structlog
 
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.smtp.server import ServerReply
 from waybill_storage.db.database import Unavailable
 
@@ -15,14 +15,17 @@ log = structlog.get_logger()
 P = ParamSpec("P")
 
 _REPLIES = {
-    "unauthorized": (530, "5.7.0"),
-    "forbidden": (450, "4.7.1"),  # a suspension may be lifted, and the client can keep the mail
-    "rate_limited": (451, "4.7.1"),
-    "daily_limit_reached": (451, "4.7.1"),
-    "internal": (451, "4.3.0"),
-    "domain_not_verified": (550, "5.7.1"),
-    "suppressed": (550, "5.7.1"),
-    "invalid_address": (553, "5.1.3"),
+    ErrorType.UNAUTHORIZED: (530, "5.7.0"),
+    ErrorType.FORBIDDEN: (
+        450,
+        "4.7.1",
+    ),  # a suspension may be lifted, and the client can keep the mail
+    ErrorType.RATE_LIMITED: (451, "4.7.1"),
+    ErrorType.DAILY_LIMIT_REACHED: (451, "4.7.1"),
+    ErrorType.INTERNAL: (451, "4.3.0"),
+    ErrorType.DOMAIN_NOT_VERIFIED: (550, "5.7.1"),
+    ErrorType.SUPPRESSED: (550, "5.7.1"),
+    ErrorType.INVALID_ADDRESS: (553, "5.1.3"),
 }
 
 

@@ -7,7 +7,7 @@ import trio
 from waybill_api.services import Services
 from waybill_api.smtp.errors import errors_as_replies
 from waybill_engine.accounts.cache import Caller
-from waybill_engine.errors import Refusal, quoted
+from waybill_engine.errors import ErrorType, Refusal, quoted
 from waybill_engine.intake.accept import LARGE_DRAFT
 from waybill_engine.intake.from_smtp import draft_from_smtp
 from waybill_engine.mail.addresses import parse_address
@@ -42,7 +42,7 @@ class Submission(Handler):
         """Asked each time, so that revoking a key ends its sessions' use of it."""
         caller = await self._services.account_cache.authenticate(self._token)
         if caller is None or "emails:send" not in caller.key.scopes:
-            raise Refusal("unauthorized", "Log in, with an API key as the password.")
+            raise Refusal(ErrorType.UNAUTHORIZED, "Log in, with an API key as the password.")
         return caller
 
     @errors_as_replies
@@ -55,10 +55,10 @@ class Submission(Handler):
         try:
             key = parse_address(address).key
         except ValueError as error:
-            raise Refusal("invalid_address", f"{quoted(address)}: {error}") from None
+            raise Refusal(ErrorType.INVALID_ADDRESS, f"{quoted(address)}: {error}") from None
         account = (await self._caller()).account.number
         if reason := await self._services.suppression_check.reason_for(account, key):
-            raise Refusal("suppressed", f"{address} is suppressed ({reason}).")
+            raise Refusal(ErrorType.SUPPRESSED, f"{address} is suppressed ({reason}).")
         return ServerReply(250, "2.1.5 Ok")
 
     @errors_as_replies

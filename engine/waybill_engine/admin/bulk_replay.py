@@ -6,7 +6,7 @@ from uuid import UUID
 
 from waybill_engine.accounts.cache import AccountCache, Caller
 from waybill_engine.admin.queue_control import selectors
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.intake.accept import PORTION_BYTES, Accepted, Intake
 from waybill_engine.intake.draft import Draft
 from waybill_engine.intake.from_stored import draft_from_stored
@@ -16,10 +16,10 @@ from waybill_storage.accounts import accounts, api_keys
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.db.database import Database
 from waybill_storage.ids import show_id, show_optional_time
+from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import NewEvent, new_event
 from waybill_storage.messages import bounces
 from waybill_storage.messages.bounces import Bounce
-from waybill_storage.queue import backlog
 
 DRAFTS_AT_ONCE = 200
 
@@ -34,7 +34,10 @@ RESULTS = {
     "broken": "skipped as having a broken record",
     "refused": "refused by the intake",
 }
-_RESULT_OF_REFUSAL = {"suppressed": "suppressed", "domain_not_verified": "domainNotVerified"}
+_RESULT_OF_REFUSAL = {
+    ErrorType.SUPPRESSED: "suppressed",
+    ErrorType.DOMAIN_NOT_VERIFIED: "domainNotVerified",
+}
 
 
 @dataclass(slots=True)
@@ -101,7 +104,7 @@ class BulkReplay:
             caller = callers[key_id]
             if caller.account.number not in self._audited:
                 self._audited.add(caller.account.number)
-                await backlog.audit(self.database, [self._event(caller.account)])
+                await events.append(self.database, [self._event(caller.account)])
             drafts = [draft for id, draft in pending if id == key_id]
             self.results.update(map(_result_of, await self.intake.accept(caller, drafts)))
 

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from waybill_engine.accounts.cache import Caller
 from waybill_engine.delivery import ledger_entries
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_storage.db.database import Database
 from waybill_storage.ids import show_id
 from waybill_storage.ledger import events
@@ -30,4 +30,4 @@ async def cancel_schedule(database: Database, ledger: Ledger, caller: Caller, id
             return True
         message = await messages.get(database, account, id) or message
     problem = f"This message is not waiting for a scheduled time: it is {message.status}."
-    raise Refusal("not_scheduled", problem, status=message.status)
+    raise Refusal(ErrorType.NOT_SCHEDULED, problem, status=message.status)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import trio
 
 from waybill_engine.delivery import ledger_entries
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.mail.addresses import Address
 from waybill_engine.scheduler.recovery import write_all
 from waybill_storage.db.database import Database
@@ -28,7 +28,7 @@ async def erase(
     while ids := await erasure.unsettled(database, account_ref.number, address.key):
         if trio.current_time() > deadline:
             problem = "A message to this address is being sent. Nothing is erased yet; try again."
-            raise Refusal("conflict", problem)
+            raise Refusal(ErrorType.CONFLICT, problem)
         await trio.sleep(pause)
         detail, pause = {"reason": "erased"}, 0.2
         await write_all(

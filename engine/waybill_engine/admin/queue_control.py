@@ -8,6 +8,7 @@ from waybill_engine.delivery import ledger_entries
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database, Unavailable
 from waybill_storage.ids import show_optional_id
+from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import Detail, NewEvent, new_event
 from waybill_storage.ledger.writer import Ledger
 from waybill_storage.queue import backlog, holds
@@ -85,7 +86,7 @@ def selectors(selection: Selection) -> Detail:
 async def _begin(database: Database, type: str, selection: Selection) -> dict[int, int]:
     """Work in batches is recorded first, so that it is on record even if it is cut short."""
     counts = await backlog.by_account(database, selection)
-    await backlog.audit(database, await _audit(database, type, selection, counts))
+    await events.append(database, await _audit(database, type, selection, counts))
     return counts
 
 

@@ -1,7 +1,6 @@
 """Reading settings from a TOML file and from WAYBILL_* variables."""
 
 import difflib
-import os
 import re
 import secrets
 import tomllib
@@ -16,6 +15,7 @@ import msgspec
 from waybill_engine.config.settings import Hostname, Settings
 from waybill_engine.config.validate import contradictions
 from waybill_engine.errors import from_validation
+from waybill_engine.files import write_atomically
 
 # The last two kinds are what Kubernetes and Docker set for a service named waybill.
 _NOT_SETTINGS = re.compile(r"WAYBILL_(?:CONFIG|URL|API_KEY|PORT(?:_\w+)?|SERVICE_\w+)")
@@ -134,23 +134,5 @@ def load_secret(settings: Settings) -> str:
         return settings.secret.strip()
     file = data_directory(settings) / "secret"
     if not file.exists():
-        _create_once(file, secrets.token_urlsafe(32) + "\n")
+        write_atomically(file, [secrets.token_urlsafe(32), "\n"], replace=False)
     return file.read_text("utf-8-sig").strip()
-
-
-def _create_once(file: Path, text: str) -> None:
-    # Whole and durable before it has its name: nodes may race, and all mail depends on it.
-    draft = file.with_suffix(f".{os.getpid()}")
-    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream)
-    try:
-        os.link(draft, file)
-    except FileExistsError:
-        pass
-    finally:
-        draft.unlink()
-    directory = os.open(file.parent, os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)

@@ -4,7 +4,7 @@ from email.utils import format_datetime
 
 from waybill_engine.accounts.cache import Caller
 from waybill_engine.config.settings import Settings
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.from_smtp import SubmittedMessage
 from waybill_engine.mail.addresses import Address, parse_address
@@ -26,7 +26,7 @@ async def forward(database: Database, intake: Intake, settings: Settings, raw: b
     )
     answer = await intake.forward(await _caller(database), draft)
     if isinstance(answer, Refusal):  # its own words would name the operator's address
-        raise Refusal("internal", "This cannot be forwarded now.")
+        raise Refusal(ErrorType.INTERNAL, "This cannot be forwarded now.")
 
 
 async def _caller(database: Database) -> Caller:

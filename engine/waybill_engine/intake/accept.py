@@ -12,7 +12,7 @@ from waybill_engine.accounts.cache import AccountCache, Caller
 from waybill_engine.concurrency.batcher import Batcher
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.settings import Settings
-from waybill_engine.errors import Refusal, quoted
+from waybill_engine.errors import ErrorType, Refusal, quoted
 from waybill_engine.intake.compose import AuthorizedDraft, UnsignedMessage, compose, encrypt, render
 from waybill_engine.intake.draft import Draft, Recipient
 from waybill_engine.intake.operator_headers import OperatorHeaders
@@ -83,7 +83,7 @@ class Intake:
     ) -> list[Accepted | Refusal]:
         """Answer for each draft. One that is refused takes no other with it."""
         if caller.account.suspended:
-            raise Refusal("forbidden", "This account is suspended, so it cannot send.")
+            raise Refusal(ErrorType.FORBIDDEN, "This account is suspended, so it cannot send.")
         backlog = self._ledger.statistics()
         if backlog.stalled or backlog.waiting_bytes > LEDGER_BACKLOG:
             raise Unavailable("the ledger is not keeping up")
@@ -125,10 +125,10 @@ class Intake:
         domain = await self._account_cache.sending_domain(caller.account, name)
         if domain is None:
             problem = f"{name} is not a verified domain of this account"
-            return Refusal("domain_not_verified", problem, field="from")
+            return Refusal(ErrorType.DOMAIN_NOT_VERIFIED, problem, field="from")
         if not await self._account_cache.has_stream(caller.account, draft.stream):
             problem = f"this account has no stream {quoted(draft.stream)}"
-            return Refusal("unknown_stream", problem, field="stream")
+            return Refusal(ErrorType.UNKNOWN_STREAM, problem, field="stream")
         live = caller.account.environment == "live"
         pool = self._sources.pool_for(caller.account, draft.stream) if live else Pool()
         return AuthorizedDraft(draft, domain, pool, self._operator_headers)
@@ -147,7 +147,9 @@ class Intake:
         answers: list[Accepted | Refusal] = []
         for draft, entry, refused in zip(drafts, entries, refusals, strict=True):
             if refused is None:
-                answers.append(Refusal("internal", "The database refused to store this message."))
+                answers.append(
+                    Refusal(ErrorType.INTERNAL, "The database refused to store this message.")
+                )
             elif refused.get(entry.messages[0].id) == REPEATED:
                 answers.append(await self._repeat(caller, draft))
             elif refusal := _over_limit(refused.get(entry.messages[0].id, "")):
@@ -166,7 +168,7 @@ class Intake:
             or earlier.fingerprint != draft.idempotency.fingerprint
         ):
             problem = "it was already used for a send with other content"
-            return Refusal("conflict", problem, field="idempotencyKey")
+            return Refusal(ErrorType.CONFLICT, problem, field="idempotencyKey")
         copies = []
         for recipient, id in zip(draft.recipients, earlier.messages, strict=True):
             if id in earlier.stored:
@@ -215,7 +217,7 @@ def _over_limit(reason: str) -> Refusal | None:
     if limit is None:
         return None
     problem = f"This would pass the account's {limit}. Try again in {seconds} s."
-    return Refusal(type, problem, retryAfterSeconds=int(seconds))
+    return Refusal(ErrorType(type), problem, retryAfterSeconds=int(seconds))
 
 
 def _first_time(draft: Draft, entry: Entry, refused: Refusals) -> Accepted | Refusal:
@@ -228,5 +230,5 @@ def _first_time(draft: Draft, entry: Entry, refused: Refusals) -> Accepted | Ref
         return Accepted(draft, entry.groups[0].id, copies)
     address, reason = str(copies[0].recipient.address), copies[0].suppression
     return Refusal(
-        "suppressed", f"{address} is suppressed ({reason}).", address=address, reason=reason
+        ErrorType.SUPPRESSED, f"{address} is suppressed ({reason}).", address=address, reason=reason
     )

@@ -4,7 +4,7 @@ import mimetypes
 import re
 from base64 import b64decode
 
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.intake.request import ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
 from waybill_engine.mail.mime import Attachment
 
@@ -25,17 +25,17 @@ _FORBIDDEN_IN_NAMES = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2
 def check_attachments(requests: list[AttachmentRequest]) -> list[Attachment]:
     if len(requests) > MAX_ATTACHMENTS:
         problem = f"there are {len(requests)}, and the limit is {MAX_ATTACHMENTS}"
-        raise Refusal("attachments_too_many", problem, field="attachments")
+        raise Refusal(ErrorType.ATTACHMENTS_TOO_MANY, problem, field="attachments")
     files = [_check(request, f"attachments.{n}") for n, request in enumerate(requests)]
     if (size := sum(len(file.content) for file in files)) > ATTACHMENT_BYTES:
         problem = f"together they are {size} bytes, and the limit is {ATTACHMENT_BYTES}"
-        raise Refusal("attachments_too_large", problem, field="attachments")
+        raise Refusal(ErrorType.ATTACHMENTS_TOO_LARGE, problem, field="attachments")
     return files
 
 
 def _check(request: AttachmentRequest, path: str) -> Attachment:
     def bad(name: str, problem: str) -> Refusal:
-        return Refusal("attachment_invalid", problem, field=f"{path}.{name}")
+        return Refusal(ErrorType.ATTACHMENT_INVALID, problem, field=f"{path}.{name}")
 
     filename = request.filename.strip()
     if not 0 < len(filename) <= 255 or _FORBIDDEN_IN_NAMES.search(filename):
@@ -43,7 +43,7 @@ def _check(request: AttachmentRequest, path: str) -> Attachment:
     _, dot, extension = filename.rstrip(". ").lower().rpartition(".")
     if dot and extension in _EXECUTABLE:
         problem = f"mailbox providers refuse .{extension} files"
-        raise Refusal("attachment_type_blocked", problem, field=f"{path}.filename")
+        raise Refusal(ErrorType.ATTACHMENT_TYPE_BLOCKED, problem, field=f"{path}.filename")
 
     content_type = (request.content_type or "").strip().lower()
     if not content_type:

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from waybill_engine.config.units import parse_time
-from waybill_engine.errors import Refusal, invalid, quoted
+from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.intake.attachments import check_attachments
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.intake.request import MAX_RECIPIENTS, SendRequest
@@ -31,7 +31,7 @@ RecipientKind = Literal["to", "cc", "bcc"]
 def draft_from_json(request: SendRequest, *, private_to: bool = False) -> Draft:
     """With `private_to`, each copy's To field shows its own recipient and no other."""
     if request.template is not None or request.template_version is not None or request.variables:
-        raise Refusal("unknown_template", "Waybill has no templates", field="template")
+        raise Refusal(ErrorType.UNKNOWN_TEMPLATE, "Waybill has no templates", field="template")
     if request.text is None and request.html is None and not request.attachments:
         raise invalid("text", "a message needs text, html or an attachment")
     sender = _mailbox("from", request.sender)
@@ -97,7 +97,7 @@ def _mailbox(path: str, text: str) -> Mailbox:
         return parse_mailbox(text)
     except ValueError as error:
         problem = f"{quoted(text)} is not an address: {error}"
-        raise Refusal("invalid_address", problem, field=path) from None
+        raise Refusal(ErrorType.INVALID_ADDRESS, problem, field=path) from None
 
 
 def _mailboxes(name: str, given: str | list[str] | None) -> list[Mailbox]:
@@ -139,7 +139,7 @@ def _recipients(request: SendRequest) -> dict[RecipientKind, list[Mailbox]]:
 
 def _too_many(name: str) -> Refusal:
     problem = f"a send may have {MAX_RECIPIENTS} recipients in to, cc and bcc together"
-    return Refusal("fanout_too_large", problem, field=name)
+    return Refusal(ErrorType.FANOUT_TOO_LARGE, problem, field=name)
 
 
 def _custom_field(name: str, value: str) -> str:
@@ -190,7 +190,7 @@ def _schedule(text: str | None) -> datetime | None:
         raise invalid("scheduledAt", str(error)) from None
     if moment > now() + MAX_SCHEDULE_AHEAD:
         problem = f"is more than {MAX_SCHEDULE_AHEAD.days} days ahead"
-        raise Refusal("schedule_too_far", problem, field="scheduledAt")
+        raise Refusal(ErrorType.SCHEDULE_TOO_FAR, problem, field="scheduledAt")
     moment = moment.replace(microsecond=moment.microsecond // 1000 * 1000)
     return moment if moment > now() else None
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from waybill_engine.errors import Refusal, from_validation, invalid, quoted
+from waybill_engine.errors import ErrorType, Refusal, from_validation, invalid, quoted
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.intake.from_json import check_tags
 from waybill_engine.intake.request import IdempotencyKey, Tags
@@ -116,7 +116,7 @@ def _author(message: SubmittedMessage) -> Address:
             raise ValueError("a message needs one From field, of at most 1,000 characters")
         return _only_address(fields[0])
     except ValueError as error:
-        raise Refusal("invalid_address", str(error), field="From") from None
+        raise Refusal(ErrorType.INVALID_ADDRESS, str(error), field="From") from None
 
 
 @lru_cache(maxsize=1000)

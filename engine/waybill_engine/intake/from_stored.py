@@ -3,7 +3,7 @@
 from datetime import datetime
 from hashlib import sha256
 
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.mail import headers
 from waybill_engine.mail.addresses import parse_address
@@ -16,9 +16,9 @@ def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> D
     """The same bytes to the same recipient, under a new Date, Message-ID and signature."""
     message = waybill.record.message
     if waybill.problem:
-        raise Refusal("conflict", f"This message's record is broken: {waybill.problem}.")
+        raise Refusal(ErrorType.CONFLICT, f"This message's record is broken: {waybill.problem}.")
     if waybill.raw is None:
-        raise Refusal("conflict", "This message's content has aged out or was erased.")
+        raise Refusal(ErrorType.CONFLICT, "This message's content has aged out or was erased.")
     header, _, body = waybill.raw.partition(b"\r\n\r\n")
     kept = b"".join(
         field + b"\r\n" for name, field in headers.split_fields(header) if name not in _RENEWED

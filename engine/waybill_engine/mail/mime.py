@@ -1,12 +1,12 @@
 """A small MIME writer. All that it writes is 7-bit, in lines that no relay needs to fold."""
 
+import os
 from base64 import encodebytes
 from binascii import b2a_qp
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from waybill_engine.mail import headers
-from waybill_storage.ids import random_bytes
 
 MAX_LINE_LENGTH = 900  # some relays break lines a little short of 998
 
@@ -89,7 +89,7 @@ def _file(file: Attachment) -> MimePart:
 def _multipart(subtype: str, parts: list[MimePart]) -> MimePart:
     if len(parts) == 1:
         return parts[0]
-    boundary = f"=_{random_bytes(12).hex()}"
+    boundary = f"=_{os.urandom(12).hex()}"
     pieces = []
     for part in parts:
         pieces += [f"--{boundary}\r\n{part.fields}\r\n".encode(), part.body, b"\r\n"]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from waybill_engine.files import write_atomically
 from waybill_engine.proof.signatures import SigningKeys, as_checkpoint, checkpoint_json
 from waybill_storage.ledger.checkpoints import Checkpoint
 
@@ -59,13 +60,9 @@ class CheckpointFile:
         middle = next(self.read(account, half + 1), None)
         if middle is None or middle.seq >= pruned_to:
             return
-        draft = file.with_suffix(".new")
-        with self._locked(account, fcntl.LOCK_EX) as directory, draft.open("w") as kept:
-            kept.writelines(_line(account, c) for c in self.read(account) if c.seq >= pruned_to)
-            kept.flush()
-            os.fsync(kept)
-            draft.replace(file)
-            os.fsync(directory)
+        with self._locked(account, fcntl.LOCK_EX):
+            kept = (_line(account, c) for c in self.read(account) if c.seq >= pruned_to)
+            write_atomically(file, kept, replace=True)
 
     def latest(self, account: str) -> Checkpoint | None:
         newest_first = sorted(self.read(account, _TAIL_BYTES), key=lambda c: (c.at, c.seq))[::-1]

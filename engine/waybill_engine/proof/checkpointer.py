@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import trio
 
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.proof.checkpoint_file import CheckpointFile
 from waybill_engine.proof.signatures import SigningKeys, checkpoint_json
 from waybill_storage.db.database import Database
@@ -30,7 +30,7 @@ class ChainVerdict(NamedTuple):
 
 class ChainBroken(Refusal):
     def __init__(self, fault: Break) -> None:
-        super().__init__("chain_broken", f"The chain cannot be signed: {fault.problem}.")
+        super().__init__(ErrorType.CHAIN_BROKEN, f"The chain cannot be signed: {fault.problem}.")
         self.fault = fault
 
 

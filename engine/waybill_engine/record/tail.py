@@ -10,7 +10,7 @@ import trio
 
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.config.settings import TailSettings
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.lease import LeaseKeeper
 from waybill_storage.db.database import Database, StorageError, Unavailable
 from waybill_storage.db.notifications import Notifications
@@ -153,7 +153,7 @@ class Tails:
                 continue
             raise Unavailable("the database is slow")
         problem = f"This account already has {most} tails open, which is the limit. Close one."
-        raise Refusal("too_many_streams", problem, limit=most)
+        raise Refusal(ErrorType.TOO_MANY_STREAMS, problem, limit=most)
 
     async def free_slots(self) -> None:
         """Housekeeping calls this too, for tails that closed while the database was away."""

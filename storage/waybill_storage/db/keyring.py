@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
 from waybill_storage.db.database import Database, Row, StorageError
-from waybill_storage.ids import random_bytes
 
 
 class DecryptionFailed(Exception):
@@ -43,7 +42,7 @@ class Keyring:
 
 
 def _encrypt(key: bytes, plaintext: bytes, prefix: bytes = b"") -> bytes:
-    nonce = random_bytes(12)
+    nonce = os.urandom(12)
     return prefix + nonce + AESGCM(key).encrypt(nonce, plaintext, None)
 
 

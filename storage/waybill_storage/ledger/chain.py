@@ -1,5 +1,6 @@
 """The hash chain, format 1, as pure functions. docs/proof.md is its specification."""
 
+import os
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from uuid import UUID
 
 import msgspec
 
-from waybill_storage.ids import new_id, now, random_bytes, show_id, show_time
+from waybill_storage.ids import new_id, now, show_id, show_time
 
 GENESIS = bytes(32)
 
@@ -49,7 +50,7 @@ def new_event(
 ) -> NewEvent:
     id, at = new_id(), at or now()
     # Without the salt, an erased address could be confirmed by hashing guesses.
-    text = canonical({**detail, "salt": random_bytes(16).hex()})
+    text = canonical({**detail, "salt": os.urandom(16).hex()})
     detail_hash = sha256(text).digest()
     event_digest = digest(
         account=account_ref.id,

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.database import SNAPSHOT, Arguments, Database, Row
-from waybill_storage.ledger.chain import NewEvent
 from waybill_storage.queue.selection import EVERYTHING, Selection
 
 AGE_MINUTES = (5, 10, 20, 40, 80, 160, 320, 640, 1280)
@@ -157,7 +156,3 @@ async def announce_flush(database: Database, selection: Selection) -> None:
         """
     sql = f"select pg_notify('waybill', 'review flush ' || destination) from ({names}) names"
     await database.fetch(sql, *argument, seconds=SCAN_SECONDS)
-
-
-async def audit(database: Database, events: Sequence[NewEvent]) -> None:
-    await database.fetch("select append_events($1)", events)

@@ -136,7 +136,7 @@ async def test_a_fetch_is_guarded_and_bounded_in_time(dns, domain, trust, publis
         await sts_fetch.fetch(domain, resolver, DeliverySettings(**trust))
     assert not web.connections
 
-    monkeypatch.setattr(sts_fetch, "SECONDS", 0.5)
+    monkeypatch.setattr(sts_fetch, "TIMEOUT_SECONDS", 0.5)
     allowing = DeliverySettings(**trust, allow_networks=(Network.parse(web.host),))
     with pytest.raises(BadPolicy, match="no policy within"):
         await sts_fetch.fetch(domain, resolver, allowing)

@@ -59,7 +59,7 @@ async def test_a_repeated_batch_writes_nothing_and_gets_the_same_answer(open_boo
 
 
 async def test_writers_that_race_leave_one_gapless_chain(open_books, monkeypatch):
-    monkeypatch.setattr(verify, "STRETCH", 7)
+    monkeypatch.setattr(verify, "EVENTS_PER_QUERY", 7)
 
     async def write(ledger):
         for _ in range(20):

@@ -1,14 +1,13 @@
 """`waybill secret`"""
 
-import os
 import secrets
 import sys
-from pathlib import Path
 
 import click
 
 from waybill_api.cli.database_access import current_settings, with_database
 from waybill_engine.config.load import data_directory, load_secret
+from waybill_engine.files import write_atomically
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import rewrapping
 
@@ -35,7 +34,7 @@ async def rotate(database: Database, stdin: bool) -> None:
     async with rewrapping(database, load_secret(settings), new):
         if file:
             try:
-                _replace(file.resolve(), new + "\n")
+                write_atomically(file.resolve(), [new, "\n"], replace=True)
             except OSError as error:
                 raise click.ClickException(
                     f"cannot write {file}: {error.strerror}. The secret in it still works."
@@ -60,19 +59,3 @@ def _read_secret() -> str:
             f"the new secret must be one line of {MIN_LENGTH} to {MAX_LENGTH:,} characters"
         )
     return text
-
-
-def _replace(file: Path, text: str) -> None:
-    """Whole and durable before it has its name, and still the node's own if root runs this."""
-    draft, old = file.with_suffix(".new"), file.stat()
-    with open(
-        draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
-    ) as stream:
-        os.fchown(stream.fileno(), old.st_uid, -1)
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream)
-    draft.replace(file)
-    directory = os.open(file.parent, os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)

@@ -13,7 +13,7 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.resource import Call, Input, Resource, View
 from waybill_api.http.routes.message_views import EventView
 from waybill_engine.admin.erasure import erase
-from waybill_engine.errors import Refusal
+from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.mail.addresses import parse_mailbox
 from waybill_engine.proof import export
 from waybill_engine.proof.signatures import checkpoint_json
@@ -111,7 +111,9 @@ async def erase_recipient(call: Call, body: ErasureRequest) -> Erasure:
     try:
         address = parse_mailbox(body.address).address
     except ValueError as error:
-        raise Refusal("invalid_address", f"is not an address: {error}", field="address") from None
+        raise Refusal(
+            ErrorType.INVALID_ADDRESS, f"is not an address: {error}", field="address"
+        ) from None
     services = call.services
     return Erasure(
         *await erase(services.database, services.ledger, call.caller.account_ref, address)

@@ -9,7 +9,7 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Call, Input, Resource, View
 from waybill_engine.accounts import domains as sending
-from waybill_engine.errors import Refusal, invalid
+from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.mail.addresses import normal_domain
 from waybill_storage.accounts import domains
 from waybill_storage.accounts.domains import Domain
@@ -85,7 +85,7 @@ async def create_domain(call: Call, body: NewDomain) -> DomainView:
         services.database, services.keyring, call.caller.account_ref, name
     )
     if domain is None:
-        raise Refusal("conflict", f"this account already has {name}", field="name")
+        raise Refusal(ErrorType.CONFLICT, f"this account already has {name}", field="name")
     return _view(call, domain, {})
 
 
@@ -136,7 +136,9 @@ async def delete_domain(call: Call, domain: UUID) -> None:
     """Delete a domain from which nothing was sent."""
     found = await _find(call, domain)
     if not await domains.delete(call.services.database, call.caller.account_ref, found):
-        raise Refusal("domain_in_use", f"Messages were sent from {found.name}, so it must stay.")
+        raise Refusal(
+            ErrorType.DOMAIN_IN_USE, f"Messages were sent from {found.name}, so it must stay."
+        )
     call.services.account_cache.forget_domains()
 
 

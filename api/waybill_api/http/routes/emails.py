@@ -9,7 +9,7 @@ from waybill_api.http.decoding import decode_json
 from waybill_api.http.errors import error_object, not_found
 from waybill_api.http.resource import Call, Input, Resource, View, WithStatus
 from waybill_engine.admin import cancel_scheduled
-from waybill_engine.errors import Refusal, invalid
+from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.intake.accept import Accepted, Copy
 from waybill_engine.intake.draft import Draft
 from waybill_engine.intake.from_json import draft_from_json
@@ -91,7 +91,7 @@ async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
         raise invalid("messages", "needs at least one message")
     if len(body.messages) > MAX_BATCH_MESSAGES:
         problem = f"there are {len(body.messages)}, and the limit is {MAX_BATCH_MESSAGES}"
-        raise Refusal("batch_too_large", problem, field="messages")
+        raise Refusal(ErrorType.BATCH_TOO_LARGE, problem, field="messages")
     drafts = [_batch_draft(call, index, item) for index, item in enumerate(body.messages)]
     answers = await call.services.intake.accept(call.caller, drafts)
     items = [_item(index, answer) for index, answer in enumerate(answers)]
@@ -101,7 +101,9 @@ async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
         return WithStatus(result, 202)
     if limited := next((a for a in answers if isinstance(a, Refusal) and a.retry_after), None):
         raise limited
-    result.error = error_object(Refusal("batch_rejected", "No message was accepted: see `data`."))
+    result.error = error_object(
+        Refusal(ErrorType.BATCH_REJECTED, "No message was accepted: see `data`.")
+    )
     return WithStatus(result, 422)
 
 

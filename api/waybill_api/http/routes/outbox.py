@@ -9,7 +9,7 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.paging import id_parameter, time_parameter
 from waybill_api.http.resource import Call, Input, Resource, View
 from waybill_api.http.routes.webhooks import Types, find_endpoint, known_types
-from waybill_engine.errors import Refusal, invalid
+from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.record.attempts import AttemptStatus
 from waybill_engine.webhooks.payloads import payload
 from waybill_storage.ids import parse_id, show_id, show_time
@@ -138,7 +138,7 @@ async def _replay_range(call: Call, body: ReplayRequest) -> int:
         raise not_found("webhook")
     endpoint = await find_endpoint(call, id)
     if endpoint.status != "active":
-        raise Refusal("conflict", "it is disabled; enable it first", field="endpointId")
+        raise Refusal(ErrorType.CONFLICT, "it is disabled; enable it first", field="endpointId")
     types = [type for type in endpoint.types if type in types or not types]
     database = call.services.database
     enqueued = await outbox.replay_range(database, call.account, id, types, since, until)

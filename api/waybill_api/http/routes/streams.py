@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from waybill_api.http.resource import Call, Input, Resource, View
-from waybill_engine.errors import Refusal, invalid
+from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_storage.accounts import streams
 from waybill_storage.accounts.streams import Stream
 from waybill_storage.ids import show_id, show_time
@@ -50,12 +50,12 @@ async def create_stream(call: Call, body: NewStream) -> StreamView:
     if not name or not name.isprintable():
         raise invalid("name", "must be printable text")
     if slug == streams.DEFAULT:
-        raise Refusal("reserved_slug", f"{slug} is the default stream", field="slug")
+        raise Refusal(ErrorType.RESERVED_SLUG, f"{slug} is the default stream", field="slug")
     if len(await streams.every(database, call.account)) >= MAX_STREAMS:
-        raise Refusal("stream_limit", f"An account may have {MAX_STREAMS} streams.")
+        raise Refusal(ErrorType.STREAM_LIMIT, f"An account may have {MAX_STREAMS} streams.")
     stream = await streams.create(database, call.caller.account_ref, slug, name)
     if stream is None:
-        raise Refusal("slug_taken", f"this account already has {slug}", field="slug")
+        raise Refusal(ErrorType.SLUG_TAKEN, f"this account already has {slug}", field="slug")
     return _view(stream)
 
 

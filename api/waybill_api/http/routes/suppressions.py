@@ -9,7 +9,7 @@ from msgspec import Meta
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Call, Input, Resource, View
-from waybill_engine.errors import Refusal, invalid, quoted
+from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.mail.addresses import MAX_MAILBOX_LENGTH, normal_host, parse_mailbox
 from waybill_storage.accounts import suppressions
 from waybill_storage.accounts.suppressions import Suppression
@@ -106,7 +106,7 @@ async def delete_suppression(call: Call, address: str, query: RemovalQuery) -> N
         problem = f"{key} reported mail as spam, and a complaint cannot be removed."
         if complaints < len(found):
             problem += " Nothing was removed; name one of its other entries with ?stream=."
-        raise Refusal("suppression_protected", problem, address=key)
+        raise Refusal(ErrorType.SUPPRESSION_PROTECTED, problem, address=key)
 
 
 # An address may hold a slash, which is no longer escaped when the router sees it.

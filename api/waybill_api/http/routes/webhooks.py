@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Call, Input, Resource, View
-from waybill_engine.errors import Refusal, invalid, quoted
+from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.webhooks.payloads import EVENT_TYPES, MESSAGE_EVENTS
 from waybill_engine.webhooks.signing import new_secret
 from waybill_engine.webhooks.targets import Forbidden, Target
@@ -54,7 +54,9 @@ async def create_webhook(call: Call, body: NewWebhook) -> WebhookWithSecret:
     secret, sealed = new_secret(call.services.keyring, id := new_id())
     endpoint = WebhookEndpoint(id, url, types, "active", sealed)
     if not await endpoints.create(call.services.database, call.caller.account_ref, endpoint):
-        raise Refusal("webhook_limit", f"An account may have {endpoints.MAX_ENDPOINTS} webhooks.")
+        raise Refusal(
+            ErrorType.WEBHOOK_LIMIT, f"An account may have {endpoints.MAX_ENDPOINTS} webhooks."
+        )
     return _with_secret(endpoint, secret)
 
 

@@ -1,0 +1,38 @@
+"""Writing a file so that a crash leaves its old content or its new content, never a mixture."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+
+def write_atomically(file: Path, lines: Iterable[str], *, replace: bool) -> None:
+    """Write a private file, and sync it to disk before it gets its name. This blocks.
+
+    With `replace`, the file must exist, and it keeps its owner even if root runs this. Without,
+    an existing file is left as it is, so the first of several racing processes wins.
+    """
+    draft = file.with_name(f"{file.name}.{os.getpid()}")
+    try:
+        with open(draft, "w", encoding="utf-8", opener=_private) as stream:
+            if replace:
+                os.fchown(stream.fileno(), file.stat().st_uid, -1)
+            stream.writelines(lines)
+            stream.flush()
+            os.fsync(stream)
+        if replace:
+            draft.replace(file)
+        else:
+            with suppress(FileExistsError):
+                os.link(draft, file)
+    finally:
+        draft.unlink(missing_ok=True)
+    directory = os.open(file.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+def _private(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
