@@ -77,13 +77,21 @@ class Node:
     """`waybill serve`, with its files in `directory` and `dns` as its only resolver.
 
     Entering starts it and waits until it is ready; leaving stops it. It may deliver to loopback,
-    and runs the embedded database unless `settings` has a `database_url`.
+    and runs the embedded database unless `settings` has a `database_url`. `program` may be the
+    command of a release, in place of today's.
     """
 
-    def __init__(self, directory: Path, dns: DnsStub, settings: Settings | None = None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        dns: DnsStub,
+        settings: Settings | None = None,
+        program: Path = WAYBILL,
+    ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
         self.dns = dns
+        self.program = program
         self.url = ""
         self.config = directory / "waybill.toml"
         self.settings: Settings = {
@@ -154,7 +162,7 @@ class Node:
             (self.directory / "stderr").open("ab") as stderr,
         ):
             self._process = subprocess.Popen(
-                [WAYBILL, "serve", *arguments],
+                [self.program, "serve", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -217,7 +225,7 @@ class Node:
     ) -> subprocess.CompletedProcess[str]:
         """Run a `waybill` command with this node's settings and URL."""
         result = subprocess.run(
-            [WAYBILL, *arguments],
+            [self.program, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -236,7 +244,8 @@ class Node:
         return self._http.request(method, self.url + path, headers=headers, **options)
 
     def create_account(self, name: str, *, test: bool = False) -> Account:
-        if url := self.settings.get("database_url"):  # spares starting a command, which is slow
+        # Starting a command is slow. The shortcut runs today's code, so a release cannot take it.
+        if self.program == WAYBILL and (url := self.settings.get("database_url")):
             return trio.run(_open_account, url, name, test)
         flags = ["--test"] if test else []
         created = json.loads(self.run("accounts", "create", name, *flags, "--json").stdout)
@@ -261,4 +270,6 @@ class Node:
         }
         # Compiling every import afresh would take most of each command's time.
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)
+        if self.program != WAYBILL:
+            inherited.pop("PYTHONPATH", None)  # it could lead a release to today's code
         return inherited | {"WAYBILL_CONFIG": str(self.config)}
