@@ -14,8 +14,9 @@ from bench import VoidRun, network, profiler, workload
 from bench.report import Row, Target, progress
 from bench.scenarios import positive
 from bench.systems import Setup, Starter, System, haraka, postfix, waybill
-from rig import opendkim
+from rig import opendkim, release
 
+_WAYS: tuple[waybill.Way, ...] = ("batch", "single", "smtp")
 _TITLES = {
     "batch": "Waybill, batch API",
     "single": "Waybill, a request each",
@@ -41,6 +42,7 @@ def add_options(parser: ArgumentParser) -> None:
     option("--runs", type=positive, default=3, metavar="N", help="for each median")
     option("--systems", nargs="+", choices=_TITLES, help="to measure, if not all that are here")
     option("--workers", type=positive, default=2, metavar="N", help="of Waybill: one a core")
+    option("--against", metavar="COMMIT", help="also measure this release, by the same ways in")
     option("--large", action="store_true", help="100 KB messages in place of 10 KB")
     option("--tls", action="store_true", help="STARTTLS to the receiver")
     option(
@@ -76,18 +78,43 @@ def obstacle(options: Namespace) -> str | None:
         *map(_missing, options.systems or ()),
         options.profile and profiler.why_unavailable(),
     ]
-    return next(filter(None, reasons), None)
+    return next(filter(None, reasons), None) or _why_no_release(options)
+
+
+def _why_no_release(options: Namespace) -> str | None:
+    if options.against is None:
+        return None
+    if not set(options.systems or _WAYS) & set(_WAYS):
+        return f"--against needs one of {', '.join(_WAYS)} among --systems"
+    try:
+        release.build(release.find(options.against))
+    except release.BuildFailed as error:
+        return str(error)
+    return None
 
 
 def run(options: Namespace) -> Iterator[Row]:
     ours = partial(waybill.running, profile=options.profile, workers=options.workers)
     starters: dict[str, Starter] = {
-        **{way: partial(ours, way=way) for way in ("batch", "single", "smtp")},
+        **{way: partial(ours, way=way) for way in _WAYS},
         "postfix": postfix.running,
         "unsigned": partial(postfix.running, signing=False),
         "haraka": haraka.running,
     }
-    systems = options.systems or [system for system in _TITLES if not _missing(system)]
+    systems = list(options.systems or (system for system in _TITLES if not _missing(system)))
+    titles = dict(_TITLES)
+    leads = dict(_LEADS_ON_OTHER_WORK if options.large or options.tls else _LEADS)
+    if options.against:
+        built = release.build(release.find(options.against))
+        progress(f"{options.against} runs on {built.python.resolve()}")
+        theirs = partial(waybill.running, workers=options.workers, program=built.program)
+        for way in _WAYS:
+            if way in systems:
+                released = f"released {way}"
+                starters[released] = partial(theirs, way=way)
+                titles[released] = _TITLES[way].replace("Waybill", f"Waybill {options.against}")
+                leads[way, released] = 1
+                systems.insert(systems.index(way) + 1, released)
     rates: dict[tuple[str, int], list[float]] = defaultdict(list)
     # The systems take turns, so that a slow spell of the machine falls on all of them.
     for _ in range(options.runs):
@@ -100,18 +127,17 @@ def run(options: Namespace) -> Iterator[Row]:
                 ):
                     rate = timed(started, net, options.messages)
                     _check_work(started, net, options.messages, signs=system != "unsigned")
-                progress(f"{_TITLES[system]}, {connections} connections: {rate:,.0f}/s")
+                progress(f"{titles[system]}, {connections} connections: {rate:,.0f}/s")
                 rates[system, connections].append(rate)
 
     best: dict[str, float] = defaultdict(float)
     for (system, connections), each in rates.items():
         best[system] = max(best[system], median := statistics.median(each))
-        yield Row(f"{_TITLES[system]}, {connections} connections", median, "messages/s")
-    leads = _LEADS_ON_OTHER_WORK if options.large or options.tls else _LEADS
+        yield Row(f"{titles[system]}, {connections} connections", median, "messages/s")
     for (way, peer), lead in leads.items():
         if way in best and peer in best:
             ratio = best[way] / best[peer]
-            yield Row(f"{_TITLES[way]} over {_TITLES[peer]}", ratio, "×", Target(">=", lead))
+            yield Row(f"{titles[way]} over {titles[peer]}", ratio, "×", Target(">=", lead))
 
 
 def timed(system: System, net: network.Network, messages: int) -> float:

@@ -13,7 +13,7 @@ import trio
 from bench import VoidRun, http_load, profiler, workload
 from bench.network import Network
 from bench.systems import Setup, source
-from rig.node import Node, Settings, merged, scratch_directory
+from rig.node import WAYBILL, Node, Settings, merged, scratch_directory
 from rig.postgres import Database
 from rig.waiting import wait_for
 
@@ -93,6 +93,7 @@ def running(
     way: Way = "batch",
     workers: int = 1,
     settings: Settings | None = None,
+    program: Path = WAYBILL,
 ) -> Iterator[Waybill]:
     each = setup.connections // len(workload.DOMAINS)
     usual = {
@@ -101,7 +102,7 @@ def running(
     }
     with (
         scratch_directory() as directory,
-        closing(Node(directory, network.dns, merged(usual, settings or {}))) as node,
+        closing(Node(directory, network.dns, merged(usual, settings or {}), program)) as node,
     ):
         account = node.create_account("bench")
         trusted = {"trusted_networks": ["127.0.0.1"], "trusted_key": account.key}
