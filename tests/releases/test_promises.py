@@ -31,11 +31,11 @@ class Interface:
     demands: set[tuple[str, str]] = field(default_factory=set)  # (on which offer, what)
 
 
-def broken_promises(old, new):
-    """Offers that are gone, and new demands on those who use an old offer."""
+def assert_promises_kept(old, new):
+    """No offer is gone, and nothing more is demanded of those who use an old offer."""
     gone = [f"gone: {offer}" for offer in old.offers - new.offers]
     added = [f"new: {on} {what}" for on, what in new.demands - old.demands if on in old.offers]
-    return sorted(gone + added)
+    assert not gone + added, "\n".join(["Broken promises:", *sorted(gone + added)])
 
 
 def run_python(installation, *arguments, cwd, variables=None):
@@ -177,7 +177,7 @@ def test_released_routes_keep_their_scopes_statuses_parameters_and_fields(old_pa
     old, new = Api(old_pages["/openapi.json"]), Api(new_pages["/openapi.json"])
 
     assert "POST /v1/emails 202 application/json $.status may be 'queued'" in old.offers
-    assert broken_promises(old, new) == []
+    assert_promises_kept(old, new)
 
 
 def metrics(text):
@@ -196,7 +196,7 @@ def test_released_metrics_keep_their_names_types_and_labels(release, old_pages, 
     documented = set(re.findall(r"\bwaybill_\w+", manual(release, "monitoring.md")))
 
     assert documented and documented <= old.offers, "read_node must make every metric appear"
-    assert broken_promises(old, new) == []
+    assert_promises_kept(old, new)
 
 
 # Commands
@@ -223,7 +223,7 @@ def test_released_commands_keep_their_options_and_arguments(release, describe):
     old, new = (command_line(describe(each, "commands")) for each in (release, TODAY))
 
     assert "waybill accounts create --test is a flag" in old.offers
-    assert broken_promises(old, new) == []
+    assert_promises_kept(old, new)
 
 
 def test_the_package_still_runs_as_the_command(release, tmp_path):
@@ -241,7 +241,7 @@ def test_the_bench_keeps_its_commands_and_options(release, describe, module):
     )
 
     assert any(offer.endswith("--json takes a value") for offer in old.offers)
-    assert broken_promises(old, new) == []
+    assert_promises_kept(old, new)
 
 
 # Settings
