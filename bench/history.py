@@ -1,14 +1,13 @@
 """A node whose database holds a year of mail, loaded in bulk and kept for the next run."""
 
-import asyncio
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-
-import asyncpg
 
 from bench import VoidRun, workload
 from bench.network import Network
@@ -96,7 +95,7 @@ def _load(node: Node, database: Database, messages: int) -> Manifest:
     model = sender.after(sent.raise_for_status().json()["id"], "delivered")["id"]
 
     manifest = Manifest(account.key, number, domains, until.isoformat())
-    asyncio.run(_fill(database, account, manifest, model, messages))
+    _fill(database, account, manifest, model, messages)
     wait_for(lambda: not database.query("select from shifts limit 1"), "rollups", timeout=600)
     signed = (
         "select (select max(seq) from checkpoints where account = $1) >= seq"
@@ -104,51 +103,45 @@ def _load(node: Node, database: Database, messages: int) -> Manifest:
     )
     wait_for(lambda: database.value(signed, number), "the chain to be signed", timeout=600)
     # What autovacuum would have done in the course of the year.
-    asyncio.run(_maintain(database, "vacuum analyze", "checkpoint"))
+    _maintain(database, "vacuum analyze", "checkpoint")
     return manifest
 
 
-async def _fill(
+def _fill(
     database: Database, account: Account, manifest: Manifest, model: str, messages: int
 ) -> None:
     domains = [parse_id("dom", id) for id in manifest.domains]
+    until = datetime.fromisoformat(manifest.until)
     stride = max(1, messages // _MESSAGES_WITH_EVENTS)
-    connection = await asyncpg.connect(database.url)
-    try:
-        await connection.execute(
+    with database.connect() as connection:
+        connection.execute(
             "set synchronous_commit = off; set work_mem = '128MB'; set jit = off;"
             "set check_function_bodies = off; select setseed(0);"
             + Path(__file__).with_suffix(".sql").read_text("utf-8")
         )
         rebuilds = []
-        for drop, rebuild in await connection.fetch(_COSTLY_INDEXES):
-            await connection.execute(drop)
+        for drop, rebuild in connection.execute(_COSTLY_INDEXES).fetchall():
+            connection.execute(drop)
             rebuilds.append(rebuild)
         for low in range(1, messages + 1, _CHUNK):
             high = min(low + _CHUNK - 1, messages)
-            async with connection.transaction():
-                await connection.execute(
+            with connection.transaction():
+                connection.execute(
                     "select pg_temp.store_messages($1, $2, $3, $4, $5, $6, $7)",
-                    *(manifest.account, domains, _DOMAINS, low, high, messages),
-                    datetime.fromisoformat(manifest.until),
+                    (manifest.account, domains, list(_DOMAINS), low, high, messages, until),
                 )
-                await connection.execute(
+                connection.execute(
                     "select pg_temp.store_events($1, $2, $3, $4)",
-                    *(manifest.account, account.id, parse_id("msg", model), stride),
+                    (manifest.account, account.id, parse_id("msg", model), stride),
                 )
             if high % (10 * _CHUNK) == 0 or high == messages:
                 progress(f"Loaded {high:,} of {messages:,} messages")
-    finally:
-        await connection.close()
-    await asyncio.gather(*(_maintain(database, rebuild) for rebuild in rebuilds))
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(partial(_maintain, database), rebuilds))
 
 
-async def _maintain(database: Database, *statements: str) -> None:
+def _maintain(database: Database, *statements: str) -> None:
     """With no limit on time, unlike `Database.query`."""
-    settings = {"maintenance_work_mem": "256MB"}
-    connection = await asyncpg.connect(database.url, server_settings=settings)
-    try:
-        for statement in statements:
-            await connection.execute(statement)
-    finally:
-        await connection.close()
+    with database.connect() as connection:
+        for statement in ("set maintenance_work_mem = '256MB'", *statements):
+            connection.execute(statement)

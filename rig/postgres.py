@@ -1,18 +1,16 @@
 """Direct access to a node's PostgreSQL, and a proxy that cuts its connections."""
 
-import asyncio
 import secrets
 import select
 import socket
 import subprocess
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import asyncpg
+import psycopg
 
 from rig.waiting import TIMEOUT
 
@@ -27,18 +25,17 @@ class Database:
         self.name = name
         self.url = f"postgresql://waybill@/{name}?host={directory}"
 
-    def query(self, sql: str, *arguments: object, triggers: bool = True) -> list[Any]:
-        async def fetch() -> list[Any]:
-            settings = {} if triggers else {"session_replication_role": "replica"}
-            connection = await asyncpg.connect(self.url, server_settings=settings)
-            try:
-                return await connection.fetch(sql, *arguments, timeout=TIMEOUT)
-            finally:
-                await connection.close()
+    def connect(self) -> psycopg.Connection[Any]:
+        """A connection that commits each statement, and takes arguments as $1, $2 and so on."""
+        return psycopg.connect(self.url, autocommit=True, cursor_factory=psycopg.RawCursor)
 
-        # A thread of its own, so that this also works when called from Trio.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, fetch()).result()
+    def query(self, sql: str, *arguments: object, triggers: bool = True) -> list[Any]:
+        with self.connect() as connection:
+            connection.execute(f"set statement_timeout = {int(TIMEOUT * 1000)}")
+            if not triggers:
+                connection.execute("set session_replication_role = replica")
+            cursor = connection.execute(sql, arguments or None)
+            return cursor.fetchall() if cursor.description is not None else []
 
     def value(self, sql: str, *arguments: object) -> Any:
         return self.query(sql, *arguments)[0][0]
@@ -72,8 +69,8 @@ class Proxy:
         self._lock = threading.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
-        port = self._listener.getsockname()[1]
-        self.url = f"postgresql://waybill@127.0.0.1:{port}/{database.name}?sslmode=disable"
+        self.port: int = self._listener.getsockname()[1]
+        self.url = f"postgresql://waybill@127.0.0.1:{self.port}/{database.name}?sslmode=disable"
 
     def __enter__(self) -> Self:
         self._acceptor.start()

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import asyncpg
+import psycopg
 
 from rig.postgres import Database
 from rig.waiting import wait_for
@@ -73,7 +73,7 @@ class Server:
         def answers() -> bool:
             if self._process is None or self._process.poll() is not None:
                 self._launch()
-            with suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+            with suppress(psycopg.Error):
                 return bool(self.database.value("select true"))
             return False
 

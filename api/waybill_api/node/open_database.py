@@ -1,13 +1,14 @@
 """Opening the database that the settings name, for a node or for one command."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from waybill_engine.config.load import BadSetting, data_directory
 from waybill_engine.config.settings import Settings
-from waybill_storage.db.database import Database, StorageError, open_database
+from waybill_storage.db.database import Database, open_database
 from waybill_storage.db.embedded import Cluster
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.migrate import migrate
 
 
@@ -15,23 +16,37 @@ from waybill_storage.db.migrate import migrate
 class DatabaseLocation:
     url: str
     embedded: Cluster | None = None
+    allow_fsync_off: bool = False
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Database]:
-        async with open_database(self.url) as database:
+        """Connect, and bring the schema up to date."""
+        async with self._connect() as database:
+            await migrate(database, allow_fsync_off=self.allow_fsync_off)
+            yield database
+
+    async def migrate(self) -> list[int]:
+        """Bring the schema up to date, and return the numbers of the migrations applied."""
+        async with self._connect() as database:
+            return await migrate(database, allow_fsync_off=self.allow_fsync_off)
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Database]:
+        async with AsyncExitStack() as stack:
             try:
+                database = await stack.enter_async_context(open_database(self.url))
                 (await database.connect()).close()
             except StorageError as error:
                 raise BadSetting(f"database_url: cannot connect: {error}") from None
-            await migrate(database)
             yield database
 
 
 @contextmanager
 def locate_database(settings: Settings) -> Iterator[DatabaseLocation]:
-    """With no `database_url`, the embedded cluster runs for as long as this lasts."""
+    """Without a `database_url`, the embedded cluster runs until the block ends."""
     if settings.database_url:
-        yield DatabaseLocation(settings.database_url.strip())
+        url = settings.database_url.strip()
+        yield DatabaseLocation(url, allow_fsync_off=settings.database_allow_fsync_off)
         return
     cluster = Cluster(data_directory(settings) / "postgres")
     with cluster.in_use():

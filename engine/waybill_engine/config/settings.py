@@ -246,6 +246,7 @@ class Settings(Struct, frozen=True):
     hostname: Hostname = field(default_factory=_machine_name)
     data_dir: str = field(default_factory=lambda: platformdirs.user_data_dir("waybill"))
     database_url: str | None = None
+    database_allow_fsync_off: bool = False
     secret: Annotated[str, Meta(min_length=1)] | None = None
     public_url: BaseUrl | None = None
     http: HttpSettings = HttpSettings()

@@ -110,7 +110,7 @@ def encrypt(
     once = draft.idempotency
     key, fingerprint = (once.stored_key, once.fingerprint) if once else (None, None)
     sealed_body = messages.seal_body(keyring, group_id, body)
-    group = NewGroup(account, group_id, sealed_body, [row.id for row in rows], key, fingerprint)
+    group = NewGroup(account, group_id, sealed_body, key, fingerprint)
     return Entry(events, groups=[group], messages=rows)
 
 

@@ -1,12 +1,11 @@
 """Looking across every account. Each index starts with the account, so each is asked in turn."""
 
-from typing import cast
 from uuid import UUID
 
 from waybill_storage.accounts import accounts, suppressions
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.accounts.suppressions import Suppression
-from waybill_storage.db.database import Row, Statements
+from waybill_storage.db.database import Statements
 from waybill_storage.messages import messages
 from waybill_storage.messages.messages import Message
 
@@ -34,7 +33,7 @@ async def of_messages(
         """,
         *(address, header_id, id, limit),
     )
-    return [(Account(*row[0]), messages.from_row(cast(Row, row[1:]))) for row in rows]
+    return [(Account(*row[0]), Message(*row[1:])) for row in rows]
 
 
 async def of_suppressions(

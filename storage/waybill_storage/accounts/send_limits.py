@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, TypedDict
 
 from waybill_storage.db.database import Database, Statements
+from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, new_event
 from waybill_storage.messages import rollups
 
@@ -71,5 +72,5 @@ async def change(database: Database, account_ref: AccountRef, wanted: SendLimitC
         # The chain's canonical JSON is kept free of fractions.
         shown = rate and {"messages": rate[0], "milliseconds": round(rate[1] * 1000)}
         event = new_event(account_ref, "account.limited", {"rate": shown, "daily": daily})
-        await transaction.fetch("select append_events($1)", [event])
+        await events.append(transaction, [event])
     return True

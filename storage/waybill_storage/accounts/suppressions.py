@@ -187,8 +187,8 @@ async def every(database: Statements, account: int) -> AsyncIterator[list[Suppre
         """,
         *(account, *after, BATCH),
     ):
-        yield [SuppressionRow(*row) for row in rows]
-        after = rows[-1]["address"], rows[-1]["stream"]
+        yield (batch := [SuppressionRow(*row) for row in rows])
+        after = batch[-1].address, batch[-1].stream
 
 
 async def _reasons_held(

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
-from waybill_storage.db.database import Database, Row, StorageError
+from waybill_storage.db.database import Database, StorageError
 
 
 class DecryptionFailed(Exception):
@@ -63,9 +63,9 @@ def _wrap(secret: str, root: bytes) -> tuple[bytes, bytes]:
     return salt, _encrypt(_wrapping_key(secret, salt), root)
 
 
-def _unwrap(secret: str, row: Row) -> bytes:
-    for salt, wrapped in [(row["salt"], row["wrapped"]), (row["next_salt"], row["next_wrapped"])]:
-        if wrapped:
+def _unwrap(secret: str, *wrappings: tuple[bytes | None, bytes | None]) -> bytes:
+    for salt, wrapped in wrappings:
+        if salt and wrapped:
             with suppress(DecryptionFailed):
                 return _decrypt(_wrapping_key(secret, salt), wrapped)
     raise StorageError(
@@ -75,7 +75,7 @@ def _unwrap(secret: str, row: Row) -> bytes:
 
 
 async def _roots(database: Database, secret: str) -> dict[int, bytes]:
-    read = "select version, salt, wrapped, next_salt, next_wrapped from keyring"
+    read = "select version, (salt, wrapped), (next_salt, next_wrapped) from keyring"
     rows = await database.fetch(read)
     if not rows:
         first = _wrap(secret, os.urandom(32))
@@ -83,7 +83,7 @@ async def _roots(database: Database, secret: str) -> dict[int, bytes]:
             "insert into keyring values (1, $1, $2) on conflict do nothing", *first
         )
         rows = await database.fetch(read)
-    return {row["version"]: _unwrap(secret, row) for row in rows}
+    return {version: _unwrap(secret, *wrappings) for version, *wrappings in rows}
 
 
 async def unlock(database: Database, secret: str) -> Keyring:

@@ -1,4 +1,4 @@
-"""What the ledger writes. Each tuple is the twin of a composite type in the schema."""
+"""What the ledger writes. Each field of a row here is an argument of `write_entries` in SQL."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,6 @@ class NewGroup(NamedTuple):
     account: int
     id: UUID
     sealed_body: bytes
-    messages: list[UUID]
     idempotency_key: str | None
     fingerprint: bytes | None
 

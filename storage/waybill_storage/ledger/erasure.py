@@ -2,7 +2,8 @@
 
 from uuid import UUID
 
-from waybill_storage.db.database import Database, Statements
+from waybill_storage.db.database import Arguments, Database, Statements
+from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, new_event
 
 MESSAGES = 200  # for each `recipient.erased` event
@@ -61,9 +62,9 @@ async def erase_some(database: Database, account_ref: AccountRef, address: str) 
             record = new_event(
                 account_ref, "recipient.erased", {"messages": len(ids), "seqs": seqs}
             )
-            await transaction.fetch(
-                "select erase($1, $2, $3, $4)", account_ref.number, ids, seqs, record
-            )
+            bind = Arguments([account_ref.number, ids, seqs])
+            event = f"({events.as_array(bind, [record])})[1]"
+            await transaction.fetch(f"select erase($1, $2, $3, {event})", *bind)
     return len(ids), len(seqs)
 
 

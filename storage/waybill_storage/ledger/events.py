@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.database import Arguments, Statements
 from waybill_storage.ids import show_id, show_optional_id, show_time
 from waybill_storage.ledger import chain
 from waybill_storage.ledger.chain import AccountRef, NewEvent
@@ -48,6 +48,12 @@ COLUMNS = ", ".join(f"e.{column}" for column in Event._fields[:-1])
 COLUMNS += ", e.detail is null and is_erased(e) as erased"
 
 
+def as_array(bind: Arguments, events: Sequence[NewEvent]) -> str:
+    """Bind events, and return the SQL for an array of the schema's type `new_event`."""
+    rows = bind.rows(events, "uuid integer uuid text timestamptz text bytea bytea uuid")
+    return f"array(select row(e.*)::new_event from {rows} e)"
+
+
 async def record(
     database: Statements, events: Sequence[NewEvent], change: str, *arguments: object
 ) -> bool:
@@ -55,13 +61,13 @@ async def record(
 
     It is one statement, so that the chain's head is never locked while this process is busy.
     """
+    bind = Arguments(arguments)
     rows = await database.fetch(
         f"""
         with changed as ({change} returning 1)
-        select append_events(${len(arguments) + 1}) where (select count(*) from changed) > 0
+        select append_events({as_array(bind, events)}) where (select count(*) from changed) > 0
         """,
-        *arguments,
-        events,
+        *bind,
     )
     return bool(rows)
 
@@ -99,9 +105,9 @@ async def page(
         """,
         *(account, after, limit, types),
     )
-    return [Event(*row[: len(Event._fields)]) for row in rows], bool(rows) and rows[0][
-        "available"
-    ] > len(rows)
+    width = len(Event._fields)
+    available = rows[0][width] if rows else 0
+    return [Event(*row[:width]) for row in rows], available > len(rows)
 
 
 async def hashes(database: Statements, account: int, seqs: Sequence[int]) -> dict[int, bytes]:
@@ -128,4 +134,5 @@ async def last_of_type(database: Statements, account: int, type: str) -> Event |
 
 
 async def append(database: Statements, events: Sequence[NewEvent]) -> None:
-    await database.fetch("select append_events($1)", events)
+    bind = Arguments()
+    await database.fetch(f"select append_events({as_array(bind, events)})", *bind)

@@ -3,8 +3,9 @@
 from datetime import datetime
 from uuid import UUID
 
-from waybill_storage.db.database import Database
+from waybill_storage.db.database import Arguments, Database
 from waybill_storage.ids import first_id_at
+from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import NewEvent
 
 GROUPS = 500
@@ -53,7 +54,9 @@ async def last_prunable(database: Database, account: int, start: int, before: da
 
 
 async def prune(database: Database, account: int, start: int, stop: int, record: NewEvent) -> None:
-    await database.fetch("select prune($1, $2, $3, $4)", account, start, stop, record, seconds=120)
+    bind = Arguments([account, start, stop])
+    event = f"({events.as_array(bind, [record])})[1]"
+    await database.fetch(f"select prune($1, $2, $3, {event})", *bind, seconds=120)
 
 
 async def remove_pruned_events(database: Database, account: int) -> None:

@@ -74,9 +74,9 @@ async def first_break(
         row = await database.row(_FIRST_FAULT, account_ref.number, account_ref.id, seq, until, hash)
         if row is None:
             return Break(seq + 1, f"event {seq + 1} is missing")
-        if row["fault"]:
-            return Break(row["expected_seq"], f"event {row['expected_seq']} {row['fault']}")
-        seq, hash = row["seq"], row["hash"]
+        seq, hash, expected_seq, fault = row
+        if fault:
+            return Break(expected_seq, f"event {expected_seq} {fault}")
     if hash != end.hash:
         return Break(max(seq, 1), f"event {max(seq, 1)} is not the one at the head of the chain")
     return None

@@ -1,9 +1,10 @@
 """Group commit: the one task that writes mail and its outcomes, while callers only wait."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from operator import attrgetter
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
 import msgspec
@@ -144,25 +145,12 @@ class Ledger:
 
     async def _write(self, entries: list[Entry]) -> Refusals:
         """Send one batch, unchanged and under one number, until the database answers."""
-        changes = [change for entry in entries for change in entry.changes]
-        suppressions = [row for entry in entries for row in entry.suppressions]
-        arguments = (
-            self._writer,
-            self._applied + 1,
-            [group for entry in entries for group in entry.groups],
-            [message for entry in entries for message in entry.messages],
-            # Every writer takes its locks in the same order.
-            sorted(changes, key=lambda change: change.message.int),
-            sorted(suppressions, key=attrgetter("account", "address", "stream")),
-            [event for entry in entries for event in entry.events],
-        )
+        sql, arguments = statement(self._writer, self._applied + 1, entries)
         pause, began = 0.0, trio.current_time()
         try:
             while True:
                 try:
-                    answer = await self._database.value(
-                        "select write_batch($1, $2, $3, $4, $5, $6, $7)", *arguments
-                    )
+                    answer = await self._database.value(sql, *arguments)
                 except Unavailable as error:
                     if pause and not self._stalled:  # one cut connection is not yet an outage
                         self._stalled = True
@@ -175,3 +163,31 @@ class Ledger:
                     return _decode_refusals(answer)
         finally:
             self._stalled = False
+
+
+def statement(writer: UUID, number: int, entries: list[Entry]) -> tuple[str, list[object]]:
+    """Build the call of `write_entries`, which takes each field of each kind of row as an array."""
+    changes = [row for entry in entries for row in entry.changes]
+    suppressions = [row for entry in entries for row in entry.suppressions]
+    tables: dict[str, Sequence[Any]] = {
+        "groups": [row for entry in entries for row in entry.groups],
+        "messages": [row for entry in entries for row in entry.messages],
+        # Every writer takes its locks in the same order.
+        "changes": sorted(changes, key=lambda change: change.message.int),
+        "suppressions": sorted(suppressions, key=attrgetter("account", "address", "stream")),
+        "events": [row for entry in entries for row in entry.events],
+    }
+    arguments: dict[str, object] = {"writer": writer, "number": number}
+    for table, rows in tables.items():
+        if rows:
+            names = [f"{table}_{field}" for field in rows[0]._fields]
+            arguments.update(zip(names, zip(*rows, strict=True), strict=True))
+    if messages := tables["messages"]:  # an SQL array cannot hold arrays of different lengths
+        arguments["messages_tags"] = [msgspec.json.encode(row.tags).decode() for row in messages]
+    return _call_with(tuple(arguments)), list(arguments.values())
+
+
+@cache
+def _call_with(names: tuple[str, ...]) -> str:
+    named = (f"{name} => ${number}" for number, name in enumerate(names, 1))
+    return f"select write_entries({', '.join(named)})"

@@ -55,7 +55,7 @@ async def each(database: Database, account: int, wanted: BounceFilter) -> AsyncI
             yield Bounce(*row)
         if len(rows) < BATCH:
             return
-        after = rows[-1]["id"]
+        after = rows[-1][0]
 
 
 def _condition(argument: Arguments, wanted: BounceFilter) -> str:

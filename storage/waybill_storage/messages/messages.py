@@ -4,10 +4,8 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-import msgspec
-
 from waybill_storage.db.compression import compress, decompress
-from waybill_storage.db.database import SNAPSHOT, Database, Row, Statements
+from waybill_storage.db.database import SNAPSHOT, Database, Statements
 from waybill_storage.db.keyring import DecryptionFailed, Keyring
 from waybill_storage.ids import time_of
 from waybill_storage.ledger import events
@@ -42,11 +40,6 @@ class Message(NamedTuple):
 
 
 COLUMNS = ", ".join(Message._fields)
-
-
-def from_row(row: Row) -> Message:
-    *fields, metadata = row
-    return Message._make([*fields, msgspec.json.decode(metadata)])
 
 
 class Content(NamedTuple):
@@ -124,7 +117,7 @@ async def get(database: Statements, account: int, id: UUID) -> Message | None:
         account,
         id,
     )
-    return from_row(row) if row else None
+    return Message(*row) if row else None
 
 
 async def sealed(database: Statements, account: int, id: UUID, group_id: UUID) -> Sealed:

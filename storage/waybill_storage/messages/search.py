@@ -6,7 +6,7 @@ from uuid import UUID
 
 from waybill_storage.db.database import SNAPSHOT, Arguments, Database, Statements
 from waybill_storage.ledger.entries import Status
-from waybill_storage.messages.messages import Message, from_row
+from waybill_storage.messages.messages import Message
 
 RECENT = 4000  # a search reads so many rows in order before it turns to its index
 MAX_MATCHES = 10_000
@@ -101,7 +101,7 @@ async def _select(
 ) -> list[Message]:
     bind = Arguments()
     query = _query(_COLUMNS, account, filter, bind, among)
-    return [from_row(row) for row in await database.fetch(f"{query} limit {bind(limit)}", *bind)]
+    return [Message(*row) for row in await database.fetch(f"{query} limit {bind(limit)}", *bind)]
 
 
 def _query(

@@ -117,7 +117,7 @@ async def batches(
             yield [id for (id,) in rows]
         if len(rows) < BATCH:
             return
-        after = rows[-1]["id"]
+        after = rows[-1][0]
 
 
 async def make_due(database: Database, account: int, ids: Sequence[UUID]) -> int:

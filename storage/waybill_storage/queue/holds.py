@@ -56,5 +56,5 @@ async def lift(
         seconds=LIFT_SECONDS,
     )
     if lifted:  # a statement later, so that no chain is locked while the mail is being freed
-        await transaction.fetch("select append_events($1)", audit)
+        await events.append(transaction, audit)
     return bool(lifted)

@@ -43,7 +43,7 @@ async def declare_dead(database: Database) -> list[UUID]:
         returning id
         """
     )
-    return [row["id"] for row in rows]
+    return [id for (id,) in rows]
 
 
 async def forget(database: Database, node: UUID) -> None:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.database import Arguments, Statements
 from waybill_storage.webhooks.outbox import WEBHOOK_EVENT, WebhookEvent, webhook_event_from
 
 CallStatus = Literal["success", "failed", "failed-permanent", "dead-letter"]
@@ -58,7 +58,8 @@ async def record(
     database: Statements, account: int, endpoint: UUID, calls: Sequence[FinishedCall]
 ) -> float:
     """Write calls, and tell for how many seconds the endpoint has had no success."""
-    seconds: float = await database.value(
-        "select record_calls($1, $2, $3)", account, endpoint, calls
-    )
+    bind = Arguments([account, endpoint])
+    types = "uuid integer timestamptz integer smallint boolean text text float8 timestamptz"
+    finished = f"array(select row(c.*)::finished_call from {bind.rows(calls, types)} c)"
+    seconds: float = await database.value(f"select record_calls($1, $2, {finished})", *bind)
     return seconds

@@ -5,7 +5,7 @@ from hashlib import sha256
 from secrets import token_hex
 from uuid import UUID
 
-import asyncpg
+import psycopg
 import pytest
 import rfc8785
 import trio
@@ -136,7 +136,7 @@ def test_verification_breaks_at_the_first_event_deleted_or_edited(
 def test_the_database_itself_refuses_to_change_events(sandbox, shared_database, change):
     sandbox.attempt("a@example.org")
 
-    with pytest.raises(asyncpg.RaiseError):
+    with pytest.raises(psycopg.errors.RaiseException):
         shared_database.query(change)
 
 

@@ -3,8 +3,10 @@
 import pytest
 
 from waybill_engine.delivery import ledger_entries
+from waybill_storage.db.database import Arguments
 
 ID = "'00000000-0000-0000-0000-000000000001'"
+CHANGE = "uuid int uuid text text timestamptz uuid int smallint text float8 boolean"
 KEYS = {
     "messages": f"id = {ID}",
     "statuses": f"id = {ID}",
@@ -21,7 +23,7 @@ async def test_a_new_database_finds_rows_by_their_keys(open_books):
         await books.accept()
         strays = {}
         for table, key in KEYS.items():
-            query = f"explain (format json) select * from {table} where account = 1 and {key}"
+            query = f"explain (format yaml) select * from {table} where account = 1 and {key}"
             if f"{table}_pkey" not in (plan := await books.database.value(query)):
                 strays[table] = plan
         assert strays == {}
@@ -29,7 +31,10 @@ async def test_a_new_database_finds_rows_by_their_keys(open_books):
 
 @pytest.mark.parametrize(
     "statement",
-    ["select apply_usual_changes($1)", "select apply_change(c) from unnest($1::status_change[]) c"],
+    [
+        "select apply_usual_changes(array(select row(c.*)::status_change from {} c))",
+        "select apply_change(row(c.*)::status_change) from {} c",
+    ],
 )
 async def test_a_change_does_not_walk_its_nodes_claims(open_books, statement):
     """Beside a backlog claims look rare to the planner, and their index like the shortest way."""
@@ -50,6 +55,7 @@ async def test_a_change_does_not_walk_its_nodes_claims(open_books, statement):
         scans = "select pg_stat_get_xact_numscans('queue_by_node'::regclass)"
         async with books.database.transaction() as transaction:
             before = await transaction.value(scans)
-            await transaction.fetch(statement, changes)
+            bind = Arguments()
+            await transaction.fetch(statement.format(bind.rows(changes, CHANGE)), *bind)
             assert await transaction.value(scans) == before
             assert await transaction.value("select count(*) from statuses where attempts = 1") == 5

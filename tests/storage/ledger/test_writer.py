@@ -1,4 +1,5 @@
 import json
+from importlib.resources import files
 
 import pytest
 import trio
@@ -9,7 +10,7 @@ from waybill_engine.scheduler import recovery
 from waybill_storage.db.database import StorageError
 from waybill_storage.db.migrate import migrate, migrations
 from waybill_storage.ids import new_id
-from waybill_storage.ledger import verify
+from waybill_storage.ledger import verify, writer
 from waybill_storage.ledger.writer import Ledger
 from waybill_storage.queue import claims
 
@@ -50,12 +51,22 @@ async def test_a_bad_entry_fails_alone(open_books):
 async def test_a_repeated_batch_writes_nothing_and_gets_the_same_answer(open_books):
     async with open_books() as books:
         first, second = books.entry(idempotency_key="k"), books.entry(idempotency_key="k")
-        arguments = [new_id(), 1, [*first.groups, *second.groups]]
-        arguments += [[*first.messages, *second.messages], [], [], [*first.events, *second.events]]
-        sql = "select write_batch($1, $2, $3, $4, $5, $6, $7)"
+        sql, arguments = writer.statement(new_id(), 1, [first, second])
         answers = [await books.database.value(sql, *arguments) for _ in range(2)]
         assert answers == [f'{{"{second.messages[0].id}": "repeated"}}'] * 2
         assert await books.database.value("select count(message) from events") == 1
+
+
+async def test_a_running_writer_survives_a_migration_that_adds_a_field(open_books, database):
+    text = (files("waybill_storage") / "functions" / "ledger.sql").read_text("utf-8")
+    field = "    messages_pool text[]"
+    grown = text.replace(field, f"    messages_expires_at timestamptz[] default '{{}}',\n{field}")
+    assert grown != text
+    async with open_books() as books:
+        before = await books.accept()
+        database.query(f"drop function write_entries; {grown}")
+        after = await books.accept()
+        assert await books.story(before) == await books.story(after) == ("queued", ["accepted"])
 
 
 async def test_writers_that_race_leave_one_gapless_chain(open_books, monkeypatch):
