@@ -6,6 +6,7 @@ never retries or times out within a test. A test that needs other settings, or h
 """
 
 import itertools
+import signal
 import socket
 import ssl
 from contextlib import ExitStack
@@ -22,6 +23,16 @@ from rig.sender import Sender
 from waybill_engine.mail import dkim
 
 _numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_hear_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and every child would inherit that.
+
+    A handler is not inherited, so one that does nothing gives children the default again.
+    """
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
