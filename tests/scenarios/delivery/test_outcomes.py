@@ -138,20 +138,21 @@ def test_a_suppressed_recipient_is_skipped_and_the_others_are_sent(live, mx, dom
     assert live.settled(copy["id"])["status"] == "delivered"
 
 
-def test_mail_to_an_address_suppressed_since_acceptance_is_rejected(live, mx, domain):
-    mx.script["RCPT"] = gate = Gate(b"550 5.1.1 No such user")
-    first = live.send(f"gone@{domain}")
-    soon = datetime.now(UTC) + timedelta(seconds=3)
-    waiting = live.send(f"gone@{domain}", scheduled_at=soon.isoformat())
-    gate.open()
-    live.settled(first["id"])
-    if datetime.now(UTC) >= soon:
-        pytest.skip("the machine was too slow for the bounce to come before the second message")
+def test_mail_to_an_address_suppressed_since_acceptance_is_rejected(
+    live, mx, domain, shared_database
+):
+    mx.script["RCPT"] = in_turn(b"550 5.1.1 No such user")
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    waiting = live.send(f"gone@{domain}", scheduled_at=tomorrow.isoformat())
+    assert live.attempt(f"gone@{domain}")["status"] == "bounced"
+
+    shared_database.query("update queue set due_at = now() where domain = $1", domain)
+    live.attempt(f"other@{domain}")  # makes the node look at this domain's queue again
 
     message = live.settled(waiting["id"])
-
     assert (message["status"], message["recordIntact"]) == ("rejected", True)
-    assert len(gate.arrivals) == 1
+    commands = [line for session in mx.sessions for line in session.said("C")]
+    assert commands.count(f"RCPT TO:<gone@{domain}>".encode()) == 1
 
 
 def test_a_non_ascii_address_is_sent_as_it_is_with_smtputf8(live, mx, domain):

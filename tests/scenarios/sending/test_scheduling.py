@@ -33,13 +33,19 @@ def test_scheduled_mail_waits_and_is_dated_for_its_time(live, mx, domain):
 
 
 def test_scheduled_mail_goes_when_its_time_comes_and_then_cannot_be_cancelled(live, mx, domain):
-    due = from_now(seconds=2)
+    # A time that has passed on arrival means "now", so a slow machine needs a longer lead.
+    for lead in (0.5, 2, 8, 32):
+        due = datetime.now(UTC) + timedelta(seconds=lead)
+        sent = live.send(f"a@{domain}", scheduled_at=due.isoformat(timespec="milliseconds"))
+        if sent["status"] == "scheduled":
+            break
 
-    message = live.attempt(f"a@{domain}", scheduled_at=due.isoformat())
+    message = live.tried(sent["id"])
 
     (attempted,) = (event for event in message["waybill"] if event["type"] == "attempted")
     assert message["status"] == "delivered"
-    assert datetime.fromisoformat(attempted["at"]) >= due
+    assert sent["scheduledAt"] == due.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    assert datetime.fromisoformat(attempted["at"]) >= datetime.fromisoformat(sent["scheduledAt"])
     with pytest.raises(ScheduleError) as refusal:
         live.sdk.emails.cancel_schedule(message["id"])
     assert refusal.value.type == "not_scheduled"
