@@ -36,7 +36,7 @@ def proxy(database):
 def test_after_kill_9_under_load_every_acknowledged_message_arrives(
     start_node, new_sender, mx, domain
 ):
-    node = start_node(database_url=None, delivery={"lease": "2s", "retry_schedule": ["100ms"]})
+    node = start_node(database_url=None, delivery={"lease": "1s", "retry_schedule": ["100ms"]})
     live = new_sender(node)
     acknowledged, numbers = [], itertools.count()
     # The crash is to find some sessions waiting for the reply to their final dot.
@@ -100,7 +100,7 @@ def test_an_idle_http_connection_does_not_hold_up_the_exit(start_node):
 
 
 def test_a_drain_that_runs_out_leaves_the_outcome_unknown(start_node, new_sender, mx, domain):
-    node = start_node(delivery={"drain": "200ms", "lease": "2s", "retry_schedule": ["100ms"]})
+    node = start_node(delivery={"drain": "200ms", "lease": "1s", "retry_schedule": ["100ms"]})
     live = new_sender(node)
     mx.script["."] = in_turn(gate := Gate())
     sent = live.send(f"a@{domain}")
@@ -158,7 +158,7 @@ def takeover(start_node, new_sender, mx, domain):
     """Freeze a node at a stage of its dialogue, until a second node has delivered its message."""
 
     def freeze_at(stage, reply=None):
-        delivery = {"lease": "2s", "retry_schedule": ["100ms"]}
+        delivery = {"lease": "1s", "retry_schedule": ["100ms"]}
         frozen = start_node(delivery=delivery)
         live = new_sender(frozen)
         mx.script[stage] = in_turn(gate := Gate(reply))

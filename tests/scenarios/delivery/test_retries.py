@@ -14,7 +14,7 @@ STAGES = ("greeting", "command", "tls", "data_start", "data_end")
 def hasty(cluster_directory, dns, base_settings, new_sender):
     changes = {
         "dns": {"timeout": "1s"},
-        "delivery": {"retry_schedule": ["100ms"], "timeouts": dict.fromkeys(STAGES, "2s")},
+        "delivery": {"retry_schedule": ["100ms"], "timeouts": dict.fromkeys(STAGES, "1s")},
     }
     with scratch_directory() as directory, empty_database(cluster_directory) as database:
         settings = merged(base_settings, changes | {"database_url": database.url})
@@ -65,13 +65,16 @@ def test_dns_trouble_defers_until_it_passes(hasty, mx, dns, domain, fault):
 
 
 def test_a_message_fails_once_it_is_too_old_and_suppresses_nobody(
-    start_node, new_sender, mx, domain
+    start_node, new_sender, database, mx, domain
 ):
-    live = new_sender(start_node(delivery={"retry_schedule": ["200ms"], "max_age": "2s"}))
+    live = new_sender(start_node(delivery={"retry_schedule": ["200ms"], "max_age": "1h"}))
     mx.script["RCPT"] = b"452 4.2.2 Mailbox full"
+    young = live.attempt(f"a@{domain}")
+    assert "deferred" in history(young)
 
-    message = live.settled(live.send(f"a@{domain}")["id"])
+    database.query("update queue set since = since - interval '1 hour'")
 
+    message = live.settled(young["id"])
     assert (message["status"], history(message)[-1]) == ("failed", "failed")
     assert (message["queue"], message["recordIntact"]) == (None, True)
     assert message["smtp"] == {"code": 452, "message": "4.2.2 Mailbox full"}

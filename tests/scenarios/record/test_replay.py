@@ -48,12 +48,14 @@ def test_an_attempt_is_pending_until_the_server_answers(live, mx, domain):
     assert datetime.fromisoformat(row["at"]) <= datetime.now(UTC)
 
 
-def test_attempts_are_in_order_with_how_each_ended(start_node, new_sender, mx, domain):
-    live = new_sender(start_node(delivery={"retry_schedule": ["100ms"], "max_age": "3s"}))
+def test_attempts_are_in_order_with_how_each_ended(start_node, new_sender, database, mx, domain):
+    live = new_sender(start_node(delivery={"retry_schedule": ["100ms"], "max_age": "1h"}))
     mx.script["."] = in_turn(b"451 4.3.0 Later", HangUp(), b"550 5.1.1 No such user")
     refused = live.settled(live.send(f"a@{domain}")["id"])["id"]
     mx.script["."] = b"451 4.3.0 Later"
-    expired = live.settled(live.send(f"b@{domain}")["id"])
+    deferred = live.attempt(f"b@{domain}")
+    database.query("update queue set since = since - interval '1 hour'")
+    expired = live.settled(deferred["id"])
 
     rows = attempts(live, refused)
     assert outline(rows) == [(1, "failed", 451), (2, "failed", None), (3, "failed-permanent", 550)]
@@ -150,7 +152,7 @@ def test_a_replay_is_subject_to_suppression(sandbox, domain):
 
 
 def test_bodies_of_settled_mail_age_out_and_the_record_stays(start_node, new_sender, database):
-    sender = new_sender(start_node(retention={"bodies": "2s"}), test=True)
+    sender = new_sender(node := start_node(), test=True)
     scheduled = sender.send("later@example.org", scheduled_at=tomorrow())["id"]
     group = sender.send(["defer@example.org", "a@example.org"])["emails"]
     waiting = sender.tried(group[0]["id"])
@@ -160,10 +162,16 @@ def test_bodies_of_settled_mail_age_out_and_the_record_stays(start_node, new_sen
     def aged(message_id):
         wait_for(lambda: sender.read(message_id)["content"] is None, "the body to age out")
 
+    # Only now, so that no body can go before it has been read above.
+    node.stop()
+    node.configure({"retention": {"bodies": "1s"}})
+    node.start()
+    fresh = sender.attempt("c@example.org")
+    aged(fresh["id"])
+    assert datetime.now(UTC) - datetime.fromisoformat(fresh["createdAt"]) >= timedelta(seconds=1)
     aged(message["id"])
     aged(group[1]["id"])
 
-    assert datetime.now(UTC) - datetime.fromisoformat(message["createdAt"]) >= timedelta(seconds=2)
     assert sender.read(message["id"]) == message | {"content": None}
     assert sender.sdk.account.verify()["intact"] is True
     assert outline(attempts(sender, message["id"])) == [(1, "success", 250)]

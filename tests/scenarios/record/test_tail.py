@@ -13,7 +13,7 @@ import pytest
 from rig.postgres import Proxy
 from rig.sender import Sender
 from rig.tail import Frame, Tail
-from rig.waiting import wait_for
+from rig.waiting import TIMEOUT, wait_for
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def last_seq(message):
     return message["waybill"][-1]["seq"]
 
 
-def admitted(follow, sender, timeout=45):
+def admitted(follow, sender, timeout=TIMEOUT):
     def probe():
         tail = follow(sender)
         return None if tail.error else tail
@@ -236,10 +236,12 @@ def test_idle_tails_cause_no_queries(start_node, new_sender, follow, database):
 
 
 def test_five_tails_are_shared_by_all_nodes_and_a_dead_nodes_come_free(
-    start_node, new_sender, follow
+    start_node, new_sender, follow, database
 ):
-    here = new_sender(start_node(delivery={"lease": "3s"}), test=True)
-    there = Sender(start_node(delivery={"lease": "3s"}), here.account)
+    # Neither a lease nor a heartbeat comes round, so neither can be what frees a closed tail.
+    slow = {"delivery": {"lease": "1h"}, "tail": {"heartbeat": "1h"}}
+    here = new_sender(start_node(**slow), test=True)
+    there = Sender(start_node(hostname="there.example.com", **slow), here.account)
 
     with ThreadPoolExecutor(12) as pool:
         tails = list(pool.map(follow, [here, there] * 6))
@@ -253,13 +255,14 @@ def test_five_tails_are_shared_by_all_nodes_and_a_dead_nodes_come_free(
     for tail in tails:
         tail.close()
     for _ in range(5):
-        admitted(follow, there, timeout=2)
+        admitted(follow, there)
     assert follow(here).response.status == 429
 
     there.node.kill()
+    assert follow(here).response.status == 429
+    database.query("update nodes set expires_at = now() where name like 'there.%'")
 
-    admitted(follow, here, timeout=3 + 1)
-    assert [follow(here).response.status for _ in range(5)] == [200] * 4 + [429]
+    assert [follow(here).response.status for _ in range(6)] == [200] * 5 + [429]
 
 
 def test_a_client_that_leaves_before_the_first_byte_frees_its_slot(node, new_sender, follow):
@@ -296,19 +299,19 @@ def test_a_reader_that_stops_holds_up_nobody_and_loses_its_slot(start_node, new_
 
 
 def test_heartbeats_have_no_id_and_only_mail_puts_off_the_idle_bye(start_node, new_sender, follow):
-    node = start_node(tail={"heartbeat": "100ms", "idle_timeout": "1500ms"})
+    node = start_node(tail={"heartbeat": "100ms", "idle_timeout": "1s"})
     sender = new_sender(node, test=True)
     tail = follow(sender)
     ready = tail.next("ready")
-    for _ in range(7):
+    for _ in range(2):
         tail.next("heartbeat")
 
     began = time.monotonic()
     sender.send("a@example.org")
     frames = tail.until(lambda frame: frame.event == "bye")
 
-    assert time.monotonic() - began >= 1.5
-    assert (ready["heartbeatSeconds"], ready["idleTimeoutSeconds"]) == (0.1, 1.5)
+    assert time.monotonic() - began >= 1
+    assert (ready["heartbeatSeconds"], ready["idleTimeoutSeconds"]) == (0.1, 1)
     assert {frame.event for frame in frames if frame.id} == {"message"}
     assert (frames[-2].event, list(frames[-2].data)) == ("heartbeat", ["at"])
     assert (frames[-1].data, tail.frame()) == ({"reason": "idle"}, None)

@@ -130,7 +130,7 @@ def test_nothing_is_lost_or_repeated_across_a_restart(start_node, new_sender, fo
 
 
 def test_missing_heartbeats_are_noticed(start_node, new_sender, follow):
-    node = start_node(tail={"heartbeat": "1s"})
+    node = start_node(tail={"heartbeat": "400ms"})
     sender = new_sender(node, test=True)
     tail = follow(node.url, sender.account.key, "--json")
     tail.says("Following")
