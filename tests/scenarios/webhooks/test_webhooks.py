@@ -17,7 +17,7 @@ LONG_AGO = "2020-01-01T00:00:00Z"
 
 @pytest.fixture(scope="module")
 def hook_node(dns, base_settings, cluster_directory):
-    webhooks = LOOPBACK | {"timeout": "2s", "retry_schedule": ["50ms", "50ms"]}
+    webhooks = LOOPBACK | {"timeout": "10m", "retry_schedule": ["50ms", "50ms"]}
     with empty_database(cluster_directory) as database, scratch_directory() as directory:
         settings = base_settings | {"database_url": database.url, "webhooks": webhooks}
         with Node(directory, dns, settings) as node:
@@ -129,17 +129,27 @@ def test_hanging_and_failing_endpoints_hold_up_nobody(sender, serve, to):
     assert attempts(sender, id, slow) == []  # the first call is still open
     assert get(sender, f"/v1/outbox/messages/{id}")["status"] == "pending"
 
-    timed_out = wait_for(lambda: attempts(sender, id, slow), "the timeout")[0]
     hanging.release()
     dispatched(sender, 2)
-    assert "Timed out" in timed_out["error"]
-    assert timed_out["latencyMs"] >= 1999
-    assert outcomes(sender, id, good) == [("success", 200)]
-    assert outcomes(sender, id, slow) == [("failed", None), ("success", 200)]
+    assert outcomes(sender, id, good) == outcomes(sender, id, slow) == [("success", 200)]
     assert outcomes(sender, id, bad) == [("failed", 500), ("failed", 500), ("dead-letter", 500)]
     assert [each["endpointId"] for each in attempts(sender, id, status="dead-letter")] == [
         bad["id"]
     ]
+
+
+def test_a_call_that_times_out_is_repeated(start_node, new_sender, serve, to):
+    webhooks = LOOPBACK | {"timeout": "1s", "retry_schedule": ["50ms"]}
+    sender = new_sender(start_node(webhooks=webhooks))
+    hook = subscribe(sender, serve(Answer(held=True), Answer()))
+    sender.send(to)
+
+    [id] = dispatched(sender)
+
+    timed_out = attempts(sender, id, hook)[0]
+    assert "Timed out" in timed_out["error"]
+    assert timed_out["latencyMs"] >= 999
+    assert outcomes(sender, id, hook) == [("failed", None), ("success", 200)]
 
 
 def test_the_status_decides_whether_and_when_a_call_is_repeated(sender, serve, to):
