@@ -9,6 +9,7 @@ import structlog
 import trio
 
 from waybill_engine.admin import guard
+from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.proof.checkpointer import Checkpointer
@@ -45,13 +46,13 @@ class Activity:
     """Tells a chore whether any chain has grown, so that an idle node asks nothing."""
 
     def __init__(self, notifications: Notifications) -> None:
-        self._seen = trio.Event()
+        self._seen = Wakeup()
         notifications.subscribe("events", lambda _: self._seen.set())
 
     async def wait(self, at_most: float) -> None:
         with trio.move_on_after(at_most):
             await self._seen.wait()
-        self._seen = trio.Event()
+        self._seen.clear()
 
 
 async def run_housekeeping(

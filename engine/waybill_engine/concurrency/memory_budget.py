@@ -5,13 +5,15 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from waybill_engine.concurrency.wakeup import Wakeup
+
 
 class MemoryBudget:
     def __init__(self, size: int) -> None:
         self.size = size
         self.used = 0
         self._turn = trio.StrictFIFOLock()
-        self._freed = trio.Event()
+        self._freed = Wakeup()
 
     def try_take(self, amount: int) -> bool:
         """Something larger than the whole budget may still have it alone."""
@@ -36,5 +38,5 @@ class MemoryBudget:
     async def _wait_to_take(self, amount: int) -> None:
         async with self._turn:
             while not self.try_take(amount):
-                self._freed = trio.Event()
+                self._freed.clear()
                 await self._freed.wait()

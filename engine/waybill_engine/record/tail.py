@@ -9,6 +9,7 @@ from uuid import UUID
 import trio
 
 from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.config.settings import TailSettings
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.lease import LeaseKeeper
@@ -38,7 +39,7 @@ class Tail:
         self.cursor = cursor
         self.behind = True
         self.key_in_doubt = True
-        self.woken = trio.Event()
+        self.woken = Wakeup()
         self._hub = hub
         self._lease = hub.lease.current
         self._token = token
@@ -60,7 +61,8 @@ class Tail:
         return news
 
     async def _news(self) -> list[MessageEvent] | Heartbeat | Bye | None:
-        hub, self.woken = self._hub, trio.Event()
+        hub = self._hub
+        self.woken.clear()
         if hub.closed or not hub.notifications.connected or hub.lease.current is not self._lease:
             return Bye("unavailable")
         if self.key_in_doubt:

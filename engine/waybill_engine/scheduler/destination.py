@@ -12,6 +12,7 @@ import trio
 
 from waybill_engine import metrics
 from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext, Job
@@ -72,7 +73,7 @@ class _SessionState:
     domain: _Domain | None = None
     attempt: Attempt | None = None
     leaving: bool = False
-    woken: trio.Event = field(default_factory=trio.Event)
+    woken: Wakeup = field(default_factory=Wakeup)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
 
 
@@ -100,7 +101,7 @@ class Destination:
         self._ready: list[Job] = []
         self._sessions: set[_SessionState] = set()
         self._idle: list[_SessionState] = []
-        self._changed = trio.Event()
+        self._changed = Wakeup()
         self._dispatched_at = -math.inf
         self._draining = False
 
@@ -183,7 +184,7 @@ class Destination:
         """Serve until drained, or until there has long been nothing to do."""
         async with trio.open_nursery() as sessions:
             while not self._draining:
-                self._changed = trio.Event()
+                self._changed.clear()
                 await self._dispatch(sessions)
                 busy = self._busy
                 with trio.move_on_at(self._next_start() if busy else self._forget_at()) as wait:
@@ -356,7 +357,7 @@ class Destination:
         )
 
     async def _wait_idle(self, state: _SessionState) -> None:
-        state.woken = trio.Event()
+        state.woken.clear()
         self._idle.append(state)
         if self._ready:  # a limit holds it back, and the dispatcher keeps the time
             self._changed.set()

@@ -7,6 +7,7 @@ import structlog
 import trio
 
 from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.lease import LeaseKeeper, NodeLease
 from waybill_engine.routing.router import SIMULATOR
@@ -60,7 +61,7 @@ class Scheduler:
         self._must_rescan = True  # some lanes may be unknown to us
         self._must_release = False  # some of our claims may be unknown to us, or unwanted
         self._draining = False
-        self._woken = trio.Event()
+        self._woken = Wakeup()
         notifications.subscribe("lane", self._heard)
         notifications.subscribe("review", self._review)
         lease.on_regained.append(self._start_over)
@@ -79,7 +80,7 @@ class Scheduler:
 
     async def _schedule(self) -> None:
         while not self._draining:
-            self._woken = trio.Event()
+            self._woken.clear()
             try:
                 await self._step()
             except StorageError as error:

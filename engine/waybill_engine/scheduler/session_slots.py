@@ -2,6 +2,8 @@
 
 import trio
 
+from waybill_engine.concurrency.wakeup import Wakeup
+
 
 class SessionSlots:
     """Destinations get slots in the order they ask, and an idle session gives way to any."""
@@ -10,7 +12,7 @@ class SessionSlots:
         self._semaphore = trio.Semaphore(count)
         self._count = count
         self._waiting = 0
-        self._idle: dict[trio.Event, None] = {}
+        self._idle: dict[Wakeup, None] = {}
 
     @property
     def free(self) -> int:
@@ -36,7 +38,7 @@ class SessionSlots:
     def release(self) -> None:
         self._semaphore.release()
 
-    async def idle(self, woken: trio.Event, seconds: float) -> None:
+    async def idle(self, woken: Wakeup, seconds: float) -> None:
         """Keep a slot without work until `woken`, for so long, or until it is wanted."""
         if self._waiting:
             return

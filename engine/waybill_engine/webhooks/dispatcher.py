@@ -5,6 +5,7 @@ from uuid import UUID
 import structlog
 import trio
 
+from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.net.resolver import Resolver
@@ -37,7 +38,7 @@ class Dispatcher:
         self._not_ours: set[UUID] = set()
         self._must_rescan = True
         self._draining = False
-        self._woken = trio.Event()
+        self._woken = Wakeup()
         notifications.subscribe("webhook", self._heard)
         notifications.subscribe("review", lambda _: self._rescan_soon())
         lease.on_regained.append(lambda: self._heard(None))
@@ -49,7 +50,7 @@ class Dispatcher:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             while not self._draining:
-                self._woken = trio.Event()
+                self._woken.clear()
                 try:
                     await self._step(nursery)
                 except StorageError:

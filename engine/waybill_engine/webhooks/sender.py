@@ -7,6 +7,7 @@ import msgspec
 import structlog
 import trio
 
+from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.lease import NodeLease
 from waybill_engine.net.resolver import Resolver
@@ -56,7 +57,7 @@ class WebhookSender:
         self._connections = trio.Semaphore(settings.max_connections)
         self._in_progress: set[UUID] = set()
         self._finished: list[FinishedCall] = []
-        self._woken = trio.Event()
+        self._woken = Wakeup()
         self._stopping = False
 
     def wake(self) -> None:
@@ -72,7 +73,7 @@ class WebhookSender:
         try:
             async with trio.open_nursery() as calls:
                 while self._in_progress or not self._stopping:
-                    self._woken = trio.Event()
+                    self._woken.clear()
                     try:
                         wait = await self._step(calls)
                     except StorageError:
