@@ -28,8 +28,11 @@ _REPORTS = {
     "late-bounce": (
         "delivery-status",
         [
-            *(f"Reporting-MTA: dns; {SIMULATOR_HOST}", ""),
-            *("Final-Recipient: rfc822; {}", "Action: failed", "Status: 5.1.1"),
+            f"Reporting-MTA: dns; {SIMULATOR_HOST}",
+            "",
+            "Final-Recipient: rfc822; {}",
+            "Action: failed",
+            "Status: 5.1.1",
             "Diagnostic-Code: smtp; 550 5.1.1 No such user here (simulated)",
         ],
     ),
@@ -81,9 +84,16 @@ def _written(kind: str, fields: list[str], recipient: str) -> bytes:
     lines = [
         f"From: MAILER-DAEMON@{SIMULATOR_HOST}",
         f"Content-Type: multipart/report; report-type={kind}; boundary=part",
-        *("", "--part", "", "This report is simulated."),
-        *("--part", f"Content-Type: message/{kind}", ""),
+        "",
+        "--part",
+        "",
+        "This report is simulated.",
+        "--part",
+        f"Content-Type: message/{kind}",
+        "",
         *(field.format(recipient) for field in fields),
-        *("", "--part--", ""),
+        "",
+        "--part--",
+        "",
     ]
     return "\r\n".join(lines).encode()

@@ -74,14 +74,16 @@ def concluded(
     if suppress:
         suppressions.append(
             NewSuppressionRow(
-                *(account_ref.number, address, EVERY_STREAM, new_id(), "hard_bounce"),
-                *(
-                    detail.get("response"),
-                    detail.get("enhancedCode"),
-                    message,
-                    change.at,
-                    change.id,
-                ),
+                account=account_ref.number,
+                address=address,
+                stream=EVERY_STREAM,
+                id=new_id(),
+                reason="hard_bounce",
+                detail=detail.get("response"),
+                smtp_status=detail.get("enhancedCode"),
+                message=message,
+                created_at=change.at,
+                cause=change.id,
             )
         )
         events.append(suppressed_event(account_ref, suppressions[0]))

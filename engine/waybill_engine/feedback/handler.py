@@ -78,16 +78,12 @@ class FeedbackHandler:
         status: Status
         detail: Detail = {"report": report.format, "reporter": report.reporter}
         if report.category is None:
-            status, suppression = (
-                "complained",
-                _suppression(account_ref, message, "complaint", message.stream),
-            )
+            status = "complained"
+            suppression = _suppression(account_ref, message, "complaint", message.stream)
             suppress = True
         else:
-            status, suppression = (
-                "bounced",
-                _suppression(account_ref, message, "hard_bounce", EVERY_STREAM),
-            )
+            status = "bounced"
+            suppression = _suppression(account_ref, message, "hard_bounce", EVERY_STREAM)
             suppress = report.permanent and suppresses(report.category, self._settings)
             detail |= {
                 "category": report.category.value,
@@ -115,14 +111,14 @@ def _suppression(
     account_ref: AccountRef, message: Message, why: SuppressionReason, stream: str
 ) -> NewSuppressionRow:
     return NewSuppressionRow(
-        account_ref.number,
-        message.address,
-        stream,
-        new_id(),
-        why,
-        None,
-        None,
-        message.id,
-        now(),
-        None,
+        account=account_ref.number,
+        address=message.address,
+        stream=stream,
+        id=new_id(),
+        reason=why,
+        detail=None,
+        smtp_status=None,
+        message=message.id,
+        created_at=now(),
+        cause=None,
     )

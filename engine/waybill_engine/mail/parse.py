@@ -11,10 +11,26 @@ from waybill_engine.mail.mime import Attachment
 # The fields that Waybill writes itself, or that only a receiver may write.
 RESERVED_FIELDS = frozenset(
     [
-        *("from", "sender", "to", "cc", "bcc", "reply-to", "subject", "date", "message-id"),
-        *("mime-version", "content-type", "content-transfer-encoding", "content-disposition"),
-        *("list-unsubscribe", "list-unsubscribe-post", "feedback-id", "dkim-signature"),
-        *("return-path", "received", "authentication-results"),
+        "from",
+        "sender",
+        "to",
+        "cc",
+        "bcc",
+        "reply-to",
+        "subject",
+        "date",
+        "message-id",
+        "mime-version",
+        "content-type",
+        "content-transfer-encoding",
+        "content-disposition",
+        "list-unsubscribe",
+        "list-unsubscribe-post",
+        "feedback-id",
+        "dkim-signature",
+        "return-path",
+        "received",
+        "authentication-results",
     ]
 )
 _RESERVED_PREFIXES = ("x-waybill-", "arc-")

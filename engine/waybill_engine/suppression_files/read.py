@@ -40,8 +40,19 @@ _RANKS = {reason: rank for rank, reason in enumerate(_SPELLINGS)}
 
 _REASON_COLUMNS = ("suppressionreason", "reason", "type", "source")
 _DATE_COLUMNS = (
-    *("createdat", "created", "createddate", "datecreated", "suppressedat", "bouncedat", "date"),
-    *("timestamp", "createdatutc", "createdutc", "lastupdatetime", "updatedat", "updated"),
+    "createdat",
+    "created",
+    "createddate",
+    "datecreated",
+    "suppressedat",
+    "bouncedat",
+    "date",
+    "timestamp",
+    "createdatutc",
+    "createdutc",
+    "lastupdatetime",
+    "updatedat",
+    "updated",
 )
 _STREAM_COLUMNS = ("stream", "messagestream", "groupname")
 _DETAIL_COLUMNS = ("detail", "error", "details", "description")

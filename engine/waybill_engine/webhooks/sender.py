@@ -136,6 +136,14 @@ class WebhookSender:
         error = None if status == "success" else response.error or f"HTTP {response.code}"
         latency = int((trio.current_time() - began) * 1000)
         return FinishedCall(
-            *(id, number, at, latency, response.code, delivery.replayed),
-            *(status, error, retry_in, delivery.due_at),
+            id=id,
+            number=number,
+            at=at,
+            latency_ms=latency,
+            code=response.code,
+            replayed=delivery.replayed,
+            status=status,
+            error=error,
+            retry_in=retry_in,
+            due_at=delivery.due_at,
         )
