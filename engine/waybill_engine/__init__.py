@@ -1,1 +1,1 @@
-"""All that knows mail."""
+"""The mail engine: intake, routing, delivery, feedback, webhooks and proof."""

@@ -1,4 +1,4 @@
-"""The one way in which we say no to a caller."""
+"""The error that refuses a caller's request, whether it came over HTTP or SMTP."""
 
 import re
 from enum import StrEnum, auto
@@ -46,7 +46,10 @@ class ErrorType(StrEnum):
 
 
 class Refusal(Exception):
-    """`type` is the API's error type, and `facts` are further keys of its error object."""
+    """A refused request.
+
+    `type` is the API's error type, and `facts` are extra keys for its error object.
+    """
 
     def __init__(self, type: ErrorType, message: str, *, field: str | None = None, **facts: object):
         super().__init__(f"{field}: {message}" if field else message)
@@ -65,12 +68,12 @@ def invalid(field: str | None, problem: str) -> Refusal:
 
 
 def quoted(text: str) -> str:
-    """A caller's text, made short and printable enough to stand in a message."""
+    """Return a caller's text, shortened and quoted so that it is safe in an error message."""
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
 def from_validation(error: msgspec.ValidationError) -> Refusal:
-    """Turn msgspec's account of a bad value into a refusal that names the field."""
+    """Turn a msgspec validation error into a refusal that names the field."""
     problem, _, place = str(error).rpartition(" - at `")
     if not problem:
         problem, place = place, ""

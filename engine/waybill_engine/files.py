@@ -12,21 +12,21 @@ def write_atomically(file: Path, lines: Iterable[str], *, replace: bool) -> None
     With `replace`, the file must exist, and it keeps its owner even if root runs this. Without,
     an existing file is left as it is, so the first of several racing processes wins.
     """
-    draft = file.with_name(f"{file.name}.{os.getpid()}")
+    temporary = file.with_name(f"{file.name}.{os.getpid()}")
     try:
-        with open(draft, "w", encoding="utf-8", opener=_private) as stream:
+        with open(temporary, "w", encoding="utf-8", opener=_private) as stream:
             if replace:
                 os.fchown(stream.fileno(), file.stat().st_uid, -1)
             stream.writelines(lines)
             stream.flush()
             os.fsync(stream)
         if replace:
-            draft.replace(file)
+            temporary.replace(file)
         else:
             with suppress(FileExistsError):
-                os.link(draft, file)
+                os.link(temporary, file)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     directory = os.open(file.parent, os.O_RDONLY)
     try:
         os.fsync(directory)

@@ -1,4 +1,4 @@
-"""Chores that any node may do, and that are harmless when two do them at once."""
+"""Periodic jobs that any node may run. It is harmless if two nodes run one at once."""
 
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
@@ -32,6 +32,7 @@ SWEEP_SECONDS = 60
 
 
 async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoReturn:
+    """Run `chore` forever, with a pause before each run. A database error does not stop it."""
     while True:
         await trio.sleep(seconds)
         try:
@@ -43,14 +44,14 @@ async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoRet
 
 
 class Activity:
-    """Tells a chore whether any chain has grown, so that an idle node asks nothing."""
+    """Lets a job sleep until some chain grows, so that an idle node makes few queries."""
 
     def __init__(self, notifications: Notifications) -> None:
         self._seen = Wakeup()
         notifications.subscribe("events", lambda _: self._seen.set())
 
-    async def wait(self, at_most: float) -> None:
-        with trio.move_on_after(at_most):
+    async def wait(self, timeout: float) -> None:
+        with trio.move_on_after(timeout):
             await self._seen.wait()
         self._seen.clear()
 
@@ -65,12 +66,12 @@ async def run_housekeeping(
     retention, activity = context.settings.retention, Activity(notifications)
 
     async def recover() -> None:
-        # After an outage every lease has run out, through no fault of its node.
+        # After an outage every lease has expired, even those of healthy nodes.
         if lease.settled:
             await recovery.recover_dead_nodes(database, ledger)
 
     async def expire() -> None:
-        # The margin lets a message have the last attempt that is timed for its greatest age.
+        # The margin leaves time for the last attempt, which is scheduled at `max_age`.
         if lease.settled:
             await recovery.expire(database, ledger, delivery.max_age + 2 * lease.seconds)
 
@@ -95,8 +96,8 @@ async def run_housekeeping(
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)
         if context.settings.guard.enabled:
-            watch = guard.GuardTask(database, notifications, context.settings.guard)
-            nursery.start_soon(every, guard.ROUND_SECONDS, watch.make_round)
+            guard_task = guard.GuardTask(database, notifications, context.settings.guard)
+            nursery.start_soon(every, guard.ROUND_SECONDS, guard_task.check_accounts)
         nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)
         if age := retention.records:
             nursery.start_soon(every, min(age / 4, 10 * SWEEP_SECONDS), partial(prune, age))

@@ -1,4 +1,4 @@
-"""This node's lease, without which its claims are void."""
+"""Keeping this node's lease. Its claims are valid only while the lease is."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class NodeLease:
-    """One identity of this node. Once another node has declared it dead, it never comes back."""
+    """One identity of this node. Once it is declared dead, it never becomes valid again."""
 
     node: UUID
     deadline: float
@@ -30,6 +30,14 @@ class NodeLease:
 
 
 class LeaseKeeper:
+    """Renews the lease, and takes a new identity if the old one was declared dead.
+
+    The node starts `run` once, and it outlives delivery. Other tasks keep the `NodeLease` under
+    which they claimed work, and check `valid` just before they act. The `on_regained` callbacks run
+    in the renewing task, and must not block or raise. If `run` is cancelled, the lease expires and
+    another node recovers the claims.
+    """
+
     def __init__(
         self, database: Database, notifications: Notifications, name: str, seconds: float
     ) -> None:
@@ -38,17 +46,17 @@ class LeaseKeeper:
         self.on_regained: list[Callable[[], None]] = []
         self._database = database.reserve()
         self._name = name
-        self._in_touch_since = math.inf
+        self._connected_since = math.inf
         self._renewing = trio.CancelScope()
         notifications.subscribe("outage", lambda _: self._note_outage())
 
     @property
     def settled(self) -> bool:
-        """Whether the database has been there long enough for every living node to renew."""
-        return self.current.valid and trio.current_time() - self._in_touch_since >= self.seconds
+        """Whether the database has been available long enough for every live node to renew."""
+        return self.current.valid and trio.current_time() - self._connected_since >= self.seconds
 
     def _note_outage(self) -> None:
-        self._in_touch_since = math.inf
+        self._connected_since = math.inf
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         await self._renew()
@@ -57,6 +65,7 @@ class LeaseKeeper:
             await self._keep_renewing()
 
     async def resign(self) -> None:
+        """Stop renewing and give up the lease, so that nobody has to wait for it to expire."""
         self._renewing.cancel()
         self.current.deadline = -math.inf
         await nodes.resign(self._database, self.current.node)
@@ -73,8 +82,9 @@ class LeaseKeeper:
                 pause = min(self.seconds / 10, 0.5)
 
     async def _renew(self) -> None:
-        # Counted from before the request, so that it ends here before it does in the database.
-        asked = trio.current_time()
+        # Count from before the request, so that the lease expires here before it does in the
+        # database.
+        requested_at = trio.current_time()
         if not await nodes.renew(self._database, self.current.node, self.seconds):
             if self.current.deadline > -math.inf:
                 log.warning("lease.lost", node=str(self.current.node))
@@ -82,8 +92,8 @@ class LeaseKeeper:
             self.current = NodeLease(new_id(), -math.inf)
             await nodes.register(self._database, self.current.node, self._name, self.seconds)
         lapsed = not self.current.valid
-        self.current.deadline = asked + self.seconds
-        self._in_touch_since = asked if lapsed else min(self._in_touch_since, asked)
+        self.current.deadline = requested_at + self.seconds
+        self._connected_since = requested_at if lapsed else min(self._connected_since, requested_at)
         if lapsed:
             for callback in self.on_regained:
                 callback()

@@ -1,4 +1,4 @@
-"""What a node counts. No label holds an address."""
+"""A node's Prometheus metrics. No label contains an email address."""
 
 from prometheus_client import Counter, Gauge, Histogram
 

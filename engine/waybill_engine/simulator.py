@@ -1,4 +1,4 @@
-"""The receiver of test accounts' mail: real SMTP on loopback, where local parts act as named."""
+"""An SMTP server on loopback for test accounts' mail. The local part chooses the result."""
 
 from contextlib import suppress
 
@@ -44,8 +44,11 @@ _REPORTS = {
 REPORT_DELAY = 1.0
 
 
-def _role(address: str) -> str:
-    """A +label is ignored, because each address can bounce only once before it is suppressed."""
+def _behaviour_of(address: str) -> str:
+    """Return the local part without its +label.
+
+    Labels give a test fresh addresses, because an address is suppressed after one bounce.
+    """
     return address.rpartition("@")[0].partition("+")[0].lower()
 
 
@@ -56,13 +59,13 @@ class Simulator(Handler):
         self._config = ServerConfig(SIMULATOR_HOST, 100 << 20, 300, MemoryBudget(400 << 20))
 
     async def recipient(self, address: str) -> ServerReply:
-        return _REFUSALS.get(_role(address), ServerReply(250, "2.1.5 Ok"))
+        return _REFUSALS.get(_behaviour_of(address), ServerReply(250, "2.1.5 Ok"))
 
     async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
         recipient = transaction.recipients[0]
         reference = read_token(self._keyring, transaction.return_path.partition("@")[0])
-        if reference and (report := _REPORTS.get(_role(recipient))):
-            self._nursery.start_soon(self._report, _written(*report, recipient), reference)
+        if reference and (report := _REPORTS.get(_behaviour_of(recipient))):
+            self._nursery.start_soon(self._report, _build_report(*report, recipient), reference)
         return ServerReply(250, "2.0.0 Ok: taken by the simulator, and sent no further")
 
     async def serve(self, task_status: trio.TaskStatus[HostPort]) -> None:
@@ -80,7 +83,7 @@ class Simulator(Handler):
             await self._feedback.take(raw, [reference])
 
 
-def _written(kind: str, fields: list[str], recipient: str) -> bytes:
+def _build_report(kind: str, fields: list[str], recipient: str) -> bytes:
     lines = [
         f"From: MAILER-DAEMON@{SIMULATOR_HOST}",
         f"Content-Type: multipart/report; report-type={kind}; boundary=part",

@@ -1,4 +1,4 @@
-"""Doing for many callers at once what has a high cost for each time that it is done."""
+"""Combine concurrent calls into one batch, to share the cost of a thread switch or a query."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,33 +14,39 @@ Output = TypeVar("Output")
 class _Batch(Generic[Item, Output]):
     items: list[Item] = field(default_factory=list)
     results: Sequence[Output] | None = None
-    over: trio.Event = field(default_factory=trio.Event)
+    finished: trio.Event = field(default_factory=trio.Event)
 
 
 class Batcher(Generic[Item, Output]):
-    """Callers that come while the work is being done share its next round."""
+    """Collects the calls that arrive while `work` is busy, and runs them as the next batch.
+
+    There is no background task: the first caller of a batch runs `work` for all of its callers.
+    `work` must return one result for each item, in order. If the first caller fails or is
+    cancelled, the others try again in a new batch, so `work` must be safe to repeat. If another
+    caller is cancelled, its item is still processed and the result is dropped.
+    """
 
     def __init__(
         self, work: Callable[[list[Item]], Awaitable[Sequence[Output]]], at_once: int = 1
     ) -> None:
         self._work = work
-        self._turns = trio.Semaphore(at_once)
+        self._running = trio.Semaphore(at_once)
         self._next: _Batch[Item, Output] | None = None
 
     async def __call__(self, item: Item) -> Output:
-        while round := self._next:
-            place = len(round.items)
-            round.items.append(item)
-            await round.over.wait()
-            if round.results is not None:  # or else its first caller failed, or was cancelled
-                return round.results[place]
-        self._next = round = _Batch([item])
+        while batch := self._next:
+            index = len(batch.items)
+            batch.items.append(item)
+            await batch.finished.wait()
+            if batch.results is not None:  # None if the first caller failed or was cancelled
+                return batch.results[index]
+        self._next = batch = _Batch([item])
         try:
-            async with self._turns:
+            async with self._running:
                 self._next = None
-                round.results = await self._work(round.items)
-            return round.results[0]
+                batch.results = await self._work(batch.items)
+            return batch.results[0]
         finally:
-            if self._next is round:
+            if self._next is batch:
                 self._next = None
-            round.over.set()
+            batch.finished.set()

@@ -1,4 +1,4 @@
-"""One attempt at one message, as the ledger sees it."""
+"""Recording one attempt to deliver a message, and supplying the message's content."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
@@ -27,10 +27,18 @@ from waybill_storage.messages import messages
 
 log = structlog.get_logger()
 
-SMALL_MESSAGE = 64 * 1024  # each session may hold this much without asking
+SMALL_MESSAGE = 64 * 1024  # a message up to this size needs no memory reservation
 
 
 class Attempt:
+    """One attempt, from its `attempted` event to its outcome.
+
+    Only the task of one session uses it. The session calls `open` before MAIL FROM, and the
+    connection calls `content` and `clear_for_dot`. The destination then calls `close`, or the
+    session calls `abandon` if it is cancelled. Entries are handed to the ledger without waiting,
+    and the ledger outlives the sessions, so cancellation does not take an entry back.
+    """
+
     def __init__(self, job: Job, context: DeliveryContext, memory: MemoryBudget) -> None:
         message = job.message
         self.job = job
@@ -39,7 +47,7 @@ class Attempt:
         self.tls: str | None = None
         self.provider: str | None = None
         self.past_the_dot = False
-        self.verdict: Outcome | None = None  # ours, where no server has a say
+        self.verdict: Outcome | None = None  # an outcome that we decided, not the server
         self._id = ledger_entries.AttemptId(
             message.account_ref, message.id, job.lease.node, message.attempts + 1
         )
@@ -77,7 +85,7 @@ class Attempt:
         sealed = messages.Sealed(
             message.id, message.group_id, message.sealed_header, message.sealed_body
         )
-        return nullcontext(self._unseal(sealed))
+        return nullcontext(self._decrypt(sealed))
 
     @asynccontextmanager
     async def _read_now(self) -> AsyncIterator[bytes]:
@@ -85,7 +93,7 @@ class Attempt:
             if self.job.size > SMALL_MESSAGE:
                 await stack.enter_async_context(self._memory.holding(self.job.size))
                 await stack.enter_async_context(self._context.memory.holding(self.job.size))
-            yield self._unseal(await self._fetch())
+            yield self._decrypt(await self._fetch())
 
     async def _fetch(self) -> messages.Sealed:
         message = self.job.message
@@ -94,22 +102,25 @@ class Attempt:
                 self._context.database, message.account_ref.number, message.id, message.group_id
             )
         except StorageError:
-            raise _withheld("the database is away") from None
+            raise _not_sent("the database is unavailable") from None
 
-    def _unseal(self, sealed: messages.Sealed) -> bytes:
+    def _decrypt(self, sealed: messages.Sealed) -> bytes:
         try:
             return sealed.open(self._context.keyring).raw
         except DecryptionFailed:
             self.verdict = Outcome("failed")
-            raise _withheld("its stored content is missing or has been altered") from None
+            raise _not_sent("its stored content is missing or has been altered") from None
 
     async def clear_for_dot(self) -> None:
-        """The dot waits for `attempted` to be durable, so every possible duplicate is on record."""
+        """Wait until `attempted` is committed, so that every possible duplicate is on record.
+
+        Raise `SessionFailed` if this node no longer has the right to send the message.
+        """
         await self._until_recorded()
         if not self.job.lease.valid:
-            raise _withheld("this node lost its lease")
+            raise _not_sent("this node lost its lease")
         if self._superseded:
-            raise _withheld("it is no longer ours to send")
+            raise _not_sent("it is no longer ours to send")
         self.past_the_dot = True
 
     async def _until_recorded(self) -> None:
@@ -126,14 +137,18 @@ class Attempt:
         return ticket.refused(entry.changes[0].id)
 
     async def close(self, result: Result, *, held_back: bool = False) -> None:
+        """Decide the outcome and submit it.
+
+        This waits for `attempted` to commit, but not for the outcome.
+        """
         age = trio.current_time() - self.job.first_due
         settings = self._context.settings.delivery
         outcome = outcomes.decide(result, self._id.number, age, settings, held_back=held_back)
         self._conclude(result, self.verdict or outcome)
-        await self._until_recorded()  # a session gets no further ahead of the ledger than this
+        await self._until_recorded()  # keeps the session from running ahead of the ledger
 
     def abandon(self, why: str) -> None:
-        """Close an attempt that this node is cutting short."""
+        """Close an attempt that this node is cutting short. It is safe in a cancelled task."""
         if self.opened:
             self.transcript.note(why)
             result = Result(Stage.MESSAGE, error=why, unknown=self.past_the_dot)
@@ -187,5 +202,5 @@ class Attempt:
         return detail
 
 
-def _withheld(why: str) -> SessionFailed:
+def _not_sent(why: str) -> SessionFailed:
     return SessionFailed(Result(Stage.MESSAGE, error=f"The message was not sent: {why}"))

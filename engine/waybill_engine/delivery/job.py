@@ -1,4 +1,4 @@
-"""A claimed message, and what a node lends to the sessions that deliver it."""
+"""A claimed message, and the services that sessions need to deliver it."""
 
 from dataclasses import dataclass
 

@@ -25,6 +25,7 @@ class AttemptId(NamedTuple):
 
 
 def attempted(attempt: AttemptId, detail: Detail) -> Entry:
+    """Return the entry that opens an attempt."""
     account_ref, message, node, number = attempt
     change = StatusChange(
         new_id(), account_ref.number, message, "attempt", "sending", now(), node, number
@@ -44,7 +45,10 @@ def concluded(
     otherwise: Callable[[], Entry | None] | None = None,
     late: bool = False,
 ) -> Entry:
-    """Close an attempt. A late outcome is one whose claim had passed to another node."""
+    """Return the entry that closes an attempt.
+
+    An outcome is `late` if the claim had already passed to another node.
+    """
     account_ref, message, node, number = attempt
     suppress = outcome.suppress and not late
     change = StatusChange(
@@ -99,7 +103,11 @@ def withdrawn(
     type: str | None = None,
     attempts: int | None = None,
 ) -> Entry:
-    """Settle a message that is waiting, if it still is and has had just so many attempts."""
+    """Return the entry that gives a waiting message a final status without an attempt.
+
+    It applies only if the message is still waiting and, if `attempts` is given, has had exactly
+    that many.
+    """
     change = StatusChange(
         new_id(), account_ref.number, message, "withdrawal", status, now(), attempt=attempts
     )

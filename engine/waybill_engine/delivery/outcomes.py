@@ -10,7 +10,7 @@ from waybill_engine.smtp.client import Result, Stage
 
 OutcomeType = Literal["delivered", "deferred", "bounced", "failed", "rejected"]
 
-# A 5xx in any other stage is about the host, and another host or another day may differ.
+# A 5xx at any other stage is about the host, so another host or a later retry may succeed.
 _ABOUT_THE_MESSAGE = (Stage.DNS, Stage.MAIL, Stage.RCPT, Stage.DATA, Stage.MESSAGE)
 _TOO_MANY_RECIPIENTS = re.compile(r"too many recipients|5\.5\.3\b", re.IGNORECASE)
 _DEAD_ADDRESS = (Category.MAILBOX_UNKNOWN, Category.DOMAIN_UNKNOWN, Category.OTHER)
@@ -47,7 +47,7 @@ def decide(
 
 
 def postpone(category: Category, attempt: int, age: float, settings: DeliverySettings) -> Outcome:
-    """The last attempt falls on the moment when the message reaches its greatest age."""
+    """Defer a message, or fail it if it is too old. The last retry falls exactly at `max_age`."""
     left = settings.max_age - age
     if left <= 0:
         return Outcome("failed", category)

@@ -22,15 +22,27 @@ _BEFORE_THE_CONTENT = (Stage.MAIL, Stage.RCPT, Stage.DATA)
 
 
 class Session:
+    """Finds a host for each message, and keeps the connection open for the next one.
+
+    One task of a `Destination` owns it, and calls `deliver` for one message at a time. That task
+    must call `hang_up` at the end, even when it is cancelled. Other tasks only read `connection`
+    and wait for `connect_finished`.
+    """
+
     def __init__(self, context: DeliveryContext, source: Source) -> None:
         self._source = source
         self._context = context
         self._smarthost: Smarthost | None = None
         self.connection: ClientConnection | None = None
-        self.opening_over = trio.Event()  # it has a connection that works, or has failed to get one
+        self.connect_finished = trio.Event()  # set when connecting has succeeded or failed
 
     async def deliver(self, attempt: Attempt) -> Result:
-        """Whatever goes wrong here is this message's outcome, and nobody else's."""
+        """Try to send one message, and return the result for the caller to record.
+
+        Any error, even a bug, becomes this message's result and affects no other. On cancellation
+        an open attempt is recorded as deferred, with the outcome unknown if its dot may have been
+        sent.
+        """
         try:
             return await self._deliver(attempt)
         except trio.Cancelled:
@@ -42,7 +54,7 @@ class Session:
             attempt.transcript.note(problem)
             return Result(Stage.MESSAGE, error=problem, unknown=attempt.past_the_dot)
         finally:
-            self.opening_over.set()
+            self.connect_finished.set()
 
     async def hang_up(self) -> None:
         connection, self.connection = self.connection, None
@@ -68,7 +80,7 @@ class Session:
     async def _may_reuse(
         self, connection: ClientConnection, route: Route, attempt: Attempt
     ) -> bool:
-        """It must lead to one of this domain's hosts, and meet this domain's policy."""
+        """Return whether the connection leads to this domain's hosts and meets its TLS policy."""
         host = connection.peer.host
         if route.smarthost is not self._smarthost:
             return False
@@ -99,27 +111,27 @@ class Session:
         failures: list[tuple[Result, Peer | None]] = []
         for host in route.in_trial_order():
             try:
-                peers, policy = await self._approach(attempt, route, host)
-            except SessionFailed as broken:
-                attempt.transcript.note(str(broken.result))
-                failures.append((broken.result, None))
+                peers, policy = await self._peers_and_policy(attempt, route, host)
+            except SessionFailed as failure:
+                attempt.transcript.note(str(failure.result))
+                failures.append((failure.result, None))
                 continue
             for peer in peers[: max(MAX_PEERS - len(failures), 0)]:
                 try:
                     connection = await self._connect(attempt, route, peer, policy)
                     result = await self._transact(attempt, connection)
-                except SessionFailed as broken:
-                    result = broken.result
+                except SessionFailed as failure:
+                    result = failure.result
                 else:
                     lost_early = result.connection_lost and result.stage in _BEFORE_THE_CONTENT
                     if attempt.verdict or not lost_early:
                         return result
                 failures.append((result, peer))
-        # A server's own words say more than a refused connection, and that more than a bad name.
+        # Report the most useful failure: a server's reply, then a failed connection, then DNS.
         result, attempt.peer = max(failures, key=lambda f: (f[0].reply is not None, bool(f[1])))
         return result
 
-    async def _approach(
+    async def _peers_and_policy(
         self, attempt: Attempt, route: Route, host: str
     ) -> tuple[list[Peer], TlsPolicy | None]:
         if isinstance(peers := await self._peers(route, host), Result):
@@ -135,8 +147,8 @@ class Session:
         attempt.peer, attempt.tls = peer, None
         try:
             return await self._open(attempt, route, peer, policy)
-        except SessionFailed as broken:
-            if broken.result.stage is not Stage.TLS or policy is None or policy.required:
+        except SessionFailed as failure:
+            if failure.result.stage is not Stage.TLS or policy is None or policy.required:
                 raise
         attempt.transcript.note("STARTTLS failed, so reconnecting in plaintext")
         return await self._open(attempt, route, peer, None)
@@ -156,7 +168,7 @@ class Session:
 
     async def _transact(self, attempt: Attempt, connection: ClientConnection) -> Result:
         attempt.peer, attempt.tls = connection.peer, connection.tls
-        self.opening_over.set()
+        self.connect_finished.set()
         attempt.open()
         envelope = attempt.envelope
         if envelope.smtputf8 and "SMTPUTF8" not in connection.extensions:  # RFC 6531 §3.2

@@ -1,4 +1,4 @@
-"""A destination: a nursery of sessions, and the claimed mail that they are about to take."""
+"""Running the SMTP sessions of one destination, and handing claimed mail to them."""
 
 import math
 from bisect import insort
@@ -32,35 +32,39 @@ from waybill_storage.queue.destinations import EgressPath
 log = structlog.get_logger()
 
 READY_PER_SESSION = 2
-READY_SECONDS = 0.25  # of a domain's own rate
-OPENING_SECONDS = 10.0  # how long a refused connection waits to see how the others fare
+READY_SECONDS = 0.25  # a domain with a rate limit claims this many seconds of mail ahead
+OPENING_SECONDS = 10.0  # how long a refused connection waits to see if the others succeed
 IDLE_SECONDS = 60.0  # how long an unused destination remembers what it has learnt
 
 
 class SchedulerCallbacks(NamedTuple):
-    """What a destination tells its scheduler."""
+    """How a destination reports to its scheduler. None of these may block."""
 
     needs_mail: Callable[["Destination"], None]
     suspended: Callable[["Destination"], None]
     retired: Callable[["Destination"], None]
-    done: Callable[[Job], None]  # its attempt is with the ledger
+    done: Callable[[Job], None]  # its outcome was submitted to the ledger
     released: Callable[[Job], None]  # it was not attempted, so its claim must be given back
     rerouted: Callable[[Lane], None]  # its domain now belongs to another destination
 
 
 @dataclass(slots=True, eq=False)
 class _Domain:
+    """The limits and usage of one recipient domain within a destination."""
+
     limits: DeliveryLimits
     rate_limiter: RateLimiter
-    sessions: int = 0  # whose present or last message is for this domain
+    sessions: int = 0  # sessions whose current or last message is for this domain
 
     @property
     def max_ready(self) -> int:
-        most, rate = self.limits.connections * READY_PER_SESSION, self.limits.rate
-        return min(most, math.ceil(READY_SECONDS * rate.count / rate.seconds) + 1) if rate else most
+        limit, rate = self.limits.connections * READY_PER_SESSION, self.limits.rate
+        return (
+            min(limit, math.ceil(READY_SECONDS * rate.count / rate.seconds) + 1) if rate else limit
+        )
 
     @property
-    def pausing(self) -> bool:
+    def rate_limited(self) -> bool:
         return trio.current_time() < self.rate_limiter.ready_at
 
 
@@ -78,6 +82,15 @@ class _SessionState:
 
 
 class Destination:
+    """Sends mail to one destination from one source address, within its limits.
+
+    The scheduler starts `run`, and calls the other public methods, none of which blocks. `run`
+    starts a task for each session. Every job given to `accept` is reported back through `done` or
+    `released`, unless `run` is cancelled while the job still waits for a session. Cancelling `run`
+    cancels every session, even one that has sent its final dot; `drain` and then `interrupt` is the
+    safe way to stop.
+    """
+
     def __init__(
         self,
         placement: Placement,
@@ -93,9 +106,8 @@ class Destination:
         self._slots = slots
         self._callbacks = callbacks
         self._rate_limiter = RateLimiter(placement.limits.rate)
-        self._memory = MemoryBudget(
-            context.memory.size // 4
-        )  # so that a slow reader cannot take it all
+        # Only a share of the node's budget, so that one slow server cannot use all of it.
+        self._memory = MemoryBudget(context.memory.size // 4)
         self._domains: dict[str, _Domain] = {}
         self._lanes: dict[int, RoundRobin] = defaultdict(RoundRobin)
         self._ready: list[Job] = []
@@ -126,7 +138,10 @@ class Destination:
         self._changed.set()
 
     def wanted(self) -> Counter[Lane]:
-        """What to claim: little more than the sessions can start, and the urgent first."""
+        """Return how many messages to claim from each lane, the limit urgent lanes first.
+
+        The total is only a little more than the sessions can start.
+        """
         if self.suspended:
             return Counter()
         width = min(self.health.width, max(len(self._sessions) + self._slots.free, 1))
@@ -146,16 +161,17 @@ class Destination:
             return True
 
         # Mail that waits for its own domain's rate must not keep other domains out.
-        taken = sum(count for name, count in ahead.items() if not self._domains[name].pausing)
+        taken = sum(count for name, count in ahead.items() if not self._domains[name].rate_limited)
         return lanes.deal(room - taken, take)
 
     def accept(self, job: Job) -> None:
+        """Queue a claimed message for a session, or release it if delivery is suspended."""
         if self.suspended:
             self._callbacks.released(job)
         else:
             insort(self._ready, job, key=lambda job: job.lane.priority)
             self._changed.set()
-            if self._domains[job.lane.domain].pausing:
+            if self._domains[job.lane.domain].rate_limited:
                 self._callbacks.needs_mail(self)
 
     def recall(self) -> None:
@@ -165,7 +181,7 @@ class Destination:
         self._changed.set()
 
     def drain(self) -> None:
-        """Start nothing more."""
+        """Start no more attempts, and let `run` return when the sessions have ended."""
         self._draining = True
         self._stop_starting()
 
@@ -181,13 +197,13 @@ class Destination:
                 state.scope.cancel()
 
     async def run(self) -> None:
-        """Serve until drained, or until there has long been nothing to do."""
+        """Start sessions and give them mail, until drained or idle for a long time."""
         async with trio.open_nursery() as sessions:
             while not self._draining:
                 self._changed.clear()
                 await self._dispatch(sessions)
                 busy = self._busy
-                with trio.move_on_at(self._next_start() if busy else self._forget_at()) as wait:
+                with trio.move_on_at(self._next_start() if busy else self._retire_at()) as wait:
                     await self._changed.wait()
                 if wait.cancelled_caught and not busy and not self._busy:
                     self._callbacks.retired(self)
@@ -197,13 +213,13 @@ class Destination:
     def _busy(self) -> bool:
         return bool(self._sessions or self._ready or any(self._lanes.values()))
 
-    def _forget_at(self) -> float:
+    def _retire_at(self) -> float:
         limiters = [self._rate_limiter, *(domain.rate_limiter for domain in self._domains.values())]
-        calm_at = max(trio.current_time(), self.health.breaker.until)
-        return max(calm_at + IDLE_SECONDS, *(rate_limiter.ready_at for rate_limiter in limiters))
+        idle_from = max(trio.current_time(), self.health.breaker.until)
+        return max(idle_from + IDLE_SECONDS, *(rate_limiter.ready_at for rate_limiter in limiters))
 
     def _next_start(self) -> float:
-        """When a rate limit next lets something go."""
+        """Return the time at which a rate limit next allows a waiting message to start."""
         times = (self._start_time(job) for job in self._ready)
         return min((time for time in times if time > self._dispatched_at), default=math.inf)
 
@@ -226,11 +242,11 @@ class Destination:
             else:
                 self._slots.release()
 
-    def _next_for(self, present: _Domain | None) -> Job | None:
+    def _next_for(self, current_domain: _Domain | None) -> Job | None:
         now = trio.current_time()
         for job in self._ready:
             domain = self._domains[job.lane.domain]
-            has_room = domain is present or domain.sessions < domain.limits.connections
+            has_room = domain is current_domain or domain.sessions < domain.limits.connections
             if has_room and self._start_time(job) <= now:
                 return job
         return None
@@ -240,13 +256,13 @@ class Destination:
         if job is None:
             return False
         self._ready.remove(job)
-        self._move(state, domain := self._domains[job.lane.domain])
+        self._set_domain(state, domain := self._domains[job.lane.domain])
         self._rate_limiter.spend(now := trio.current_time())
         domain.rate_limiter.spend(now)
         self._callbacks.needs_mail(self)
         return True
 
-    def _move(self, state: _SessionState, domain: _Domain | None) -> None:
+    def _set_domain(self, state: _SessionState, domain: _Domain | None) -> None:
         if state.domain is domain:
             return
         if state.domain:
@@ -268,12 +284,12 @@ class Destination:
                             await self._wait_idle(state)
                 finally:
                     state.leaving = True
-                    state.session.opening_over.set()
+                    state.session.connect_finished.set()
                     await state.session.hang_up()
         finally:
             if state.job:
                 self._callbacks.released(state.job)
-            self._move(state, None)
+            self._set_domain(state, None)
             self._sessions.remove(state)
             self._slots.release()
 
@@ -290,14 +306,17 @@ class Destination:
             state.attempt = attempt = Attempt(job, self._context, self._memory)
             result = await state.session.deliver(attempt)
             if await self._hit_connection_limit(attempt, result):
-                self.health.record_connection_limit(result, self._staying)
+                self.health.record_connection_limit(result, self._active_sessions)
                 self.accept(job)
                 return
-            await attempt.close(result, held_back=self._learn(attempt, result))
+            await attempt.close(result, held_back=self._update_health(attempt, result))
         self._callbacks.done(job)
 
     async def _is_rerouted(self, lane: Lane) -> bool:
-        """An MX may change, or resolve at last, while its lane is still being served here."""
+        """Return whether the lane now belongs to another destination, and if so report it.
+
+        An MX record may change, or start to resolve, while its lane is served here.
+        """
         route = await self._context.router.route(lane.domain)
         if (
             route.failure
@@ -308,22 +327,29 @@ class Destination:
         return True
 
     async def _hit_connection_limit(self, attempt: Attempt, result: Result) -> bool:
-        """A connection too many costs its message nothing: it goes over one that works."""
+        """Return whether this connection failed while another to the same host works.
+
+        That does not count as an attempt: the message waits for a working connection.
+        """
         if attempt.opened or attempt.peer is None or result.stage is Stage.TLS:
             return False
-        # A refusal comes sooner than a welcome, so those opened with this one may yet work.
+        # A refusal arrives faster than a greeting, so wait for the connections still opening.
         with trio.move_on_after(OPENING_SECONDS):
             for state in list(self._sessions):
                 if not self._is_connected_to(attempt.peer):
-                    await state.session.opening_over.wait()
+                    await state.session.connect_finished.wait()
         return self._is_connected_to(attempt.peer) and not self._draining
 
     def _is_connected_to(self, peer: Peer) -> bool:
         working = (state.session.connection for state in self._sessions if not state.leaving)
         return any(c and c.greeted and c.peer.endpoint == peer.endpoint for c in working)
 
-    def _learn(self, attempt: Attempt, result: Result) -> bool:
-        """True if a refusal is part of a blocklisting, which holds mail instead of bouncing it."""
+    def _update_health(self, attempt: Attempt, result: Result) -> bool:
+        """Update the destination's health from a result.
+
+        Return True if the refusal is part of a blocklisting, so that the message is deferred
+        instead of bounced.
+        """
         if attempt.job.lane.domain == SIMULATOR:
             return False
         health, width, now = self.health, self.health.width, trio.current_time()
@@ -332,7 +358,7 @@ class Destination:
             health.last_error = str(result)
         if trouble is None:
             health.observe(result, now)
-        elif health.record_failure(trouble, attempt.job.message.id, self._staying, now):
+        elif health.record_failure(trouble, attempt.job.message.id, self._active_sessions, now):
             log.warning("destination.suspended", **self.path._asdict(), cause=trouble.value)
             self._stop_starting()  # an idle connection would be a second probe
             self._callbacks.suspended(self)
@@ -342,7 +368,7 @@ class Destination:
         return trouble is Trouble.BLOCKED and health.breaker.tripped
 
     @property
-    def _staying(self) -> int:
+    def _active_sessions(self) -> int:
         return sum(not state.leaving for state in self._sessions)
 
     def _can_reuse(self, state: _SessionState) -> bool:
@@ -350,7 +376,10 @@ class Destination:
         connection = state.session.connection
         return (
             not (self._draining or self.suspended)
-            and (len(self._sessions) <= self.health.width or self._staying <= self.health.width)
+            and (
+                len(self._sessions) <= self.health.width
+                or self._active_sessions <= self.health.width
+            )
             and connection is not None
             and connection.reusable
             and connection.transactions < state.domain.limits.messages_per_connection
@@ -359,7 +388,7 @@ class Destination:
     async def _wait_idle(self, state: _SessionState) -> None:
         state.woken.clear()
         self._idle.append(state)
-        if self._ready:  # a limit holds it back, and the dispatcher keeps the time
+        if self._ready:  # a limit delays the waiting mail, so `run` must set a timer for it
             self._changed.set()
         try:
             await self._slots.idle(state.woken, self._context.settings.delivery.keep_idle)

@@ -1,4 +1,4 @@
-"""What attempts say about their destination, and how wide it may therefore be served."""
+"""Judging a destination's health from its attempts, to decide how many sessions it gets."""
 
 from enum import Enum
 
@@ -18,7 +18,10 @@ class Trouble(Enum):
 
 
 def trouble_in(result: Result, *, at_provider: bool = False) -> Trouble | None:
-    """None if the result is only about its own message, recipient or domain."""
+    """Return what a result shows to be wrong with the destination as a whole.
+
+    Return None if it is only about its own message, recipient or domain.
+    """
     reply = result.reply
     if result.stage is Stage.DNS:
         return None if reply or at_provider else Trouble.UNREACHABLE
@@ -44,6 +47,7 @@ class HealthTracker:
 
     @property
     def width(self) -> int:
+        """How many sessions may be open now."""
         return 1 if self.breaker.tripped else self.window.size
 
     @property
@@ -55,12 +59,12 @@ class HealthTracker:
         return f"the window is narrowed to {self.width} after refused or failed connections"
 
     def record_connection_limit(self, result: Result, sessions: int) -> None:
-        """A connection failed while others to the same host work."""
+        """Record that a connection failed while others to the same host work."""
         self.trouble, self.last_error = Trouble.THROTTLED, str(result)
         self.window.narrow(sessions)
 
     def record_failure(self, trouble: Trouble, message: object, sessions: int, now: float) -> bool:
-        """True if this begins a suspension."""
+        """Record a failure, and return True if it begins a suspension."""
         self.trouble = trouble
         if trouble is not Trouble.BLOCKED:
             self.window.narrow(sessions)
@@ -69,7 +73,7 @@ class HealthTracker:
         return suspended
 
     def observe(self, result: Result, now: float) -> None:
-        """Take in a result that shows no trouble. Only a delivery ends a blocklisting."""
+        """Record a result that shows no trouble. Only a delivery ends a blocklisting."""
         if result.delivered:
             self.window.succeed()
         if result.delivered or (result.reply and self.trouble is not Trouble.BLOCKED):

@@ -1,4 +1,4 @@
-"""Whose turn it is, and when: the scheduler's two orderings of lanes."""
+"""The scheduler's two orderings of lanes: by due time, and by turn."""
 
 import heapq
 import math
@@ -27,7 +27,7 @@ class Timetable:
             return
         self._times[lane] = time
         heapq.heappush(self._heap, (time, lane))
-        if len(self._heap) > 2 * len(self._times) + 100:  # most entries have been overtaken
+        if len(self._heap) > 2 * len(self._times) + 100:  # most entries are out of date
             self._heap = sorted((time, lane) for lane, time in self._times.items())
 
     def pop_due(self, now: float) -> Iterator[Lane]:
@@ -59,7 +59,7 @@ class RoundRobin:
             del self._accounts[lane.account]
 
     def deal(self, places: int, take: Callable[[Lane], bool]) -> Counter[Lane]:
-        """Share out places one at a time, passing over lanes for which `take` says no."""
+        """Share out `places` among the lanes in turn, skipping any that `take` refuses."""
         dealt: Counter[Lane] = Counter()
         passes = 0
         while places > 0 and passes < len(self._accounts):

@@ -34,7 +34,7 @@ class Placement(NamedTuple):
     destination: str
     limits: DeliveryLimits
     domain_limits: DeliveryLimits
-    hosts: str  # with commas between them
+    hosts: str  # comma-separated
 
     @property
     def in_words(self) -> str:
@@ -44,6 +44,7 @@ class Placement(NamedTuple):
 
 
 def place(route: Route, settings: Settings) -> Placement:
+    """Return the destination that a route belongs to, and the limits that apply."""
     configured = settings.destinations
     default = DeliveryLimits().amended(configured.get("default"))
     hosts = ",".join(sorted(route.hosts))

@@ -25,7 +25,10 @@ async def recover_dead_nodes(database: Database, ledger: Ledger) -> None:
 
 
 async def recover(database: Database, ledger: Ledger, node: UUID) -> None:
-    """Release a dead node's bare claims in silence, and close its open attempts as unknown."""
+    """Release a dead node's claims, and close its open attempts with the outcome unknown.
+
+    A claim that had no attempt gets no event.
+    """
     await claims.release(database, node, epoch=0, keep=())
     detail = {
         "outcome": "unknown",
@@ -46,7 +49,10 @@ async def recover(database: Database, ledger: Ledger, node: UUID) -> None:
 
 
 async def expire(database: Database, ledger: Ledger, age: float) -> None:
-    """Fail mail past this age. Most expires at its last attempt; this is mail that got none."""
+    """Fail mail that is older than `age`.
+
+    Most mail expires at its last attempt, so this finds only mail that did not get one.
+    """
     detail = {"reason": "expired", "error": "The message waited longer than delivery.max_age"}
     while found := await claims.older_than(database, age, BATCH):
         await write_all(

@@ -35,7 +35,19 @@ GRACE_SECONDS = 3.0
 
 
 class Scheduler:
-    """A lane is in the timetable, or waits for its domain's MX, or is due at a destination."""
+    """Finds due lanes, claims their mail, and hands it to destinations.
+
+    A known lane is in one of three places: in `_timetable` until it is due, in `_routing` while its
+    MX is looked up, or in `_due` while a destination serves it.
+
+    The node runs one `run` task, and only that task makes the scheduler's queries. Notifications
+    and destinations call back without blocking: they note what has changed and wake the task. So
+    `_due` does not change while that task waits for a query. After a database error it releases
+    unused claims and scans the queue again.
+
+    Call `drain` to stop. Cancelling `run` cuts every session at once, and leaves the claims to be
+    recovered when the lease ends.
+    """
 
     def __init__(
         self, context: DeliveryContext, lease: LeaseKeeper, notifications: Notifications
@@ -62,7 +74,7 @@ class Scheduler:
         self._must_release = False  # some of our claims may be unknown to us, or unwanted
         self._draining = False
         self._woken = Wakeup()
-        notifications.subscribe("lane", self._heard)
+        notifications.subscribe("lane", self._on_lane_notice)
         notifications.subscribe("review", self._review)
         lease.on_regained.append(self._start_over)
 
@@ -95,11 +107,15 @@ class Scheduler:
                     await self._woken.wait()
 
     def _start_over(self) -> None:
-        self._must_release = True  # which also tells a new identity's row our epoch
+        self._must_release = True  # releasing also stores our epoch in a new identity's row
         self._review(None)
 
     def _review(self, notice: str | None) -> None:
-        """`review flush NAME` also ends the suspension of a destination, or of all."""
+        """Scan the queue again.
+
+        The notice `flush NAME` also ends the suspension of that destination, and `flush` alone ends
+        all suspensions.
+        """
         verb, _, name = (notice or "").partition(" ")
         for path, destination in self._destinations.items():
             if verb == "flush" and name in ("", path.destination):
@@ -107,7 +123,7 @@ class Scheduler:
         self._must_rescan = True
         self._woken.set()
 
-    def _heard(self, notice: str | None) -> None:
+    def _on_lane_notice(self, notice: str | None) -> None:
         if notice is not None:
             seconds, _, lane = notice.partition(" ")
             self._wake_in(Lane.parse(lane), float(seconds))
@@ -144,7 +160,7 @@ class Scheduler:
         await self._destination_leases.report()
 
     async def _rescan(self) -> None:
-        """Forget where every lane stands, and find out again."""
+        """Give back mail that no session has started, and read all lanes from the queue again."""
         self._must_rescan = False
         self._destination_leases.invalidate()
         for lane in list(self._due):
@@ -156,6 +172,7 @@ class Scheduler:
             self._wake_in(lane, seconds)
 
     async def _release(self) -> None:
+        """Release every claim of this node in the database, except those of jobs it still holds."""
         self._must_release = False
         self._epoch += 1
         held = [job.message.id for job in self._held]
@@ -191,7 +208,10 @@ class Scheduler:
                 destination.add_lane(lane, lanes[lane])
 
     async def _source_of(self, lane: Lane) -> Source | None:
-        """None if the lane must wait, move to another source, or be left to another node."""
+        """Return the source from which this node can send the lane's mail now.
+
+        Return None if the lane must wait, move to another source, or be left to another node.
+        """
         if lane.domain == SIMULATOR:
             return self._context.sources.unbound
         waits = self._source_caps.waits_in_pool(lane)
@@ -238,7 +258,10 @@ class Scheduler:
         self._woken.set()
 
     def _wanted(self) -> list[tuple[int | None, dict[Lane, int]]]:
-        """One claim for all, and one for each source that has a daily cap."""
+        """Return the claims to make, as pairs of a daily cap and the counts for each lane.
+
+        Each source with a cap gets its own claim, and all other sources share one.
+        """
         portions: dict[Source | None, dict[Lane, int]] = defaultdict(dict)
         rows = 0
         while self._needing_mail and rows < CLAIM_ROWS:
@@ -262,9 +285,8 @@ class Scheduler:
             wanted[claim.lane] -= 1
         for lane, seconds in waits.items():
             if seconds is None or seconds > 0 or wanted[lane]:
-                self._needs_mail(
-                    self._detach(lane)
-                )  # its other lanes may have the places left over
+                # The destination's other lanes may use the room that this one left.
+                self._needs_mail(self._detach(lane))
                 self._wake_in(lane, None if seconds is None else max(seconds, CONTENDED_WAIT))
 
     async def _load(self, claimed: list[Claim], lease: NodeLease) -> None:
@@ -308,7 +330,10 @@ class Scheduler:
         self._woken.set()
 
     async def _wind_down(self) -> None:
-        """Sessions get a moment to finish. Those that await the reply to a dot get much longer."""
+        """Stop the sessions, after a short time in which they may finish.
+
+        A session that waits for the reply to its final dot gets until `delivery.drain`.
+        """
         limit = self._context.settings.delivery.drain
         self._nursery.cancel_scope.relative_deadline = limit
         for destination in self._destinations.values():

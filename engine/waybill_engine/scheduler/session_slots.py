@@ -6,7 +6,12 @@ from waybill_engine.concurrency.wakeup import Wakeup
 
 
 class SessionSlots:
-    """Destinations get slots in the order they ask, and an idle session gives way to any."""
+    """Gives out session slots in the order in which destinations ask for them.
+
+    A destination calls `acquire` before it starts a session, and the session's task calls `release`
+    when it ends. If no slot is free, the longest idle session is woken so that it closes. A
+    cancelled `acquire` takes no slot.
+    """
 
     def __init__(self, count: int) -> None:
         self._semaphore = trio.Semaphore(count)
@@ -39,7 +44,7 @@ class SessionSlots:
         self._semaphore.release()
 
     async def idle(self, woken: Wakeup, seconds: float) -> None:
-        """Keep a slot without work until `woken`, for so long, or until it is wanted."""
+        """Wait until `woken` is set, `seconds` have passed, or the slot is needed elsewhere."""
         if self._waiting:
             return
         self._idle[woken] = None

@@ -1,4 +1,4 @@
-"""How fast and how wide a destination may be served. These only do arithmetic on given times."""
+"""The arithmetic of a destination's rate, connections and suspension. It reads no clock."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ FAILURES_TO_TRIP = 5
 
 
 class RateLimiter:
-    """Spaces messages evenly. A late wake-up is made good, but idle time earns no burst."""
+    """Spaces messages evenly.
+
+    It catches up after a late wake-up, but idle time does not allow a burst.
+    """
 
     def __init__(self, rate: Rate | None) -> None:
         self._gap = rate.seconds / rate.count if rate else 0.0
@@ -26,7 +29,7 @@ class RateLimiter:
 
 
 class Window:
-    """How many connections a destination will bear."""
+    """How many connections a destination is believed to accept at once."""
 
     def __init__(self, ceiling: int) -> None:
         self.ceiling = self.size = ceiling
@@ -40,7 +43,10 @@ class Window:
             self.ceiling = ceiling
 
     def narrow(self, open: int) -> None:
-        """One of so many connections was too many. Each failed step up doubles the next wait."""
+        """Shrink the window, because `open` connections were too many.
+
+        If it had just grown, twice as many successes are needed before it grows again.
+        """
         self.size = max(min(self.size, open) - 1, 1)
         longer = self._successes_per_step * 2 if self._rising else self._successes_per_step
         self._successes_per_step = min(max(longer, MIN_SUCCESSES_PER_STEP), MAX_SUCCESSES_PER_STEP)
@@ -58,12 +64,12 @@ class Window:
 
 
 class Breaker:
-    """Trips when several messages in a row fail, and again whenever a probe does."""
+    """Suspends sending when several messages in a row fail, and again whenever a probe fails."""
 
-    def __init__(self, schedule: Sequence[float], longest: float) -> None:
+    def __init__(self, schedule: Sequence[float], max_suspension: float) -> None:
         self.until = -math.inf
         self._schedule = schedule
-        self._longest = longest
+        self._max_suspension = max_suspension
         self._trips = 0
         self._failed_messages: set[object] = set()
 
@@ -73,7 +79,7 @@ class Breaker:
         return self._trips > 0
 
     def fail(self, message: object, now: float) -> bool:
-        """True if this begins a suspension."""
+        """Record a failure, and return True if it begins a suspension."""
         if now < self.until:
             return False
         if not self.tripped:
@@ -81,10 +87,10 @@ class Breaker:
             if len(self._failed_messages) < FAILURES_TO_TRIP:
                 return False
         self._trips += 1
-        self.until = now + min(retry_delay(self._schedule, self._trips), self._longest)
+        self.until = now + min(retry_delay(self._schedule, self._trips), self._max_suspension)
         return True
 
     def succeed(self, now: float) -> None:
-        if now >= self.until:  # an earlier one began before the trouble did
+        if now >= self.until:  # a success during a suspension started before the trouble
             self._trips = 0
             self._failed_messages.clear()

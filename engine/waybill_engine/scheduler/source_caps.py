@@ -1,4 +1,4 @@
-"""Which sources may send now."""
+"""Tracking which source addresses are disabled or have reached their daily cap."""
 
 import math
 import time
@@ -24,7 +24,7 @@ class SourceCaps:
         self._states, self._day_ends = await stored.states(self._database), day_ends
 
     def wait_for(self, name: str) -> float:
-        """Seconds until a source may send: for ever if it is disabled, or no longer set."""
+        """Return the seconds until a source may send: infinity if it is disabled or unknown."""
         source, state = self._sources.by_name.get(name), self._states.get(name, SourceState())
         if source is None or state.disabled:
             return math.inf
