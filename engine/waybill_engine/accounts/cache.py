@@ -1,4 +1,4 @@
-"""Keys, domains and streams, cached so that accepting a message costs no look-up."""
+"""A cache of keys, domains and streams, so that accepting a message needs no query for them."""
 
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
@@ -18,7 +18,7 @@ from waybill_storage.ledger.chain import AccountRef
 
 T = TypeVar("T")
 
-FRESH_SECONDS = 60  # which is also how closely a key's last use is known
+FRESH_SECONDS = 60  # also the precision of a key's last-used time
 MAX_ENTRIES = 50_000
 
 
@@ -34,7 +34,7 @@ class SendingDomain(NamedTuple):
 
 
 class _Cache(Generic[T]):
-    """Only what was found is kept, so a new key or stream works at once on every node."""
+    """A cache that keeps no misses, so a new key or stream works at once on every node."""
 
     def __init__(self, notifications: Notifications) -> None:
         self._notifications = notifications
@@ -58,6 +58,13 @@ class _Cache(Generic[T]):
 
 
 class AccountCache:
+    """Looks up what a request may do, from memory where possible.
+
+    Any task may call it. There is no lock, so tasks that miss together each make the query, and a
+    cancelled look-up stores nothing. A notification of a change clears the cache. Nothing is stored
+    while the notification connection is down, because a change could be missed.
+    """
+
     def __init__(self, database: Database, keyring: Keyring, notifications: Notifications) -> None:
         self._database = database.reserve(2)
         self._keyring = keyring
@@ -83,14 +90,14 @@ class AccountCache:
         return bool(await self._streams.get((account.number, slug), load))
 
     async def sending_domain(self, account: Account, name: str) -> SendingDomain | None:
-        """The domain and its signer, if this account may send from it."""
+        """Return the domain and its signer, or None if this account may not send from it."""
 
         async def load() -> SendingDomain | None:
             domain = await domains.by_name(self._database, account.number, name)
             if domain and (domain.status == "verified" or account.environment == "test"):
                 key = dkim.load_key(self._keyring.open(b"dkim", domain.id, domain.key.sealed_key))
                 return SendingDomain(domain.id, Signer(name, domain.key.selector, key))
-            if account.environment == "test":  # signed all the same, to cost what real mail costs
+            if account.environment == "test":  # test mail is signed too, to cost the same work
                 return SendingDomain(None, Signer(name, "waybill-test", self._test_key))
             return None
 

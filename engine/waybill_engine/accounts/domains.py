@@ -23,7 +23,7 @@ class DomainRecord(NamedTuple):
     kind: RecordKind
     name: str
     value: str
-    upcoming: bool = False  # of the key that a rotation has made, which does not sign yet
+    upcoming: bool = False  # for a rotation's new key, which does not sign yet
 
     @property
     def required(self) -> bool:
@@ -58,7 +58,10 @@ async def create(
 async def rotate(
     database: Database, keyring: Keyring, account_ref: AccountRef, domain: Domain
 ) -> None:
-    """A rotation under way keeps its key, whose record may be published already."""
+    """Start a key rotation.
+
+    If one is in progress its key is kept, because the record may already be published.
+    """
     if domain.next_key is None:
         key = await new_dkim_key(keyring, domain.id)
         await domains.start_rotation(database, account_ref, domain, key)
@@ -84,7 +87,10 @@ def records(domain: Domain, hostname: str) -> list[DomainRecord]:
 async def verify(
     database: Database, resolver: Resolver, account_ref: AccountRef, domain: Domain, hostname: str
 ) -> tuple[bool, list[DomainCheck]]:
-    """Only DKIM decides. A look-up that fails takes no verification away."""
+    """Check the domain's DNS records, and store whether it is verified.
+
+    Only DKIM decides that, and a failed look-up leaves the status as it was.
+    """
     checks = [await check(resolver, record) for record in records(domain, hostname)]
     if domain.next_key and checks[1].status == "pass":
         await domains.finish_rotation(database, account_ref, domain, domain.next_key)

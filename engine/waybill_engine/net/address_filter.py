@@ -10,7 +10,10 @@ _GLOBAL_UNICAST = IPv6Network("2000::/3")
 
 
 def may_dial(ip: str, allowed: Iterable[Network]) -> bool:
-    """Whoever controls a domain must not be able to point us at the operator's own network."""
+    """Return whether an address is public or in an allowed network.
+
+    This stops a domain's owner from pointing us at the operator's private network.
+    """
     address = ip_address(ip)
     if isinstance(address, IPv6Address):  # some IPv6 addresses stand for an IPv4 one
         translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None

@@ -20,14 +20,14 @@ from waybill_engine.config.settings import DnsSettings
 CACHED_QUESTIONS = 50_000
 QUERIES_AT_ONCE = 500
 MAX_TTL = 3600
-MIN_TTL = 1  # also that of a failure, so that waiting mail shares one time-out
+MIN_TTL = 1  # failures are cached this long, so that waiting mail shares one timeout
 
 
 class DnsAnswer(NamedTuple):
     records: Sequence[Any] = ()
     exists: bool = True  # false for NXDOMAIN
-    failure: str | None = None  # when this is set, the rest says nothing
-    secure: bool = False  # the resolver vouches for it with DNSSEC
+    failure: str | None = None  # if this is set, ignore the other fields
+    secure: bool = False  # the resolver validated it with DNSSEC
 
     @property
     def texts(self) -> list[str]:
@@ -35,6 +35,8 @@ class DnsAnswer(NamedTuple):
 
 
 class Resolver:
+    """A caching DNS client that any task may use. A DNS failure is returned, never raised."""
+
     def __init__(self, settings: DnsSettings) -> None:
         self.is_the_systems = not settings.nameservers
         self._resolver = dns.asyncresolver.Resolver(configure=False)
@@ -53,6 +55,11 @@ class Resolver:
         self._limiter = trio.Semaphore(QUERIES_AT_ONCE)
 
     async def lookup(self, name: str, type: str) -> DnsAnswer:
+        """Return the cached answer, or query DNS.
+
+        Tasks that ask the same question wait for the first one's query. If that task is cancelled,
+        one of the others makes the query again.
+        """
         question = name, type
         while True:
             expires, answer = self._cache.get(question, (0, None))
@@ -68,7 +75,7 @@ class Resolver:
             self._asking.pop(question).set()
 
     async def ask(self, name: str, type: str) -> DnsAnswer:
-        """Put the question even if its answer is cached."""
+        """Query DNS even if the answer is cached, and cache the new answer."""
         async with self._limiter:
             answer, ttl = await self._query(name, type)
         self._cache.pop((name, type), None)
@@ -104,6 +111,6 @@ def _is_secure(response: dns.message.Message) -> bool:
 
 
 def _negative_ttl(response: dns.message.Message) -> float:
-    """RFC 2308 §5"""
+    """Return how long an empty answer may be cached (RFC 2308 §5)."""
     zones = [rrset for rrset in response.authority if rrset.rdtype == dns.rdatatype.SOA]
     return min((min(rrset.ttl, rrset[0].minimum) for rrset in zones), default=0)

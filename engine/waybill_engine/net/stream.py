@@ -1,4 +1,4 @@
-"""A TCP stream for protocols that take turns, at half the trips through the scheduler."""
+"""A TCP stream for request-and-reply protocols, which halves the trips through Trio's scheduler."""
 
 import socket
 
@@ -12,7 +12,7 @@ RECEIVE_BYTES = 64 * 1024
 class TcpStream(trio.abc.Stream):
     """`SocketStream` yields once for every write, and tries each read before waiting for it.
 
-    Where a write is always followed by a wait for the answer, that wait is checkpoint enough. So
+    If every write is followed by a wait for the answer, that wait already lets other tasks run. So
     a write here checks for cancellation, and yields only when the kernel's buffer is full.
     """
 
@@ -58,7 +58,7 @@ class TcpStream(trio.abc.Stream):
 
 
 async def connect(endpoint: HostPort, source: str | None = None) -> TcpStream:
-    """The endpoint's host must be an IP address."""
+    """Open a connection, from `source` if given. The endpoint's host must be an IP address."""
     with trio.socket.socket(socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET) as dialler:
         if source:
             await dialler.bind((source, 0))

@@ -1,4 +1,4 @@
-"""What a connection is to do about TLS. A context is slow to build, so each is built once."""
+"""TLS policies and contexts for outgoing connections. Contexts are slow to build, so are cached."""
 
 import ssl
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class TlsPolicy(NamedTuple):
 
 @cache
 def opportunistic_context() -> ssl.SSLContext:
-    """Any certificate will do, because the alternative is plaintext (RFC 7435)."""
+    """Return a context that accepts any certificate, as the alternative is plaintext (RFC 7435)."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
@@ -34,7 +34,10 @@ def opportunistic_context() -> ssl.SSLContext:
 
 
 def new_verifying_context(ca_file: str | None, *, common_name: bool = False) -> ssl.SSLContext:
-    """Spelled out, because Python 3.13's default is stricter than the CAs that mail hosts use."""
+    """Return a context that verifies certificates.
+
+    It is built by hand, because Python 3.13's default rejects some CAs that mail hosts use.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.hostname_checks_common_name = common_name
@@ -49,7 +52,11 @@ verifying_context = cache(new_verifying_context)
 
 
 def verified(host: str, ca_file: str | None, *, common_name: bool = False) -> TlsPolicy:
-    """An MX must be among the alternative names (RFC 8461 §4.2). A private relay may have none."""
+    """Return a policy that requires a valid certificate for `host`.
+
+    An MX must be among the alternative names (RFC 8461 §4.2). `common_name` is for private relays,
+    which may have none.
+    """
     return TlsPolicy(verifying_context(ca_file, common_name=common_name), f"certified as {host}")
 
 

@@ -1,1 +1,1 @@
-"""Signatures over the chain, and the recorded changes that it allows."""
+"""Signing the event chain, exporting and verifying it, and pruning its old events."""

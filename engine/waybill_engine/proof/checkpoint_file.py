@@ -19,7 +19,10 @@ def file_of(data_directory: Path, account: str) -> Path:
 
 
 class CheckpointFile:
-    """Its methods block. Workers share the files, and append whole lines under a shared lock."""
+    """Reads and writes the checkpoint files. Its methods block.
+
+    Workers share the files, and append whole lines under a shared lock.
+    """
 
     def __init__(self, data_directory: Path, keys: SigningKeys) -> None:
         self._data_directory = data_directory
@@ -30,7 +33,7 @@ class CheckpointFile:
 
     @contextmanager
     def _locked(self, account: str, mode: int) -> Iterator[int]:
-        """The lock is on the directory, because trimming replaces a file."""
+        """Lock the directory. A lock on the file would be lost when trimming replaces it."""
         (path := self._file(account).parent).mkdir(exist_ok=True)
         directory = os.open(path, os.O_RDONLY)
         try:

@@ -20,11 +20,11 @@ class CheckpointTask:
     ) -> None:
         self._database = database
         self._checkpointer = checkpointer
-        self._grown: set[int] | None = None  # None when any may have
+        self._grown: set[int] | None = None  # None means that any chain may have grown
         self._broken: set[int] = set()
-        notifications.subscribe("events", self._heard)
+        notifications.subscribe("events", self._on_notice)
 
-    def _heard(self, account: str | None) -> None:
+    def _on_notice(self, account: str | None) -> None:
         if account is None:
             self._grown = None
         elif self._grown is not None:
@@ -58,4 +58,4 @@ class CheckpointTask:
             self._broken.add(account_ref.number)
         except OSError as error:
             log.error("checkpoint.not_written", error=error.strerror)
-            self._heard(str(account_ref.number))
+            self._on_notice(str(account_ref.number))

@@ -1,4 +1,4 @@
-"""Verifying chains against what was signed, and signing only what follows from that."""
+"""Verifying chains against their checkpoints, and signing new checkpoints."""
 
 from collections import defaultdict
 from itertools import islice
@@ -35,6 +35,14 @@ class ChainBroken(Refusal):
 
 
 class Checkpointer:
+    """Signs a chain only if it follows from the last checkpoints in the database and on file.
+
+    The periodic task and requests for receipts and exports call it concurrently. A lock for each
+    account orders `sign` within this process; other nodes may sign the same chain at the same time.
+    Checkpoints go to the file first and then to the database. If `sign` is cancelled between the
+    two, the next call copies the latest one to the database.
+    """
+
     def __init__(self, database: Database, keyring: Keyring, data_directory: Path) -> None:
         self.keys = SigningKeys(keyring)
         self._database = database
@@ -42,7 +50,11 @@ class Checkpointer:
         self._locks: dict[int, trio.Lock] = defaultdict(trio.Lock)
 
     async def verify(self, account_ref: AccountRef) -> ChainVerdict:
-        """Replay the whole chain, and hold it to its checkpoints."""
+        """Replay the whole chain, and check it against its checkpoints.
+
+        If pruning moved the chain's start meanwhile, a fault may be false, so the check starts
+        again.
+        """
         while True:
             head = await head_of(self._database, account_ref.number)
             try:
@@ -55,13 +67,14 @@ class Checkpointer:
                 return ChainVerdict(head.position.seq - head.pruned_to)
 
     async def _check(self, account_ref: AccountRef, head: Head) -> None:
-        await self._follow(account_ref, await self.start_of(account_ref, head), head.position)
+        await self._verify_range(account_ref, await self.start_of(account_ref, head), head.position)
         if head.last_seq > (seq := head.position.seq):
             raise ChainBroken(Break(seq + 1, f"event {seq + 1} lies beyond the head of the chain"))
         for checkpoint in await checkpoints.contradicted(self._database, account_ref.number, 1):
             raise ChainBroken(await self._contradiction(account_ref, checkpoint))
 
     async def start_of(self, account_ref: AccountRef, head: Head) -> Position:
+        """Return where the chain starts, which after pruning needs a signed statement."""
         if not head.pruned_to:
             return Position()
         pruned = await self._statement(account_ref, "chain.pruned")
@@ -72,7 +85,7 @@ class Checkpointer:
         return Position(pruned["seq"], bytes.fromhex(pruned["hash"]))
 
     async def sign(self, account_ref: AccountRef) -> Checkpoint | None:
-        """Bring the checkpoints up to the head, and return the last. Raises `Broken`."""
+        """Sign checkpoints up to the head, and return the last. Raises `ChainBroken`."""
         async with self._locks[account_ref.number]:
             stored, on_file = await self._anchors(account_ref)
             head = await head_of(self._database, account_ref.number)
@@ -94,17 +107,19 @@ class Checkpointer:
         seqs = [*range(start.seq // INTERVAL * INTERVAL + INTERVAL, end, INTERVAL), end]
         hashes = await events.hashes(self._database, account_ref.number, seqs)
         signed = []
-        for seq in seqs:  # each hash is the very one that was checked
-            await self._follow(account_ref, start, start := Position(seq, hashes.get(seq, b"")))
+        for seq in seqs:  # sign exactly the hash that was checked
+            await self._verify_range(
+                account_ref, start, start := Position(seq, hashes.get(seq, b""))
+            )
             signed.append(self.keys.checkpoint(account_ref.id, *start))
         await trio.to_thread.run_sync(self._file.add, account_ref.id, signed)
         await checkpoints.add(self._database, account_ref.number, signed)
         return signed[-1]
 
     async def accept_restore(self, account_ref: AccountRef) -> int:
-        """Give up the checkpoints that a restored chain contradicts, and tell how many."""
+        """Abandon the checkpoints that a restored chain contradicts, and return their count."""
         head = await head_of(self._database, account_ref.number)
-        await self._follow(account_ref, await self.start_of(account_ref, head), head.position)
+        await self._verify_range(account_ref, await self.start_of(account_ref, head), head.position)
         stored = await checkpoints.contradicted(self._database, account_ref.number, 1_000_000)
         last = await checkpoints.latest(self._database, account_ref.number)
         while last and not self.keys.made(checkpoint_json(account_ref.id, last), account_ref.id):
@@ -133,14 +148,17 @@ class Checkpointer:
     async def forget_pruned(self, account_ref: AccountRef, start: Position) -> None:
         await trio.to_thread.run_sync(self._file.trim, account_ref.id, start.seq)
 
-    async def _follow(self, account_ref: AccountRef, start: Position, end: Position) -> None:
+    async def _verify_range(self, account_ref: AccountRef, start: Position, end: Position) -> None:
         if fault := await first_break(self._database, account_ref, start, end):
             raise ChainBroken(fault)
 
     async def _anchors(
         self, account_ref: AccountRef
     ) -> tuple[Checkpoint | None, Checkpoint | None]:
-        """The last checkpoint of the database and of the witness, if the chain agrees with them."""
+        """Return the last checkpoint in the database and the last in the file.
+
+        Raise `ChainBroken` if the chain contradicts either.
+        """
         on_file = await trio.to_thread.run_sync(self._file.latest, account_ref.id)
         stored = await checkpoints.latest(self._database, account_ref.number)
         if stored and not self.keys.made(checkpoint_json(account_ref.id, stored), account_ref.id):
@@ -171,7 +189,10 @@ class Checkpointer:
         return str(restored["at"]) if restored else ""
 
     async def _statement(self, account_ref: AccountRef, type: str) -> Detail | None:
-        """From the last event of this type. Whoever holds the database can add events, unsigned."""
+        """Return the statement in the last event of this type, if we signed it.
+
+        Anyone who can write to the database can add events, but cannot sign them.
+        """
         event = await events.last_of_type(self._database, account_ref.number, type)
         statement = (read_detail(event.detail) or {}).get("statement") if event else None
         return statement if self.keys.made(statement, account_ref.id, type) else None

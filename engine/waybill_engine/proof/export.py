@@ -70,7 +70,7 @@ async def receipt(
 async def _link(
     database: Database, checkpointer: Checkpointer, account_ref: AccountRef, event: Event
 ) -> Json:
-    """The bare digests from an event to the next checkpoint. They show nothing of other mail."""
+    """Return the digests from an event to the next checkpoint. They reveal no other mail."""
     for checkpoint in await checkpoints.page(database, account_ref.number, event.seq - 1, 1):
         last = min(checkpoint.seq, event.seq + INTERVAL)
         digests, hash = (
@@ -88,7 +88,10 @@ async def _link(
 async def export(
     database: Database, checkpointer: Checkpointer, account_ref: AccountRef
 ) -> AsyncGenerator[list[Json], None]:
-    """Lines, a page at a time. A broken chain comes as it is, without the closing statement."""
+    """Yield the lines of an export, a page at a time.
+
+    A broken chain is exported as it is, without the closing statement.
+    """
     head, signed = await head_of(database, account_ref.number), None
     start = Position(head.pruned_to)
     with suppress(ChainBroken):

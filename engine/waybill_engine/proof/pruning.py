@@ -1,4 +1,4 @@
-"""Dropping the old end of a chain behind a checkpoint."""
+"""Deleting the oldest events of a chain, up to a checkpoint."""
 
 from datetime import datetime
 
@@ -28,7 +28,10 @@ async def prune_all(database: Database, checkpointer: Checkpointer, before: date
 async def _prune_some(
     database: Database, checkpointer: Checkpointer, account_ref: AccountRef, before: datetime
 ) -> bool:
-    """Nothing is dropped that does not verify, or pruning would hide the evidence."""
+    """Prune one range of events, and return whether there was one.
+
+    The range is verified first, because pruning a broken chain would hide the evidence.
+    """
     account = account_ref.number
     start = await checkpointer.start_of(account_ref, await head_of(database, account))
     await retention.remove_pruned_events(database, account)

@@ -77,6 +77,7 @@ class SigningKeys:
         return as_checkpoint(self.sign(account, seq=seq, hash=hash.hex()))
 
     def made(self, statement: object, account: str, type: str | None = None) -> bool:
+        """Return whether one of our keys signed this statement, for this account and type."""
         return (
             isinstance(statement, dict)
             and (statement.get("account"), statement.get("type")) == (account, type)

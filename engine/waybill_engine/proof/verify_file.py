@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class NotAProofFile(Exception):
-    """The file is no receipt or export, so it is neither intact nor broken."""
+    """The file is not a receipt or an export, so it is neither intact nor broken."""
 
 
 class _Invalid(Exception):
@@ -49,7 +49,7 @@ class VerifyResult(Struct, rename="camel"):
 
 
 class _Part(Struct, rename="camel", forbid_unknown_fields=True):
-    """Nothing signs an unknown field, so an intact file has none."""
+    """A part of a file. Unknown fields are refused, because no signature covers them."""
 
 
 class _Event(_Part):
@@ -106,12 +106,15 @@ _ExportLine = _EventLine | _CheckpointLine | _EndLine
 
 
 def verify(file: TextIO, public_keys: Sequence[bytes] = ()) -> VerifyResult:
-    """With no `public_keys`, those in the file are trusted. Raises `Unreadable`."""
+    """Verify a receipt or an export, or raise `NotAProofFile`.
+
+    If no `public_keys` are given, the keys in the file are trusted.
+    """
     values = _values(file)
     try:
         first = next(values, None)
-    except _Invalid as broken:
-        raise NotAProofFile(str(broken)) from None
+    except _Invalid as error:
+        raise NotAProofFile(str(error)) from None
     if not isinstance(first, dict) or first.get("kind") not in ("receipt", "export"):
         raise NotAProofFile(
             'it does not start with an object whose "kind" is "receipt" or "export"'
@@ -127,8 +130,8 @@ def verify(file: TextIO, public_keys: Sequence[bytes] = ()) -> VerifyResult:
             _check_export(_read(first, _Export, "the heading"), values, report)
         for _ in values:
             raise _Invalid(f"something follows the end of the {report.kind}")
-    except _Invalid as broken:
-        report.problem = str(broken)
+    except _Invalid as error:
+        report.problem = str(error)
     except UnicodeEncodeError:
         report.problem = "it holds text that is not UTF-8: was it saved in another encoding?"
     except RecursionError:
@@ -197,11 +200,16 @@ def _check_export(heading: _Export, lines: Iterator[object], report: VerifyResul
         elif line.type == "recipient.erased":
             blank.difference_update(_read(line.detail.get("seqs"), list[int], f"event {seq}"))
         elif line.type in ("chain.pruned", "chain.restored"):
-            said = _read(line.detail.get("statement"), Statement, f"the statement of event {seq}")
-            _check_statement(said, f"the statement of event {seq}", report, type=line.type)
+            statement = _read(
+                line.detail.get("statement"), Statement, f"the statement of event {seq}"
+            )
+            _check_statement(statement, f"the statement of event {seq}", report, type=line.type)
             if line.type == "chain.restored":
                 report.restores += 1
-            elif (said.get("seq"), said.get("hash")) == (heading.after, heading.prev_hash):
+            elif (statement.get("seq"), statement.get("hash")) == (
+                heading.after,
+                heading.prev_hash,
+            ):
                 start_is_known, report.pruned = True, heading.after
         report.events += 1
     else:
@@ -278,7 +286,9 @@ def _read(value: object, shape: type[T], name: str) -> T:
 def _values(file: TextIO) -> Iterator[object]:
     """The JSON values of a file, one at a time, however they are spread over lines."""
     decoder = json.JSONDecoder(
-        object_pairs_hook=_unambiguous, parse_float=_no_integer, parse_constant=_no_integer
+        object_pairs_hook=_unambiguous,
+        parse_float=_refuse_non_integer,
+        parse_constant=_refuse_non_integer,
     )
     text, at, line = "", 0, 1  # `line` is the one where `text` starts
     while True:
@@ -287,14 +297,16 @@ def _values(file: TextIO) -> Iterator[object]:
         try:
             value, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
-            held = len(text) - at
-            # No token spans lines, so more text can only mend a fault in the last line read.
-            mendable = text.find("\n", error.pos) < 0
-            if mendable and held >= MAX_VALUE_LENGTH:
+            buffered = len(text) - at
+            # No token spans lines, so reading more can only fix an error in the last line read.
+            incomplete = text.find("\n", error.pos) < 0
+            if incomplete and buffered >= MAX_VALUE_LENGTH:
                 raise _Invalid(f"a value is longer than {MAX_VALUE_LENGTH:,} characters") from None
-            if mendable and (more := file.read(max(_CHUNK, min(held, MAX_VALUE_LENGTH - held)))):
+            if incomplete and (
+                more := file.read(max(_CHUNK, min(buffered, MAX_VALUE_LENGTH - buffered)))
+            ):
                 text, at, line = text[at:] + more, 0, line + text.count("\n", 0, at)
-            elif held:
+            elif buffered:
                 where = line + error.lineno - 1
                 raise _Invalid(f"line {where} is cut short, or is not JSON in UTF-8") from None
             else:
@@ -306,11 +318,14 @@ def _values(file: TextIO) -> Iterator[object]:
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> Json:
-    """Of a repeated key, a reader could be shown one value while the other is verified."""
+    """Build an object, and refuse a repeated key.
+
+    Otherwise a reader could be shown one value while the other is verified.
+    """
     if len(members := dict(pairs)) < len(pairs):
         raise _Invalid("an object has the same key twice")
     return members
 
 
-def _no_integer(number: str) -> NoReturn:
+def _refuse_non_integer(number: str) -> NoReturn:
     raise _Invalid(f"the number {number[:32]} is not an integer")

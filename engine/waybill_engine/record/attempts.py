@@ -1,4 +1,4 @@
-"""A message's attempts, as its events tell them."""
+"""Rebuilding the list of a message's attempts from its events."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,7 +9,7 @@ from waybill_storage.ledger.events import Event
 
 AttemptStatus = Literal["pending", "success", "failed", "failed-permanent", "dead-letter"]
 
-_STATUS_AFTER: dict[str, AttemptStatus] = {
+_ATTEMPT_STATUS_AFTER: dict[str, AttemptStatus] = {
     "attempted": "pending",
     "delivered": "success",
     "deferred": "failed",
@@ -26,10 +26,13 @@ class PastAttempt(NamedTuple):
 
 
 def attempts_in(events: Sequence[Event]) -> dict[int, PastAttempt]:
-    """By number. A late outcome replaces the guess with which recovery closed its attempt."""
+    """Return the attempts by number.
+
+    A late outcome replaces the unknown outcome that recovery recorded.
+    """
     attempts: dict[int, PastAttempt] = {}
     for event in events:
-        detail, status = read_detail(event.detail) or {}, _STATUS_AFTER.get(event.type)
+        detail, status = read_detail(event.detail) or {}, _ATTEMPT_STATUS_AFTER.get(event.type)
         number, last = detail.get("attempt"), attempts.get(len(attempts))
         if status == "pending":
             attempts[len(attempts) + 1] = PastAttempt(event.at, status, detail)

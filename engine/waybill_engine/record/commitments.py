@@ -7,7 +7,10 @@ from waybill_storage.messages.messages import Message
 
 
 def commitments(row: NewMessage | Message, metadata: dict[str, str]) -> Detail:
-    """What the `accepted` event says of a message's row. Reads hold the row to it."""
+    """Return the fields of a message's row that `accepted` records.
+
+    Reading a waybill checks the row against them.
+    """
     return {
         "from": row.sender,
         "to": row.recipient,

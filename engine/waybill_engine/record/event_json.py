@@ -1,4 +1,4 @@
-"""A message event as tails and webhooks tell it."""
+"""The JSON form of a message event, which tails and webhooks share."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Arithmetic on counts: days in a zone, rates and percentiles."""
+"""Arithmetic for statistics: days in a time zone, rates and percentiles."""
 
 import math
 from collections.abc import Iterable
@@ -30,7 +30,10 @@ def days_until(last: date, count: int) -> list[date]:
 
 
 def midnights(days: list[date], zone: tzinfo) -> list[datetime]:
-    """When each day begins, and when the last ends. A skipped midnight gives the hour after it."""
+    """Return when each day begins, and when the last one ends.
+
+    If a clock change skips midnight, the day begins at the hour after it.
+    """
     bounds = [*days, days[-1] + timedelta(days=1)]
     return [datetime.combine(day, time(), zone).astimezone(UTC) for day in bounds]
 
@@ -44,7 +47,10 @@ def percentage(part: float, whole: float) -> float | None:
 
 
 def percentile(histogram: Histogram, share: float) -> int | None:
-    """Milliseconds to delivery by nearest rank: the middle of a bucket, so within 4%."""
+    """Return a percentile of the milliseconds to delivery, by nearest rank.
+
+    The value is the middle of a bucket, so it is within 4%.
+    """
     buckets = sorted(bucket for bucket in histogram if bucket >= 0)
     reached = list(accumulate(histogram[bucket] for bucket in buckets))
     for bucket, count in zip(buckets, reached, strict=True):

@@ -1,4 +1,4 @@
-"""Live tails. Each is a cursor on its account's chain, which the database wakes."""
+"""Live tails: following an account's message events as they are committed."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -33,24 +33,32 @@ class Bye(NamedTuple):
 
 
 class Tail:
+    """A cursor on one account's chain.
+
+    One request's task calls `next` in a loop. Nothing is queued for it: a notification only sets
+    `behind` and wakes it, and it reads the events itself. So a slow client holds no memory or
+    transaction. After a cancelled `next`, close the tail; a client resumes from its last event.
+    """
+
     def __init__(
-        self, hub: "Tails", token: str, account: int, filter: MessageFilter, cursor: int
+        self, tails: "Tails", token: str, account: int, filter: MessageFilter, cursor: int
     ) -> None:
         self.cursor = cursor
         self.behind = True
-        self.key_in_doubt = True
+        self.must_check_key = True
         self.woken = Wakeup()
-        self._hub = hub
-        self._lease = hub.lease.current
+        self._tails = tails
+        self._lease = tails.lease.current
         self._token = token
         self._account = account
         self._filter = filter
-        self._heartbeat_at = trio.current_time() + hub.settings.heartbeat
-        self._idle_at = trio.current_time() + hub.settings.idle_timeout
+        self._heartbeat_at = trio.current_time() + tails.settings.heartbeat
+        self._idle_at = trio.current_time() + tails.settings.idle_timeout
 
     async def next(self) -> list[MessageEvent] | Heartbeat | Bye:
+        """Wait for new events, a heartbeat, or the reason why the tail must end."""
         try:
-            while not (news := await self._news()):
+            while not (result := await self._poll()):
                 if not self.behind:
                     with trio.move_on_at(min(self._heartbeat_at, self._idle_at)):
                         await self.woken.wait()
@@ -58,28 +66,32 @@ class Tail:
             return Bye("unavailable")
         except StorageError:
             return Bye("error")
-        return news
+        return result
 
-    async def _news(self) -> list[MessageEvent] | Heartbeat | Bye | None:
-        hub = self._hub
+    async def _poll(self) -> list[MessageEvent] | Heartbeat | Bye | None:
+        tails = self._tails
         self.woken.clear()
-        if hub.closed or not hub.notifications.connected or hub.lease.current is not self._lease:
+        if (
+            tails.closed
+            or not tails.notifications.connected
+            or tails.lease.current is not self._lease
+        ):
             return Bye("unavailable")
-        if self.key_in_doubt:
-            self.key_in_doubt = False
-            if await hub.account_cache.authenticate(self._token) is None:
+        if self.must_check_key:
+            self.must_check_key = False
+            if await tails.account_cache.authenticate(self._token) is None:
                 return Bye("error")
         if (now := trio.current_time()) >= self._heartbeat_at:
-            self._heartbeat_at = now + hub.settings.heartbeat
+            self._heartbeat_at = now + tails.settings.heartbeat
             return Heartbeat()
         if self.behind:
             self.behind = False
             events, self.cursor, more = await stored.after(
-                hub.database, self._account, self._filter, self.cursor
+                tails.database, self._account, self._filter, self.cursor
             )
             self.behind |= more
             if events:
-                self._idle_at = trio.current_time() + hub.settings.idle_timeout
+                self._idle_at = trio.current_time() + tails.settings.idle_timeout
                 return events
             if more:
                 return None
@@ -87,6 +99,8 @@ class Tail:
 
 
 class Tails:
+    """The tails that are open on this node. It passes notifications on to them."""
+
     def __init__(
         self,
         settings: TailSettings,
@@ -102,28 +116,34 @@ class Tails:
         self.account_cache = account_cache
         self.closed = False
         self._open: dict[int, set[Tail]] = defaultdict(set)
-        self._unfreed: set[UUID] = set()
-        notifications.subscribe("events", self._heard)
-        notifications.subscribe("directory", lambda _: self._heard(None))
+        self._slots_to_free: set[UUID] = set()
+        notifications.subscribe("events", self._on_notice)
+        notifications.subscribe("directory", lambda _: self._on_notice(None))
 
     def __len__(self) -> int:
         return sum(map(len, self._open.values()))
 
     def close(self) -> None:
+        """Make every tail end, and refuse new ones. The node calls this when it drains."""
         self.closed = True
-        self._heard(None)
+        self._on_notice(None)
 
-    def _heard(self, account: str | None) -> None:
+    def _on_notice(self, account: str | None) -> None:
         for group in [self._open.get(int(account), set())] if account else self._open.values():
             for tail in group:
                 tail.behind = True
-                tail.key_in_doubt |= account is None
+                tail.must_check_key |= account is None
                 tail.woken.set()
 
     @asynccontextmanager
     async def open(
         self, token: str, account: int, filter: MessageFilter, after: int | None, replay: int
     ) -> AsyncIterator[Tail]:
+        """Take one of the account's slots, and yield a tail.
+
+        The slot is freed on exit, even on cancellation, which may therefore be delayed by a few
+        seconds. If the database is unavailable, a later `free_slots` frees it.
+        """
         if self.closed or not self.notifications.connected or not self.lease.current.valid:
             raise Unavailable("no tail can be kept up now")
         slot = new_id()
@@ -138,27 +158,31 @@ class Tails:
             finally:
                 self._open[account].remove(tail)
         finally:
-            self._unfreed.add(slot)
+            self._slots_to_free.add(slot)
             with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StorageError):
                 await self.free_slots()
 
     async def _take(self, account: int, slot: UUID) -> None:
-        most = self.settings.max_per_account
+        limit = self.settings.max_per_account
         for pause in (0, SLOT_RETRY_SECONDS):
             await trio.sleep(pause)
             # Shielded, because an insert that is cancelled may commit after its slot is freed.
             with trio.move_on_after(RELEASE_SECONDS, shield=True):
                 if await stored.take_slot(
-                    self.database, account, slot, self.lease.current.node, most
+                    self.database, account, slot, self.lease.current.node, limit
                 ):
                     return
                 continue
             raise Unavailable("the database is slow")
-        problem = f"This account already has {most} tails open, which is the limit. Close one."
-        raise Refusal(ErrorType.TOO_MANY_STREAMS, problem, limit=most)
+        problem = f"This account already has {limit} tails open, which is the limit. Close one."
+        raise Refusal(ErrorType.TOO_MANY_STREAMS, problem, limit=limit)
 
     async def free_slots(self) -> None:
-        """Housekeeping calls this too, for tails that closed while the database was away."""
-        if slots := set(self._unfreed):
+        """Free the slots of closed tails.
+
+        The node also calls this periodically, for tails that closed while the database was
+        unavailable.
+        """
+        if slots := set(self._slots_to_free):
             await stored.free_slots(self.database, slots)
-            self._unfreed -= slots
+            self._slots_to_free -= slots

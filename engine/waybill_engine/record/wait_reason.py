@@ -1,4 +1,4 @@
-"""Why a message has not gone yet, in words."""
+"""Explaining in words what a queued message is waiting for."""
 
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import show_time

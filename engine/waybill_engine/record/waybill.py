@@ -1,4 +1,4 @@
-"""A message's waybill: what its events say, and whether all else that is stored agrees."""
+"""Building a message's waybill from its events, and checking its row and content against them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +12,7 @@ from waybill_storage.ledger.chain import AccountRef, Detail, read_detail
 from waybill_storage.ledger.events import Event
 from waybill_storage.messages.messages import Message, StoredMessage
 
-_STATUS_AFTER = {
+_MESSAGE_STATUS_AFTER = {
     "attempted": "sending",
     "deferred": "queued",
     "schedule_canceled": "rejected",
@@ -22,7 +22,7 @@ _STATUS_AFTER = {
 
 @dataclass(slots=True)
 class MessageState:
-    """Where a message stands after its events. This mirrors `apply_change` in SQL."""
+    """The state of a message after its events. This mirrors `apply_change` in SQL."""
 
     status: str = "queued"
     attempts: int = 0
@@ -35,10 +35,10 @@ class MessageState:
         if event.type == "accepted":
             self.updated_at = event.at
         overruled = detail.get("late") and (event.type != "delivered" or self.reported)
-        if event.type not in _STATUS_AFTER or overruled:
+        if event.type not in _MESSAGE_STATUS_AFTER or overruled:
             return
         self.reported |= "report" in detail
-        self.status, self.updated_at = _STATUS_AFTER[event.type], event.at
+        self.status, self.updated_at = _MESSAGE_STATUS_AFTER[event.type], event.at
         self.suppressed |= detail.get("suppressed") is True
         if event.type == "attempted":
             self.attempts += 1

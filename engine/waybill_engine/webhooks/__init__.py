@@ -1,1 +1,1 @@
-"""Telling applications of events, over HTTP."""
+"""Sending events to applications over HTTP."""

@@ -1,4 +1,4 @@
-"""Leasing the endpoints that have deliveries, and giving each a courier."""
+"""Leasing the endpoints that have deliveries waiting, and running a sender for each."""
 
 from uuid import UUID
 
@@ -20,7 +20,16 @@ FAILURE_WAIT = 0.5
 
 
 class Dispatcher:
-    """A node keeps an endpoint for as long as it lives, so the others need not ask twice."""
+    """Runs one `WebhookSender` for each endpoint that this node has leased and that has work.
+
+    A node keeps an endpoint for as long as its own lease lasts. So a node that was refused an
+    endpoint asks again only after a change or a rescan.
+
+    The node runs one `run` task. Notification callbacks only take notes and wake it. A sender that
+    fails is logged and later replaced, and does not stop the others. After `drain`, open calls get
+    their timeout and two more seconds to finish. Cancelling `run` cuts them at once, and they are
+    made again later.
+    """
 
     def __init__(
         self,
@@ -39,9 +48,9 @@ class Dispatcher:
         self._must_rescan = True
         self._draining = False
         self._woken = Wakeup()
-        notifications.subscribe("webhook", self._heard)
+        notifications.subscribe("webhook", self._on_notice)
         notifications.subscribe("review", lambda _: self._rescan_soon())
-        lease.on_regained.append(lambda: self._heard(None))
+        lease.on_regained.append(lambda: self._on_notice(None))
 
     def drain(self) -> None:
         self._draining = True
@@ -66,7 +75,7 @@ class Dispatcher:
         self._must_rescan = True
         self._woken.set()
 
-    def _heard(self, notice: str | None) -> None:
+    def _on_notice(self, notice: str | None) -> None:
         if notice is None:  # any endpoint may have changed
             for each in self._senders.values():
                 each.stop()
@@ -92,7 +101,7 @@ class Dispatcher:
             return
         self._not_ours |= wanted
         for account_ref, endpoint in await endpoints.take(self._database, lease.node, wanted):
-            if endpoint.id in self._not_ours:  # or else it has changed since it was read
+            if endpoint.id in self._not_ours:  # otherwise it changed while it was being read
                 try:
                     sender = WebhookSender(
                         account_ref, endpoint, lease, self._context, self._database, self._resolver

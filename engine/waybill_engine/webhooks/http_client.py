@@ -17,7 +17,7 @@ from waybill_engine.net.stream import connect
 from waybill_engine.net.tls import verifying_context
 from waybill_engine.webhooks.targets import Forbidden, Target
 
-MAX_RESPONSE_BYTES = 16 << 10  # of a response; a longer one costs its connection
+MAX_RESPONSE_BYTES = 16 << 10  # after a longer response the connection is closed
 BODY_SECONDS = 1
 CONNECT_SECONDS = 3  # for each address but the last
 
@@ -123,7 +123,10 @@ async def _next_event(connection: _HttpConnection) -> object:
 
 
 async def _skip_body(connection: _HttpConnection) -> None:
-    """The status is the answer. Nothing that happens to the body changes it."""
+    """Read and drop the body, so that the connection can be reused.
+
+    Errors are ignored, because only the status matters.
+    """
     size = 0
     with trio.move_on_after(BODY_SECONDS), suppress(trio.BrokenResourceError, h11.ProtocolError):
         while size <= MAX_RESPONSE_BYTES and isinstance(

@@ -14,7 +14,10 @@ MAX_RETRY_AFTER = 86_400
 def judge(
     response: HttpResponse, failures: int, schedule: Sequence[float], now: datetime
 ) -> tuple[CallStatus, float | None]:
-    """The call's status and the seconds until the next, after so many earlier failures."""
+    """Return the call's status, and the seconds until the retry if there is one.
+
+    `failures` counts the earlier failed calls of this delivery.
+    """
     code = response.code
     if code is not None and 200 <= code < 300:
         return "success", None
@@ -27,7 +30,7 @@ def judge(
 
 
 def _seconds(retry_after: str, now: datetime) -> float:
-    """RFC 9110 §10.2.3"""
+    """Return the delay that a Retry-After header asks for (RFC 9110 §10.2.3)."""
     try:
         if retry_after.isdecimal():
             return float(retry_after)

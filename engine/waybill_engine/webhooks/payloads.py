@@ -1,4 +1,4 @@
-"""What can be subscribed to, and what a delivery says."""
+"""The event types that an endpoint can subscribe to, and the JSON body of a delivery."""
 
 from typing import Any
 

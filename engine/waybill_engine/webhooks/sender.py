@@ -1,4 +1,4 @@
-"""The tasks that call one endpoint. A crash repeats only calls that were not yet written down."""
+"""Sending the due deliveries of one webhook endpoint."""
 
 import math
 from uuid import UUID
@@ -26,8 +26,8 @@ from waybill_storage.webhooks.endpoints import WebhookEndpoint
 
 log = structlog.get_logger()
 
-PREFETCH_PER_CONNECTION = 10  # deliveries in hand for each connection
-GATHER_SECONDS = 0.02  # so that a busy endpoint costs a query for many calls
+PREFETCH_PER_CONNECTION = 10  # deliveries loaded ahead for each connection
+GATHER_SECONDS = 0.02  # a pause that lets one query record many calls
 IDLE_SECONDS = 30
 MAX_SUSPENSION_SECONDS = 300
 
@@ -35,7 +35,13 @@ _HEADERS = {"content-type": "application/json", "user-agent": "Waybill"}
 
 
 class WebhookSender:
-    """It serves an endpoint as it was when it was leased. A change brings a new courier."""
+    """Calls one endpoint, with the URL and secrets that it had when it was leased.
+
+    The dispatcher starts `run`, and calls `wake` and `stop`. When the endpoint changes, the
+    dispatcher stops this sender and starts a new one. `run` makes all queries and starts a task for
+    each call. A call starts only while the node's lease is valid. After a cancellation or a crash,
+    calls that were not yet recorded are made again, so a receiver may see a duplicate.
+    """
 
     def __init__(
         self,
@@ -64,12 +70,12 @@ class WebhookSender:
         self._woken.set()
 
     def stop(self) -> None:
-        """Make `run` start no more calls, and return once the open ones are written down."""
+        """Make `run` start no more calls, and return once the open ones are recorded."""
         self._stopping = True
         self._woken.set()
 
     async def run(self) -> None:
-        """Serve until stopped, or until there has long been nothing to send."""
+        """Send deliveries until stopped, or until none has been waiting for a long time."""
         try:
             async with trio.open_nursery() as calls:
                 while self._in_progress or not self._stopping:
@@ -89,14 +95,14 @@ class WebhookSender:
             await self._client.hang_up()
 
     async def _step(self, calls: trio.Nursery) -> float:
-        """Write down finished calls and start more. Tell how long there is nothing to do."""
+        """Record finished calls and start more. Return the seconds until there is more to do."""
         if finished := self._finished[:]:
-            failing = await deliveries.record(
+            failing_seconds = await deliveries.record(
                 self._database, self._account_ref.number, self._endpoint.id, finished
             )
             del self._finished[: len(finished)]
             self._in_progress -= {call.id for call in finished}
-            if failing >= self._settings.disable_after:
+            if failing_seconds >= self._settings.disable_after:
                 await endpoints.disable(self._database, self._account_ref, self._endpoint.id)
                 log.warning("webhook.disabled", webhook=show_id("whk", self._endpoint.id))
                 self._stopping = True
@@ -104,10 +110,10 @@ class WebhookSender:
             return 1 if self._in_progress or not self._stopping else 0
         if (suspended := self._breaker.until - trio.current_time()) > 0:
             return suspended
-        most = (
+        limit = (
             1 if self._breaker.tripped else PREFETCH_PER_CONNECTION * self._settings.max_connections
         )
-        if (room := most - len(self._in_progress)) <= 0:
+        if (room := limit - len(self._in_progress)) <= 0:
             return math.inf
         due, wait = await deliveries.due(self._database, self._endpoint.id, room, self._in_progress)
         for delivery in due:

@@ -16,7 +16,7 @@ _PREFIX = "whsec_"
 
 
 def new_secret(keyring: Keyring, endpoint: UUID) -> tuple[str, bytes]:
-    """A secret, as it is shown once and as it is stored."""
+    """Return a new secret in two forms: as text to show once, and encrypted for storage."""
     secret = _PREFIX + b64encode(secrets.token_bytes(30)).decode()
     return secret, keyring.seal(b"webhook", endpoint, secret.encode())
 
@@ -28,11 +28,11 @@ class Secrets(NamedTuple):
 
     @classmethod
     def of(cls, keyring: Keyring, endpoint: WebhookEndpoint) -> Self:
-        def opened(sealed: bytes) -> str:
+        def decrypt(sealed: bytes) -> str:
             return keyring.open(b"webhook", endpoint.id, sealed).decode()
 
-        old = opened(endpoint.sealed_old_secret) if endpoint.sealed_old_secret else None
-        return cls(opened(endpoint.sealed_secret), old, endpoint.rotated_at)
+        old = decrypt(endpoint.sealed_old_secret) if endpoint.sealed_old_secret else None
+        return cls(decrypt(endpoint.sealed_secret), old, endpoint.rotated_at)
 
     def headers(self, id: str, attempt: int, body: bytes, at: datetime) -> dict[str, str]:
         valid = [self.current]
@@ -45,7 +45,7 @@ class Secrets(NamedTuple):
             )
             for s in valid
         )
-        # The SDK reads only one value, so it is the one that receivers have had the longest.
+        # The SDK reads only one signature, so it uses the old secret until that expires.
         posthaste = hmac.digest(valid[-1].encode(), f"{stamp}.".encode() + body, "sha256")
         return {
             "webhook-id": id,

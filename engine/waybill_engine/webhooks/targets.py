@@ -49,7 +49,11 @@ class Target(NamedTuple):
         return str(HostPort(self.host, self.port)).removesuffix(":443" if self.secure else ":80")
 
     async def addresses(self, resolver: Resolver, allowed: Sequence[Network]) -> mx.Addresses:
-        """These very addresses are dialled, so DNS cannot answer the guard and the socket apart."""
+        """Resolve the host, and return the addresses that may be called.
+
+        The caller must dial exactly these, because a second look-up could return a forbidden
+        address.
+        """
         ips, failure = await mx.locate(resolver, self.host)
         permitted = [ip for ip in ips if may_dial(ip, allowed)]
         if ips and not permitted:
