@@ -42,7 +42,7 @@ _RESULT_OF_REFUSAL = {
 
 @dataclass(slots=True)
 class BulkReplay:
-    """One run. `fates` counts what has become of the bounces so far."""
+    """One bulk replay. `results` counts what has happened to the bounces so far."""
 
     database: Database
     loader: WaybillLoader
@@ -63,7 +63,7 @@ class BulkReplay:
         callers: dict[UUID | None, Caller] = {
             key.id: Caller(account, account.ref, key)
             for key in await api_keys.page(self.database, account.number)
-            if not key.revoked_at  # it may have leaked, and this be the mail that was sent with it
+            if not key.revoked_at  # a revoked key may have leaked, so its mail is not replayed
         }
         pending: list[tuple[UUID | None, Draft]] = []
         size = 0
@@ -82,7 +82,7 @@ class BulkReplay:
         await self._submit(callers, pending)
 
     async def _prepare(self, bounce: Bounce, caller: Caller | None) -> Draft | str:
-        """A draft, or the fate of a bounce that gets none."""
+        """Return a draft, or the key in `RESULTS` that says why the bounce is skipped."""
         if bounce.replayed:
             return "alreadyReplayed"
         if bounce.is_replay and not self.again:
@@ -123,7 +123,7 @@ def _draft_of(waybill: Waybill) -> Draft | str:
         return "broken"
     if waybill.raw is None:
         return "agedOut"
-    # The key holds even against a run that is going on at the same time.
+    # The idempotency key prevents a duplicate even if two replays run at the same time.
     return draft_from_stored(
         waybill, f"waybill-queue-replay:{show_id('msg', waybill.record.message.id)}"
     )

@@ -13,7 +13,10 @@ from waybill_storage.messages import messages
 
 
 async def cancel_schedule(database: Database, ledger: Ledger, caller: Caller, id: UUID) -> bool:
-    """It works until the first attempt, and again once it has worked. False: no such message."""
+    """Cancel a scheduled message before its first attempt.
+
+    Cancelling twice is not an error. Return False if there is no such message.
+    """
     account = caller.account.number
     message = await messages.get(database, account, id)
     if message is None:

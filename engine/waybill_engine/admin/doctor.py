@@ -1,4 +1,4 @@
-"""What receivers check of a sending host, checked before they do."""
+"""Checking this host's DNS and connectivity in the way that receiving servers will."""
 
 from collections.abc import Awaitable
 from ipaddress import ip_address
@@ -74,7 +74,7 @@ class Doctor:
         return found
 
     async def records(self) -> list[HostRecord]:
-        """What DNS should hold, whether or not it does."""
+        """Return the DNS records that should be published, whether or not they are."""
         records, terms = [], []
         for source in self._sources:
             for ip in await self._addresses(source):
@@ -91,7 +91,7 @@ class Doctor:
         return list(dict.fromkeys(records))
 
     async def _addresses(self, source: Source) -> list[str]:
-        """Where the system chooses the address, the source's name is all there is to go by."""
+        """Return a source's configured addresses, or else those that its host name resolves to."""
         if source.addresses:
             return list(map(str, source.addresses))
         return sorted((await mx.find_addresses(self._resolver, source.hostname)).ips)
@@ -147,7 +147,7 @@ class Doctor:
         return "fail", f"Its PTR is {', '.join(names)}, which does not lead back to it."
 
     async def _routes(self, probe: str) -> list[Route]:
-        """The probe's own route unless that is a smarthost, and then every smarthost."""
+        """Return the routes to test: the probe domain's if it is direct, and every smarthost."""
         route = await self._router.route(probe)
         return ([] if route.smarthost else [route]) + [
             Route(name, (Exchanger(0, relay.address.host.removesuffix(".")),), smarthost=relay)

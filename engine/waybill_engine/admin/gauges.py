@@ -30,7 +30,7 @@ class ClusterGauges:
         return self._gauges
 
     async def _read(self) -> list[Metric]:
-        """What cannot be read is left out, since a zero would say that all is well."""
+        """Read the gauges. One that cannot be read is left out, because zero would look healthy."""
         suspended = age = None
         with trio.move_on_after(TIMEOUT_SECONDS), suppress(StorageError):
             suspended = await gauges.suspended_destinations(self._database)

@@ -1,4 +1,4 @@
-"""The guard, which holds an account's mail before it spoils the addresses that all share."""
+"""The guard, which holds an account's mail before it harms the shared addresses' reputation."""
 
 from datetime import timedelta
 
@@ -17,24 +17,23 @@ from waybill_storage.messages.rollups import Tally
 log = structlog.get_logger()
 
 ROUND_SECONDS = 1
-PAUSE_FACTOR = (
-    10  # times as long as a round took, so that many busy accounts cannot load the database
-)
+# Pause this many times as long as a check took, so that checks cannot overload the database.
+PAUSE_FACTOR = 10
 
 
 def thresholds_passed(tally: Tally, min_messages: int) -> list[str]:
     settled = sum(tally) - tally.pending
     if settled < min_messages:
         return []
-    lines = (
+    thresholds = (
         ("bounce", tally.bounced, BOUNCE_THRESHOLD),
         ("complaint", tally.complained, COMPLAINT_THRESHOLD),
     )
-    return [name for name, count, line in lines if 100 * count / settled > line]
+    return [name for name, count, threshold in thresholds if 100 * count / settled > threshold]
 
 
 class GuardTask:
-    """Looks only at accounts whose chains have grown, so an idle node asks nothing."""
+    """Checks only the accounts whose chains have grown, so an idle node makes no queries."""
 
     def __init__(
         self, database: Database, notifications: Notifications, settings: GuardSettings
@@ -46,7 +45,7 @@ class GuardTask:
             "events", lambda text: self._active.add(int(text) if text else None)
         )
 
-    async def make_round(self) -> None:
+    async def check_accounts(self) -> None:
         if not self._active:
             return
         began = trio.current_time()
@@ -54,19 +53,19 @@ class GuardTask:
         try:
             for account in await accounts.every(self._database):
                 if account.environment == "live" and active & {account.number, None}:
-                    await self._judge(account)
+                    await self._check_account(account)
         except StorageError:
             self._active |= active
             raise
         await trio.sleep(PAUSE_FACTOR * min(trio.current_time() - began, 6))
 
-    async def _judge(self, account: Account) -> None:
+    async def _check_account(self, account: Account) -> None:
         database, moment = self._database, now()
-        judged = await status.of(database, account.number)
-        if judged.status != "active":
+        current = await status.of(database, account.number)
+        if current.status != "active":
             return
         start = status.quarter_of(moment - timedelta(seconds=self._settings.window))
-        start = max(start, judged.resumed_at or start)
+        start = max(start, current.resumed_at or start)
         tally = summed(await status.tallies_since(database, account.number, start, moment))
         if passed := thresholds_passed(tally, self._settings.min_messages):
             figures = {
@@ -76,5 +75,5 @@ class GuardTask:
                 "bounced": tally.bounced,
                 "complained": tally.complained,
             }
-            if await status.hold(database, account.ref, judged, figures):
+            if await status.hold(database, account.ref, current, figures):
                 log.warning("account.held", account=account.ref.id, **figures)

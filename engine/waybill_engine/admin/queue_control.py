@@ -1,4 +1,4 @@
-"""What an operator does to waiting mail, and what each account's chain is told of it."""
+"""Pausing, resuming, flushing and cancelling queued mail, with an audit event for each."""
 
 from typing import NamedTuple
 
@@ -22,11 +22,14 @@ _CANCELED = {"reason": "canceled", "error": "The operator canceled this message"
 
 class CancelCounts(NamedTuple):
     canceled: int
-    missed: int  # an attempt at them was open, or had just settled them
+    missed: int  # messages that were being sent, or had just finished
 
 
 async def pause(database: Database, selection: Selection) -> tuple[bool, int]:
-    """Whether the pause is new, and how many waiting messages fall under it."""
+    """Pause delivery of matching mail, both queued and future.
+
+    Return whether the pause is new, and how many queued messages match.
+    """
     counts = await backlog.by_account(database, selection)
     audit = await _audit(database, "queue.paused", selection, counts, lasting=True)
     return await holds.place(database, "paused", selection, audit), sum(counts.values())
@@ -84,7 +87,10 @@ def selectors(selection: Selection) -> Detail:
 
 
 async def _begin(database: Database, type: str, selection: Selection) -> dict[int, int]:
-    """Work in batches is recorded first, so that it is on record even if it is cut short."""
+    """Record the action before it starts, so that it is on record even if it is cut short.
+
+    Return the number of matching messages for each account.
+    """
     counts = await backlog.by_account(database, selection)
     await events.append(database, await _audit(database, type, selection, counts))
     return counts
@@ -98,9 +104,10 @@ async def _audit(
     *,
     lasting: bool = False,
 ) -> list[NewEvent]:
-    """What lasts also concerns accounts that have no such mail yet.
+    """Return an audit event for each account that the action affects.
 
-    They are not told the tag or destination, which may be another account's secret.
+    A `lasting` action also affects accounts that have no matching mail yet. They are not told the
+    tag or destination, which may be another account's secret.
     """
     audit = []
     for account in await accounts.every(database):

@@ -1,4 +1,4 @@
-"""Whether a domain's SPF record authorises an address (RFC 7208), short of macros and `ptr`."""
+"""Checking an address against a domain's SPF record (RFC 7208), without macros or `ptr`."""
 
 import re
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -22,7 +22,7 @@ class SpfResult(NamedTuple):
 
 
 class _Stop(Exception):
-    """Its arguments are the verdict."""
+    """Ends the evaluation early. Its arguments are those of `SpfResult`."""
 
 
 class _Mechanism(NamedTuple):
@@ -63,7 +63,10 @@ def _mechanism(term: str) -> _Mechanism:
 
 
 def _parse(domain: str, record: str) -> tuple[list[_Mechanism], str | None]:
-    """A fault anywhere voids the record, even after the term that would match (§4.6)."""
+    """Return the mechanisms and the redirect.
+
+    An error anywhere makes the record invalid, even after a term that would match (§4.6).
+    """
     mechanisms, modifiers = [], dict[str, str]()
     for term in filter(None, record.split(" ")[1:]):
         try:
@@ -96,7 +99,7 @@ class _Evaluation:
             if await self._matches(mechanism, domain):
                 return SpfResult(mechanism.result, f"it matches {mechanism.text} at {domain}")
         if redirect:
-            self._spend(f"redirect={redirect}")
+            self._count_lookup(f"redirect={redirect}")
             return await self._follow(redirect)
         return SpfResult("neutral", f"it matches nothing at {domain}")
 
@@ -106,7 +109,7 @@ class _Evaluation:
             return True
         if kind in ("ip4", "ip6"):
             return self._ip in ip_network(target)
-        self._spend(mechanism.text)
+        self._count_lookup(mechanism.text)
         if kind == "ptr":
             raise _Stop("unknown", f"{mechanism.text} at {domain} is not evaluated")
         if kind == "include":
@@ -134,7 +137,7 @@ class _Evaluation:
             raise _Stop("permerror", verdict.reason)
         return verdict
 
-    def _spend(self, term: str) -> None:
+    def _count_lookup(self, term: str) -> None:
         self._lookups += 1
         if self._lookups > MAX_LOOKUPS:
             raise _Stop("permerror", f"it takes more than {MAX_LOOKUPS} look-ups")

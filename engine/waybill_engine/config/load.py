@@ -109,7 +109,7 @@ def _as_table(value: object) -> dict[str, Any]:
 
 
 def _as_list(value: object) -> list[Any]:
-    """A variable spells a list as TOML does, or with commas alone."""
+    """Return a value as a list. A variable may hold a TOML list, or comma-separated items."""
     if isinstance(value, list):
         return value
     if not isinstance(value, str):

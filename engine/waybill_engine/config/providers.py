@@ -29,7 +29,7 @@ class Providers:
             self._names |= dict.fromkeys(settings.mx_suffix, KNOWN.get(name, name))
 
     def of(self, host: str) -> str | None:
-        """The longest suffix decides."""
+        """Return the provider of an MX host, if it is known. The longest matching suffix wins."""
         labels = host.split(".")
         suffixes = (".".join(labels[start:]) for start in range(len(labels)))
         return next((self._names[suffix] for suffix in suffixes if suffix in self._names), None)

@@ -1,4 +1,4 @@
-"""Acting on what comes back. Only our own token says which message it is about."""
+"""Recording bounces, complaints and unsubscribes. Only our own token identifies their message."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,11 @@ class FeedbackHandler:
         self._readers = trio.CapacityLimiter(2)
 
     async def take(self, raw: bytes, references: Sequence[MessageRef]) -> None:
-        """Mail to these return paths; or, with none, mail that must quote a token itself."""
+        """Record the report in a returned mail, if it holds one.
+
+        `references` come from the return paths that it was sent to. If there are none, the mail
+        itself must quote a token.
+        """
         if not references:
             returned = await trio.to_thread.run_sync(read_returned, raw, limiter=self._readers)
             quoted = (read_token(self._keyring, token) for token in returned.tokens)

@@ -1,4 +1,4 @@
-"""Returned mail taken apart: what its author says, and what it only encloses.
+"""Splitting returned mail into its own MIME parts and those of the messages that it encloses.
 
 The standard parser bounds neither its depth nor its work, and gives up on the broken MIME that
 bounces often are. Text here is Latin-1, a character for a byte, until a leaf is decoded.
@@ -38,7 +38,10 @@ class ParsedPart(NamedTuple):
 
 
 def fields_in(text: str) -> Fields:
-    """The first of each name. A line that starts no field continues one, indented or not."""
+    """Return the first field of each name.
+
+    A line that starts no field continues the one before, even if it is not indented.
+    """
     found: Fields = {}
     for match in islice(_FIELD.finditer(text), 500):
         found.setdefault(match[1].lower(), " ".join(match[2][:MAX_FIELD_LENGTH].split()))

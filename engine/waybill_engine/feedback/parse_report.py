@@ -1,4 +1,4 @@
-"""What a piece of returned mail says. Any bytes at all get an answer, in bounded time."""
+"""Parsing bounces and complaints. Any input gives a result, in bounded time."""
 
 import re
 from typing import Literal, NamedTuple
@@ -32,7 +32,7 @@ class FeedbackReport(NamedTuple):
     kind: Literal["failure", "complaint"]
     format: Literal["dsn", "arf", "text"]
     category: Category | None = None  # of a failure
-    permanent: bool = False  # a refusal, and not a relay that tired of retrying
+    permanent: bool = False  # a refusal, as opposed to a relay that gave up retrying
     status: str | None = None  # RFC 3463
     code: int | None = None
     diagnostic: str | None = None
@@ -50,7 +50,7 @@ def read_returned(raw: bytes, recipient: str | None = None) -> ReturnedMail:
 
 
 def _tokens(parts: list[ParsedPart]) -> list[str]:
-    """Those that X-Waybill-Ref names come first, then those in addresses."""
+    """Return possible tokens: first those in X-Waybill-Ref, then those in addresses."""
     lines = []
     for part in parts:
         if reference := part.fields.get("x-waybill-ref"):
@@ -89,14 +89,14 @@ def _report(parts: list[ParsedPart], recipient: str) -> FeedbackReport | None:
 
 
 def _notice(own: list[ParsedPart]) -> str:
-    """The words for people, without what they quote."""
+    """Return the human-readable text of a report, without the message that it quotes."""
     readable = ("text/plain", "text/html", "multipart/report", "multipart/mixed")
     text = next((p.text for p in own if p.type in readable and p.text.strip()), "")
     return _QUOTED.sub("", phrases.ORIGINAL.split(text[:MAX_NOTICE_LENGTH], maxsplit=1)[0])
 
 
 def _arf(fields: Fields) -> FeedbackReport | None:
-    """RFC 5965. Only abuse and fraud say that a recipient objected."""
+    """Parse an ARF report (RFC 5965). Only the types abuse and fraud count as complaints."""
     if not fields.get("feedback-type", "").lower().startswith(("abuse", "fraud")):
         return None
     reporter = _LABEL.sub("", fields.get("reporting-mta", "")) or fields.get("user-agent", "")
@@ -104,7 +104,7 @@ def _arf(fields: Fields) -> FeedbackReport | None:
 
 
 def _is_complaint(parts: list[ParsedPart], subject: str, notice: str) -> bool:
-    """Before ARF, a complaint was the original alone, attached under a fixed subject."""
+    """Recognise a complaint that is not ARF, such as an original attached under a fixed subject."""
     if phrases.ROBOT.search(parts[0].fields.get("from", "")) and phrases.COMPLAINT.search(notice):
         return True
     return bool(phrases.COMPLAINT_SUBJECT.search(subject)) and any(p.enclosed for p in parts)
@@ -152,7 +152,10 @@ def _blocks(status: str) -> list[Fields]:
 
 
 def _dsn(status: str, blocks: list[Fields], notice: str, recipient: str) -> FeedbackReport | None:
-    """If no block names the recipient, the mail was forwarded and any block may be about it."""
+    """Return the failure that a DSN reports for the recipient, if any.
+
+    If no block names the recipient, the mail was forwarded and any block may be about it.
+    """
     named = [block for block in blocks if recipient and recipient in _addresses(block)]
     if (block := next(filter(_has_failed, named or blocks), None)) is None:
         return None
@@ -174,7 +177,7 @@ def _has_failed(block: Fields) -> bool:
 
 
 def _passage(notice: str, recipient: str) -> str:
-    """Where a notice lists addresses, each with its reason, only this one's."""
+    """Return the part of a notice that is about this recipient, or else all of it."""
     entries = re.split(r"\n(?=[ \t]{0,8}<?[^\s<>@]{1,64}@[\w.-]{1,255}>?(?::|[ \t]*+\n))", notice)
     ours = [e for e in entries[1:] if re.match(rf"\s*<?{re.escape(recipient)}[>:\s]", e.lower())]
     text = "\n".join(ours) if recipient and ours else notice
@@ -203,5 +206,5 @@ def _failure(
     return FeedbackReport("failure", form, category, permanent, status, code, diagnostic, name)
 
 
-def _storable(text: str, longest: int) -> str | None:
-    return _UNSTORABLE.sub("\ufffd", text[:longest]) or None
+def _storable(text: str, max_length: int) -> str | None:
+    return _UNSTORABLE.sub("\ufffd", text[:max_length]) or None

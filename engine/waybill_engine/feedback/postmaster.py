@@ -25,7 +25,7 @@ async def forward(database: Database, intake: Intake, settings: Settings, raw: b
         sender, [parse_address(settings.smtp.postmaster)]
     )
     answer = await intake.forward(await _caller(database), draft)
-    if isinstance(answer, Refusal):  # its own words would name the operator's address
+    if isinstance(answer, Refusal):  # its message could reveal the operator's address
         raise Refusal(ErrorType.INTERNAL, "This cannot be forwarded now.")
 
 

@@ -1,4 +1,4 @@
-"""The one intake. A draft is accepted when its entry is committed, and not before."""
+"""Accepting drafts into the queue. A draft counts as accepted only once it is committed."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,11 +32,11 @@ MEMORY_BUDGET = 48 << 20
 PORTION_BYTES = 8 << 20
 LARGE_DRAFT = 512 << 10
 SLICE_SECONDS = 0.003
-SIGNING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 8)  # one core is the loop's
+SIGNING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 8)  # leave a core for the loop
 
 
 class Copy(NamedTuple):
-    """A recipient has a message, or else a reason why the address is suppressed."""
+    """One recipient's result: a message id, or the reason why the address is suppressed."""
 
     recipient: Recipient
     id: UUID | None
@@ -55,6 +55,14 @@ class Accepted(NamedTuple):
 
 
 class Intake:
+    """Authorises, signs and stores drafts, from HTTP and SMTP alike.
+
+    Request tasks call it concurrently, and share its memory budget and signing threads. It assumes
+    that the caller is authenticated and that the ledger is running. Cancellation or `Unavailable`
+    does not take back an entry that was already submitted to the ledger. Such a message may still
+    be committed and sent, so a safe retry needs an idempotency key.
+    """
+
     def __init__(
         self,
         database: Database,
@@ -69,7 +77,7 @@ class Intake:
         self._account_cache = account_cache
         self._sources = Sources(settings)
         self._operator_headers = OperatorHeaders.of(settings)
-        self._sign = Batcher(_in_thread, SIGNING_THREADS)
+        self._sign = Batcher(_sign_in_thread, SIGNING_THREADS)
         self._memory = MemoryBudget(MEMORY_BUDGET)
 
     async def accept_one(self, caller: Caller, draft: Draft) -> Accepted:
@@ -81,7 +89,7 @@ class Intake:
     async def accept(
         self, caller: Caller, drafts: Sequence[Draft | Refusal]
     ) -> list[Accepted | Refusal]:
-        """Answer for each draft. One that is refused takes no other with it."""
+        """Return a result for each draft, in order. Refusing one does not affect the others."""
         if caller.account.suspended:
             raise Refusal(ErrorType.FORBIDDEN, "This account is suspended, so it cannot send.")
         backlog = self._ledger.statistics()
@@ -91,7 +99,7 @@ class Intake:
         return await self._store(caller, checked)
 
     async def forward(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
-        """Take mail that is somebody else's, and so is not signed for its From domain."""
+        """Queue mail that somebody else wrote. It is not signed for its From domain."""
         pool = self._sources.pool_for(caller.account, draft.stream)
         return (await self._store(caller, [AuthorizedDraft(draft, None, pool)]))[0]
 
@@ -107,9 +115,13 @@ class Intake:
         return [item if isinstance(item, Refusal) else next(remaining) for item in checked]
 
     async def _compose(self, caller: Caller, portion: list[AuthorizedDraft]) -> list[Entry]:
-        """Only RSA gains by a thread. Python code there fights this loop for the interpreter."""
+        """Render, sign and encrypt the drafts.
+
+        For small drafts only RSA runs in a thread, because Python code there would compete with the
+        event loop for the interpreter lock.
+        """
         keyring, in_thread = self._keyring, trio.to_thread.run_sync
-        if any(item.draft.size > LARGE_DRAFT for item in portion):  # it would hold the loop up
+        if any(item.draft.size > LARGE_DRAFT for item in portion):  # it would block the loop
             return await in_thread(lambda: [compose(keyring, caller, item) for item in portion])
         unsigned_messages = await _with_checkpoints(
             render(keyring, caller, item) for item in portion
@@ -155,10 +167,11 @@ class Intake:
             elif refusal := _over_limit(refused.get(entry.messages[0].id, "")):
                 answers.append(refusal)
             else:
-                answers.append(_first_time(draft, entry, refused))
+                answers.append(_result_of_new_send(draft, entry, refused))
         return answers
 
     async def _repeat(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
+        """Return the earlier result for a draft whose idempotency key was already used."""
         assert draft.idempotency is not None
         account = caller.account.number
         earlier = await messages.earlier_send(self._database, account, draft.idempotency.stored_key)
@@ -180,7 +193,7 @@ class Intake:
         return Accepted(draft, earlier.group_id, copies, duplicate=True)
 
 
-async def _in_thread(portions: list[list[UnsignedMessage]]) -> list[list[list[bytes]]]:
+async def _sign_in_thread(portions: list[list[UnsignedMessage]]) -> list[list[list[bytes]]]:
     return await trio.to_thread.run_sync(lambda: [[p.sign() for p in each] for each in portions])
 
 
@@ -220,7 +233,7 @@ def _over_limit(reason: str) -> Refusal | None:
     return Refusal(ErrorType(type), problem, retryAfterSeconds=int(seconds))
 
 
-def _first_time(draft: Draft, entry: Entry, refused: Refusals) -> Accepted | Refusal:
+def _result_of_new_send(draft: Draft, entry: Entry, refused: Refusals) -> Accepted | Refusal:
     copies = [
         Copy(recipient, None, refused[row.id]) if row.id in refused else Copy(recipient, row.id)
         for recipient, row in zip(draft.recipients, entry.messages, strict=True)

@@ -1,4 +1,4 @@
-"""Checking the files of a send."""
+"""Checking and decoding the attachments of a send."""
 
 import mimetypes
 import re

@@ -1,4 +1,4 @@
-"""From a draft to a ledger entry: render it once, then sign and seal a copy for each recipient."""
+"""From a draft to a ledger entry: render it idempotency, then sign and encrypt each recipient's copy."""
 
 from hashlib import sha256
 from typing import NamedTuple
@@ -107,8 +107,10 @@ def encrypt(
         rows.append(row)
         events += _events(caller, row, draft, sha256(header + body).hexdigest())
 
-    once = draft.idempotency
-    key, fingerprint = (once.stored_key, once.fingerprint) if once else (None, None)
+    idempotency = draft.idempotency
+    key, fingerprint = (
+        (idempotency.stored_key, idempotency.fingerprint) if idempotency else (None, None)
+    )
     sealed_body = messages.seal_body(keyring, group_id, body)
     group = NewGroup(account, group_id, sealed_body, key, fingerprint)
     return Entry(events, groups=[group], messages=rows)

@@ -1,4 +1,4 @@
-"""A checked send, in the one form that every way in arrives at."""
+"""The draft: a checked send, in the same form whether it came from HTTP, SMTP or a replay."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ class Idempotency(NamedTuple):
 
     @property
     def stored_key(self) -> str:
-        """Hashed, because keys often hold the address that an erasure must remove."""
+        """The key's hash. The key itself often contains an address that erasure must remove."""
         return sha256(self.key.encode()).hexdigest()[:40]
 
 

@@ -29,7 +29,10 @@ RecipientKind = Literal["to", "cc", "bcc"]
 
 
 def draft_from_json(request: SendRequest, *, private_to: bool = False) -> Draft:
-    """With `private_to`, each copy's To field shows its own recipient and no other."""
+    """Check a request and return its draft.
+
+    With `private_to`, each copy's To field shows only its own recipient.
+    """
     if request.template is not None or request.template_version is not None or request.variables:
         raise Refusal(ErrorType.UNKNOWN_TEMPLATE, "Waybill has no templates", field="template")
     if request.text is None and request.html is None and not request.attachments:
@@ -117,7 +120,7 @@ def _mailboxes(name: str, given: str | list[str] | None) -> list[Mailbox]:
 
 
 def _recipients(request: SendRequest) -> dict[RecipientKind, list[Mailbox]]:
-    """An address that is named twice gets one copy, as the first kind it was named as."""
+    """Return the recipients by kind. A repeated address gets one copy, under its first kind."""
     given: dict[RecipientKind, str | list[str] | None] = {
         "to": request.to,
         "cc": request.cc,
@@ -158,7 +161,7 @@ def _custom_field(name: str, value: str) -> str:
 
 
 def _unsubscribe_fields(value: str) -> str:
-    """Take the field's own syntax (RFC 2369), or bare URIs."""
+    """Return the List-Unsubscribe fields. The value may be in RFC 2369 syntax, or bare URIs."""
     uris = re.findall(r"<([^<>]*)>", value) or re.split(
         r"\s*,\s*(?=https?:|mailto:)", value.strip()
     )
@@ -181,7 +184,10 @@ def _metadata(metadata: dict[str, str]) -> dict[str, str]:
 
 
 def _schedule(text: str | None) -> datetime | None:
-    """A time that has passed means now, so that a delayed or repeated request still works."""
+    """Return the time to send at, or None for now.
+
+    A time in the past means now, so that a delayed or repeated request still works.
+    """
     if not text:
         return None
     try:

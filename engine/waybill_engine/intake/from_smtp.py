@@ -27,12 +27,13 @@ _FIELD = re.compile(rb"[!-9;-~]+[ \t]*:")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _BOUNDARY = re.compile(rb'boundary="?([^"\s;]{1,70})', re.IGNORECASE)
 _DROPPED = (b"bcc", b"resent-bcc", b"return-path")
-_OURS = (b"tag", b"tags", b"stream", b"idempotency-key", b"ref")
+_WAYBILL_FIELDS = (b"tag", b"tags", b"stream", b"idempotency-key", b"ref")
 
 
 class SubmittedMessage:
     def __init__(self, raw: bytes) -> None:
-        # A bare CR or LF would be mended further on, under our signature, or misread as an end.
+        # A later server would rewrite a bare CR or LF and break our signature, or misread it as the
+        # end of the message.
         if not raw.count(b"\r\n") == raw.count(b"\r") == raw.count(b"\n"):
             raw = _LINE_END.sub(b"\r\n", raw)
         self.raw = raw
@@ -82,7 +83,10 @@ class SubmittedMessage:
 def draft_from_smtp(raw: bytes, recipients: list[Address]) -> Draft:
     message = SubmittedMessage(raw)
     for name, field in message.fields:
-        if name.startswith(b"x-waybill-") and name.removeprefix(b"x-waybill-") not in _OURS:
+        if (
+            name.startswith(b"x-waybill-")
+            and name.removeprefix(b"x-waybill-") not in _WAYBILL_FIELDS
+        ):
             problem = "is not one of X-Waybill-Tags, X-Waybill-Stream, X-Waybill-Idempotency-Key"
             raise invalid(field.partition(b":")[0][:80].decode(), problem)
     listed = ",".join(map(decoded_field, message.values(b"x-waybill-tag", b"x-waybill-tags")))
@@ -109,7 +113,11 @@ def _checked(name: str, value: T, kind: Any) -> T:
 
 
 def _author(message: SubmittedMessage) -> Address:
-    """Exactly one, or the domain that we sign for might not be the one that a reader sees."""
+    """Return the From address.
+
+    There must be exactly one, or the domain that we sign for might not be the one that a reader
+    sees.
+    """
     fields = message.values(b"from")
     try:
         if len(fields) != 1 or len(fields[0]) > 1000 or fields[0].count("(") > 20:
@@ -128,9 +136,9 @@ def _only_address(field: str) -> Address:
 
 
 def _fingerprint(message: SubmittedMessage, recipients: list[Address]) -> bytes:
-    """Without what a client makes anew for each try: dates, ids and MIME boundaries."""
-    said = [message.values(name) for name in (b"from", b"to", b"cc", b"subject")]
+    """Hash the message without the parts that change on a retry: dates, ids and MIME boundaries."""
+    values = [message.values(name) for name in (b"from", b"to", b"cc", b"subject")]
     body = message.body
     for boundary in _BOUNDARY.findall(message.raw)[:20]:
         body = body.replace(boundary, b"")
-    return sha256(msgspec.json.encode([said, [a.key for a in recipients]]) + body).digest()
+    return sha256(msgspec.json.encode([values, [a.key for a in recipients]]) + body).digest()

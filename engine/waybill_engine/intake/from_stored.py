@@ -13,7 +13,7 @@ _RENEWED = (b"dkim-signature", b"x-waybill-ref", b"date", b"message-id")
 
 
 def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> Draft:
-    """The same bytes to the same recipient, under a new Date, Message-ID and signature."""
+    """Return a draft of the same message, with a new Date, Message-ID and signature."""
     message = waybill.record.message
     if waybill.problem:
         raise Refusal(ErrorType.CONFLICT, f"This message's record is broken: {waybill.problem}.")

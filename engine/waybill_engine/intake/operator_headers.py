@@ -1,4 +1,4 @@
-"""What the operator adds to every account's mail."""
+"""The header fields and DKIM signature that the operator adds to every account's mail."""
 
 from pathlib import Path
 from typing import NamedTuple, Self

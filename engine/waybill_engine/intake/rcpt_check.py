@@ -11,7 +11,7 @@ class SuppressionCheck:
         self._ask = Batcher(self._look_up)
 
     async def reason_for(self, account: int, address: str) -> str | None:
-        """Why an address is suppressed in every stream, if it is."""
+        """Return why an address is suppressed in every stream, or None if it is not."""
         return await self._ask((account, address))
 
     async def _look_up(self, addresses: list[tuple[int, str]]) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""A send as the caller spells it. These types also are its schema."""
+"""The JSON body of a send request. These types also define its schema."""
 
 from typing import Annotated, Any, Literal
 

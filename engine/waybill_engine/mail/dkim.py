@@ -65,7 +65,7 @@ def _squeezed(data: bytes) -> bytes:
 
 
 def _relaxed_value(field: bytes) -> bytes:
-    """§3.4.2"""
+    """Return a field's value in relaxed canonical form (§3.4.2)."""
     return _squeezed(field.partition(b":")[2].replace(b"\r\n", b"")).strip(b" ")
 
 

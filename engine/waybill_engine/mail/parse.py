@@ -1,4 +1,4 @@
-"""What a stored message says. It is read from the bytes that were sent, which the chain covers."""
+"""Parsing a stored message from the bytes that were sent, which the chain covers."""
 
 import email.policy
 from email.headerregistry import HeaderRegistry

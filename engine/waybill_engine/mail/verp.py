@@ -1,4 +1,4 @@
-"""A message's signed token, by which mail that comes back is tied to it."""
+"""The signed token that ties returned mail to the message that caused it."""
 
 import hmac
 from base64 import b32decode, b32encode
@@ -17,7 +17,10 @@ class MessageRef(NamedTuple):
 
 
 def make_token(keyring: Keyring, reference: MessageRef, purpose: bytes = b"token") -> str:
-    """Lower-case base32, so that it fits a local part and survives being lower-cased."""
+    """Return a message's token.
+
+    It is lower-case base32, so that it fits a local part and survives being lower-cased.
+    """
     claim = bytes([keyring.version]) + reference.account.to_bytes(4) + reference.message.bytes
     mac = keyring.derive(keyring.version, purpose, claim)[:10]
     return b32encode(claim + mac)[:LENGTH].decode().lower()

@@ -22,7 +22,7 @@ class Exchanger(NamedTuple):
 
 
 class Route(NamedTuple):
-    """Where a domain's mail goes; or, if it has no exchangers, the failure that says why."""
+    """Where a domain's mail goes. If there are no exchangers, `failure` says why."""
 
     domain: str
     exchangers: tuple[Exchanger, ...] = ()
@@ -40,7 +40,7 @@ class Route(NamedTuple):
         return [exchanger.host for exchanger in self.exchangers]
 
     def in_trial_order(self) -> list[str]:
-        """By preference, and at random among equals."""
+        """Return the hosts by preference, in random order where preferences are equal."""
         shuffled = sorted(self.exchangers, key=lambda mx: (mx.preference, random.random()))
         return [exchanger.host for exchanger in shuffled]
 
@@ -78,7 +78,7 @@ def route_from(domain: str, answer: DnsAnswer) -> Route:
 
 
 async def find_addresses(resolver: Resolver, host: str) -> Addresses:
-    """Alternate the two families, so that one which is unroutable costs a single try."""
+    """Return a host's addresses, IPv4 and IPv6 in turn, so that a dead family costs one try."""
     answers: dict[str, DnsAnswer] = {}
 
     async def look_up(type: str) -> None:
@@ -98,7 +98,7 @@ async def find_addresses(resolver: Resolver, host: str) -> Addresses:
 
 
 async def locate(resolver: Resolver, host: str) -> Addresses:
-    """For a host that somebody configured, which may have a name that only this machine knows."""
+    """Resolve a configured host, which may be an IP address or a name known only locally."""
     with suppress(ValueError):
         return Addresses([str(ip_address(host))], None)
     if host.rpartition(".")[2] == "localhost":  # RFC 6761 §6.3

@@ -38,7 +38,7 @@ class Router:
         if (
             self._settings.smarthosts
             and not self._some_provider_is_routed
-            and (relayed := self._directed(Route(domain))).smarthost
+            and (relayed := self._apply_settings(Route(domain))).smarthost
         ):
             return relayed  # a host that must relay may have no view of public DNS
         answer = await self._resolver.lookup(domain, "MX")
@@ -50,11 +50,11 @@ class Router:
             provider = self._providers.of(route.hosts[0]) if route.exchangers else None
             self._routes[domain] = (
                 answer,
-                (route := self._directed(route._replace(provider=provider))),
+                (route := self._apply_settings(route._replace(provider=provider))),
             )
         return route
 
-    def _directed(self, route: Route) -> Route:
+    def _apply_settings(self, route: Route) -> Route:
         """Apply the settings of the domain, or else of its provider, or else the default's."""
         names = (route.domain, (route.provider or "").lower(), "default")
         tables = [table for name in names if (table := self._settings.destinations.get(name))]
@@ -76,7 +76,7 @@ class Router:
         """The addresses of one of a route's hosts, or why none can be used."""
         if route.domain == SIMULATOR:
             return [Peer(host, self._simulator)]
-        if route.smarthost and route.smarthost.address:  # the operator's choice needs no guard
+        if route.smarthost and route.smarthost.address:  # configured, so not filtered
             ips, failure = await mx.locate(self._resolver, host)
             port = route.smarthost.address.port
         else:

@@ -23,7 +23,10 @@ class Source(NamedTuple):
         return not self.addresses or self.address_for(peer) is not None
 
     def is_here(self) -> bool:
-        """Whether this machine has its addresses now. A floating one may come and go."""
+        """Return whether this machine has the source's addresses now.
+
+        A floating address may move.
+        """
         try:
             for ip in self.addresses:
                 with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET) as probe:
@@ -59,11 +62,15 @@ class Sources:
             self.by_name.setdefault(DEFAULT, self.unbound)
 
     def pool(self, name: str) -> Pool:
-        """Mail queued for a pool that is no longer in the settings falls to the default."""
+        """Return the pool of this name, or the default pool if it is no longer in the settings."""
         return self._pools.get(name) or self._pools[DEFAULT]
 
     def pool_for(self, account: Account, stream: str) -> Pool:
-        """A pool that names both wins, then one that names the account, then the stream."""
+        """Return the pool for an account's stream.
+
+        A pool that names both wins, then one that names the account, then one that names the
+        stream.
+        """
         matches = [
             (bool(rule.accounts), bool(rule.streams), name)
             for name, rule in self._rules.items()

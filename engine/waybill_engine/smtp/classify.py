@@ -1,4 +1,4 @@
-"""What a refusal is about. One table of rules serves live replies and bounce reports alike."""
+"""Sorting refusals into categories, with the same rules for live replies and bounce reports."""
 
 import re
 from enum import StrEnum
@@ -12,10 +12,10 @@ class Category(StrEnum):
     # The address is dead.
     MAILBOX_UNKNOWN = "mailbox_unknown"
     DOMAIN_UNKNOWN = "domain_unknown"
-    # The recipient, for now.
+    # The recipient cannot take mail at the moment.
     MAILBOX_FULL = "mailbox_full"
     GREYLISTING = "greylisting"
-    # Us.
+    # The sender: our address, domain or behaviour.
     REPUTATION = "reputation"
     RATE_LIMIT = "rate_limit"
     AUTHENTICATION = "authentication"
@@ -24,7 +24,7 @@ class Category(StrEnum):
     # The message.
     CONTENT = "content"
     SIZE = "size"
-    # The way there.
+    # The path to the server, or the server itself.
     DNS = "dns"
     CONNECTION = "connection"
     TLS = "tls"

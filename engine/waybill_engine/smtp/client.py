@@ -1,7 +1,7 @@
 """The client's side of SMTP, without I/O.
 
-A dialogue is a generator. It yields steps, is sent the reply to each, and has `Broken` thrown into
-it when no reply can come.
+A dialogue is a generator. It yields steps, and is sent the reply to each. When no reply can come,
+`SessionFailed` is thrown into it.
 """
 
 from base64 import b64encode
@@ -29,7 +29,7 @@ class Stage(StrEnum):
 
 
 class Result(NamedTuple):
-    """How a conversation ended: with the server's reply, or else with our account of the error."""
+    """How a conversation ended: with the server's reply, or with our description of an error."""
 
     stage: Stage
     reply: Reply | None = None
@@ -168,8 +168,8 @@ def transact(envelope: Envelope, extensions: Extensions) -> Dialogue[Ending]:
             if reply.positive == (stage is Stage.DATA):
                 return Ending(Result(stage, error=f"unexpected reply {reply.code}"), False)
         reply = yield SendContent()
-    except SessionFailed as broken:
-        return Ending(broken.result, False)
+    except SessionFailed as failure:
+        return Ending(failure.result, False)
     if reply.code >= 400:
         return (yield from _recover(Result(Stage.MESSAGE, reply), 0))
     if not reply.positive:
@@ -203,5 +203,5 @@ def _recover(refusal: Result, unread: int) -> Dialogue[Ending]:
 
 
 def stuffed(raw: bytes) -> bytes:
-    """A message that ends in CRLF, as it goes on the wire before its dot (RFC 5321 §4.5.2)."""
+    """Double each dot that starts a line (RFC 5321 §4.5.2). The message must end in CRLF."""
     return (b"." if raw.startswith(b".") else b"") + raw.replace(b"\n.", b"\n..")

@@ -32,7 +32,7 @@ class Peer(NamedTuple):
 
 
 class MessageSource(Protocol):
-    """The message of a transaction. Either method may raise `Broken`."""
+    """The message of a transaction. Either method may raise `SessionFailed`."""
 
     def content(self) -> AbstractAsyncContextManager[bytes]: ...
 
@@ -119,11 +119,11 @@ class ClientConnection:
             self.extensions = await self._converse(hello)
             if login:
                 await self._converse(client.log_in(*login, self.extensions))
-        except SessionFailed as broken:
-            if broken.result.reply is None and self._transcript.lines[-1]["text"] != str(
-                broken.result
+        except SessionFailed as failure:
+            if failure.result.reply is None and self._transcript.lines[-1]["text"] != str(
+                failure.result
             ):
-                self._transcript.note(str(broken.result))
+                self._transcript.note(str(failure.result))
             raise
         self.opening = self._transcript.excerpt(first)
         self.reusable = True
@@ -134,13 +134,16 @@ class ClientConnection:
         self._transcript, self.reusable = transcript, False
         self.transactions += 1
         ending = await self._converse(client.transact(envelope, self.extensions), message_source)
-        # Whatever was said unasked must not end up in the next message's transcript.
+        # Extra bytes from the server must not end up in the next message's transcript.
         self.reusable = ending.reusable and not self._parser.has_leftovers
         self._parser.discard_buffer()
         return ending.result
 
     async def close(self) -> None:
-        """Say goodbye if the server is listening. Nothing here can change an outcome."""
+        """Send QUIT if the server is waiting for a command, and close.
+
+        No outcome depends on this.
+        """
         try:
             if self.reusable:
                 self.reusable = False
@@ -161,33 +164,33 @@ class ClientConnection:
             step = next(dialogue)
             while True:
                 try:
-                    reply = await self._take(step, message_source)
-                except SessionFailed as broken:
+                    reply = await self._run_step(step, message_source)
+                except SessionFailed as failure:
                     self._parser.discard_buffer()
-                    self._transcript.note(str(broken.result))
-                    step = dialogue.throw(broken)
+                    self._transcript.note(str(failure.result))
+                    step = dialogue.throw(failure)
                 else:
                     step = dialogue.send(reply)
         except StopIteration as end:
             value: T = end.value
             return value
 
-    async def _take(self, step: client.Step, message_source: MessageSource | None) -> Reply:
+    async def _run_step(self, step: client.Step, message_source: MessageSource | None) -> Reply:
         if isinstance(step, client.Say):
             return await self._exchange(*step)
         if isinstance(step, client.Handshake):
             await self._handshake()
             try:
                 return await self._exchange(*step.then)
-            except SessionFailed as broken:  # TLS 1.3 reports some handshake failures only now
-                raise SessionFailed(broken.result._replace(stage=Stage.TLS)) from None
+            except SessionFailed as failure:  # TLS 1.3 reports some handshake failures only now
+                raise SessionFailed(failure.result._replace(stage=Stage.TLS)) from None
         assert message_source is not None
         await self._send_content(message_source)
         sent = not self._socket.write_failed
         try:
             reply = await self._exchange(Stage.MESSAGE)
-        except SessionFailed as broken:
-            raise SessionFailed(broken.result._replace(unknown=sent)) from None
+        except SessionFailed as failure:
+            raise SessionFailed(failure.result._replace(unknown=sent)) from None
         if reply.positive and not sent:
             raise SessionFailed(
                 Result(Stage.MESSAGE, error="The server hung up during the message")

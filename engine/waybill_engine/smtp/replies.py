@@ -16,7 +16,7 @@ class NotSmtp(Exception):
 
 
 def as_text(line: bytes) -> str:
-    """Text that any database or JSON parser will take."""
+    """Decode a line into text that any database or JSON parser will accept."""
     return line.decode(errors="replace").replace("\0", "\ufffd")
 
 
@@ -40,7 +40,7 @@ class Reply(NamedTuple):
 
 
 class ReplyParser:
-    """Every line goes to `witness` as it is consumed, well formed or not."""
+    """Parses replies from bytes. Every line, well formed or not, is passed to `on_line`."""
 
     def __init__(self, on_line: Callable[[bytes], None]) -> None:
         self._on_line = on_line
@@ -75,7 +75,7 @@ class ReplyParser:
         return None
 
     def discard_buffer(self) -> None:
-        """Hand the witness whatever was received and will now never be parsed."""
+        """Pass the start of any unparsed input to `on_line`, and drop all of that input."""
         for line in re.split(rb"\r?\n", self._buffer[:1000]):
             if line:
                 self._on_line(line)

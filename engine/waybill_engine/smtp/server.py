@@ -1,4 +1,4 @@
-"""The server's side of SMTP. What to do with the mail is a handler's business."""
+"""The server's side of SMTP. A handler decides what happens to the mail."""
 
 import re
 import ssl
@@ -14,7 +14,7 @@ from waybill_engine.smtp.server_input import LineReader, TooLong
 MAX_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
 MAX_ERRORS = 50  # bad commands since the last message; a refused recipient is not one
 MAX_FAILED_LOGINS = 5
-SMALL_MESSAGE = 128 << 10  # so much of any message is read without asking
+SMALL_MESSAGE = 128 << 10  # this much of any message is read without reserving memory
 MIN_BYTES_PER_SECOND = 5000
 
 _PATH = re.compile(
@@ -44,7 +44,12 @@ class Transaction:
 
 
 class Handler:
-    """One session's business. By default it offers no AUTH and takes any sender."""
+    """Answers a session's logins, senders, recipients and messages.
+
+    By default it offers no AUTH and accepts any sender. A session awaits one call at a time, with
+    no timeout. A handler must turn its errors into replies, because the session does not catch
+    them.
+    """
 
     takes_logins = False
     logins_need_tls = True
@@ -77,6 +82,14 @@ class _Stopping(Exception):
 
 
 class ServerSession:
+    """One incoming connection.
+
+    A listener calls `run` in a task for each connection, and may call `wind_down` from another
+    task. Cancelling `run` closes the connection without a reply and frees its reserved memory. If
+    the handler had already stored the message, the client does not learn that and may send it
+    again.
+    """
+
     def __init__(self, stream: trio.abc.Stream, config: ServerConfig, handler: Handler) -> None:
         self._stream = stream
         self._config = config
@@ -89,7 +102,7 @@ class ServerSession:
         self._awaiting_command = trio.CancelScope()
 
     def wind_down(self) -> None:
-        """End the session at once, or after the message that it is taking."""
+        """End the session now, or after the reply to the message that is being received."""
         self._closing = True
         if not self._in_data:
             self._awaiting_command.cancel()
@@ -123,7 +136,11 @@ class ServerSession:
         await self._stream.send_all(replies)
 
     async def _receive(self, deadline: float) -> int:
-        """Replies to pipelined commands go out together, when there is nothing more to read."""
+        """Send the pending replies, read more input, and return its length.
+
+        Replies to pipelined commands therefore go out together. Return 0 if the session is winding
+        down.
+        """
         with trio.move_on_at(deadline) as scope:
             if self._unsent:
                 await self._flush()
@@ -217,7 +234,7 @@ class ServerSession:
         raise trio.BrokenResourceError
 
     async def _authenticate(self, argument: str) -> ServerReply:
-        """RFC 4954. The user name is not looked at."""
+        """Handle AUTH (RFC 4954). The user name is ignored."""
         if not self._handler.takes_logins:
             return ServerReply(502, "5.5.1 Command not implemented")
         if not self._may_log_in:
@@ -291,8 +308,10 @@ class ServerSession:
         room, self._in_data = config.max_message_bytes, True
         try:
             while (content := self._reader.next_message(room)) is None:
-                earned = began + min(size, config.max_message_bytes) / MIN_BYTES_PER_SECOND
-                more = await self._receive(min(trio.current_time(), earned) + config.idle_seconds)
+                allowed_until = began + min(size, config.max_message_bytes) / MIN_BYTES_PER_SECOND
+                more = await self._receive(
+                    min(trio.current_time(), allowed_until) + config.idle_seconds
+                )
                 if room and SMALL_MESSAGE < (size := size + more) <= room:
                     if config.memory.try_take(more):
                         taken += more

@@ -10,7 +10,7 @@ _END = b"\r\n.\r\n"
 
 
 class TooLong(Exception):
-    """Raised once the whole of the long thing has gone by, so that the session can go on."""
+    """A line or message was too long. All of it has been skipped, so the session can go on."""
 
 
 class LineReader:
@@ -34,20 +34,23 @@ class LineReader:
             return None
         return self._cut(end, 1, MAX_COMMAND_LENGTH).removesuffix(b"\r")
 
-    def next_message(self, largest: int) -> bytes | None:
-        """Only CRLF.CRLF ends it, or one message could be smuggled inside another."""
+    def next_message(self, max_bytes: int) -> bytes | None:
+        """Return the next whole message, or None if more input is needed.
+
+        Only CRLF.CRLF ends a message, or one could be smuggled inside another.
+        """
         if self._searched is None:
             self._buffer[:0] = b"\r\n"  # the end of the DATA line
             self._searched = 0
         end = self._buffer.find(_END, self._searched)
         if end < 0:
-            if len(self._buffer) > largest + len(_END):
+            if len(self._buffer) > max_bytes + len(_END):
                 self._overflowed = True
                 del self._buffer[: -len(_END)]
             self._searched = max(len(self._buffer) - len(_END), 0)
             return None
         self._searched = None
-        return _STUFFING.sub(b"\n", self._cut(end + 2, 3, largest + 2))[2:]
+        return _STUFFING.sub(b"\n", self._cut(end + 2, 3, max_bytes + 2))[2:]
 
     def _cut(self, length: int, terminator: int, limit: int) -> bytes:
         piece = bytes(self._buffer[:length])

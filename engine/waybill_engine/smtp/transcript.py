@@ -13,7 +13,7 @@ Line = dict[str, str | int]
 
 
 class Excerpt(NamedTuple):
-    """The opening of a connection, as the attempts that reuse it repeat it."""
+    """The opening lines of a connection, which each attempt that reuses it repeats."""
 
     lines: list[Line]
     size: int

@@ -1,1 +1,1 @@
-"""Suppression lists as files: other providers' dumps, and our own."""
+"""Importing and exporting suppression lists, in our format and those of other providers."""

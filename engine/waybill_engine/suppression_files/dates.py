@@ -54,13 +54,13 @@ class Dates:
         if _GROUPED.fullmatch(text):
             text = re.sub(r"\D", "", text)
         if (number := _NUMBER.fullmatch(text)) and not (len(text) == 8 and text.isdigit()):
-            return _counted(number[1], number[2] or "0")
+            return _from_number(number[1], number[2] or "0")
         try:
             return datetime.fromisoformat(text)
         except ValueError:
-            return self._spelled(_WEEKDAY.sub("", " ".join(text.lower().split()), 1))
+            return self._from_words(_WEEKDAY.sub("", " ".join(text.lower().split()), 1))
 
-    def _spelled(self, text: str) -> datetime:
+    def _from_words(self, text: str) -> datetime:
         time = _TIME.search(text)
         day = _DAY.fullmatch(text[: time.start()] if time else text)
         if day is None:
@@ -98,7 +98,7 @@ class Dates:
         raise Ambiguous("could be day-first or month-first; say which with --date-order")
 
 
-def _counted(whole: str, fraction: str) -> datetime:
+def _from_number(whole: str, fraction: str) -> datetime:
     amount = float(f"{whole}.{fraction}")
     match len(whole):
         case 5:

@@ -1,4 +1,4 @@
-"""From the rows of a provider's dump to suppressions."""
+"""Turning the rows of a provider's export file into suppressions."""
 
 import re
 from collections import Counter
@@ -90,18 +90,18 @@ def slug_of(text: str) -> str:
     return EVERY_STREAM if text.strip() == "*" else "-".join(text.lower().split())
 
 
-def read_suppression_file(text: str, choices: ImportOptions) -> SuppressionFile:
+def read_suppression_file(text: str, options: ImportOptions) -> SuppressionFile:
     """Read every row, or raise with the first few that are wrong."""
-    reader = _Reader(choices)
+    reader = _Reader(options)
     # A later row may show whether days or months come first.
-    doubtful = []
+    ambiguous = []
     for number, row in read_rows(text):
         reader.counts["rows"] += 1
         if reader.counts["rows"] > MAX_ROWS:
             raise BadSuppressionFile(f"the file has more than {MAX_ROWS:,} rows; split it")
         if not reader.take(number, row, may_wait=True):
-            doubtful.append((number, row))
-    for number, row in doubtful:
+            ambiguous.append((number, row))
+    for number, row in ambiguous:
         reader.take(number, row, may_wait=False)
     if reader.problems:
         raise BadSuppressionFile("\n".join(reader.problems))
@@ -109,21 +109,21 @@ def read_suppression_file(text: str, choices: ImportOptions) -> SuppressionFile:
 
 
 class _Reader:
-    def __init__(self, choices: ImportOptions) -> None:
-        self._choices = choices
+    def __init__(self, options: ImportOptions) -> None:
+        self._options = options
         self._now = now()
-        self._dates = Dates(choices.zone, self._now, choices.order)
+        self._dates = Dates(options.zone, self._now, options.order)
         self.suppression_rows: dict[tuple[str, str], SuppressionRow] = {}
         self.counts = Counter[str]()
         self.problems: list[str] = []
 
     def take(self, number: int, row: FileRow, *, may_wait: bool) -> bool:
         try:
-            self._keep(self._listing(row))
+            self._keep(self._parse_row(row))
         except ValueError as error:
             if may_wait and isinstance(error, Ambiguous):
                 return False
-            if self._choices.skip_invalid and isinstance(error, _NoAddress):
+            if self._options.skip_invalid and isinstance(error, _NoAddress):
                 self.counts["invalid"] += 1
                 return True
             if len(self.problems) == MAX_PROBLEMS:
@@ -138,13 +138,13 @@ class _Reader:
             row = min(earlier, row, key=lambda it: (_RANKS[it.reason], it.created_at))
         self.suppression_rows[key] = row
 
-    def _listing(self, row: FileRow) -> SuppressionRow:
+    def _parse_row(self, row: FileRow) -> SuppressionRow:
         address, named = _address(row), _named_reason(row)
         said = row.get("reason", "")
         detail = _first(row, _DETAIL_COLUMNS) or ("" if normal_name(said) in _REASONS else said)
         if len(detail) > MAX_DETAIL_LENGTH or _UNSTORABLE.search(detail):
             raise ValueError(f"the detail is over {MAX_DETAIL_LENGTH:,} characters, or holds a NUL")
-        reason = named or self._choices.reason or _implied_reason(row, detail)
+        reason = named or self._options.reason or _implied_reason(row, detail)
         status = _ENHANCED.match(_first(row, _STATUS_COLUMNS))
         if not status and "smtpstatus" not in row:
             status = _ENHANCED.match(detail)
@@ -166,10 +166,10 @@ class _Reader:
     def _stream(self, row: FileRow) -> str:
         name = _first(row, _STREAM_COLUMNS) or _kind_of_mail(row)
         if not name:
-            return self._choices.stream
+            return self._options.stream
         slug = slug_of(name)
-        slug = self._choices.renamed.get(slug, slug)
-        if slug != EVERY_STREAM and slug not in self._choices.streams:
+        slug = self._options.renamed.get(slug, slug)
+        if slug != EVERY_STREAM and slug not in self._options.streams:
             raise ValueError(
                 f"the account has no stream {quoted(slug)}; create it, or give "
                 "--map-stream THEIRS=OURS, where * means every stream"
@@ -205,7 +205,10 @@ def _named_reason(row: FileRow) -> SuppressionReason | None:
 
 
 def _implied_reason(row: FileRow, detail: str) -> SuppressionReason:
-    """SendGrid and Mailgun keep a list for each reason, and only its columns tell which."""
+    """Infer the reason from a row's columns.
+
+    SendGrid and Mailgun export one list for each reason, and do not name the reason in it.
+    """
     said = _first(row, _REASON_COLUMNS)
     if _PERMANENT.match(_first(row, _STATUS_COLUMNS) or detail):
         return "hard_bounce"
@@ -221,7 +224,7 @@ def _implied_reason(row: FileRow, detail: str) -> SuppressionReason:
 
 
 def _kind_of_mail(row: FileRow) -> str:
-    """SparkPost has two streams, named by `type` or, in older dumps, by two flags."""
+    """SparkPost has two streams, named by `type` or, in older exports, by two flags."""
     if kind := _KINDS_OF_MAIL.get(normal_name(row.get("type", ""))):
         return kind
     flagged = [

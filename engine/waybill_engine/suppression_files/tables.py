@@ -12,7 +12,7 @@ from typing import Any
 ADDRESS_COLUMNS = ("address", "email", "emailaddress", "recipient", "recipientemail")
 MAX_TITLE_ROWS = 50
 
-# What a spreadsheet would run, behind any apostrophes that already disarm it.
+# Matches a cell that a spreadsheet would run as a formula, even if apostrophes already escape it.
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _LISTS = "items results data suppressions suppresseddestinationsummaries bounces".split()
 _SPACE = re.compile(r"\s*")
@@ -26,7 +26,7 @@ class BadSuppressionFile(Exception):
 
 @lru_cache(maxsize=1024)
 def normal_name(text: str) -> str:
-    """`Created At`, `created_at` and `createdAt` are one name."""
+    """Normalise a column name, so that `Created At`, `created_at` and `createdAt` are equal."""
     return "".join(filter(str.isalnum, text.lower()))
 
 

@@ -1,4 +1,4 @@
-"""Our own dump, which `reading` takes back unchanged."""
+"""Writing our own export file, which `read.py` imports without loss."""
 
 import csv
 import io

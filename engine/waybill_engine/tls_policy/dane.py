@@ -23,20 +23,23 @@ class Dane:
     def __init__(self, resolver: Resolver, port: int) -> None:
         self._resolver = resolver
         self._port = port
-        self._fruitless: dict[str, tuple[float, TlsaLookup]] = {}
+        self._misses: dict[str, tuple[float, TlsaLookup]] = {}
 
     async def find(self, host: str) -> TlsaLookup:
-        """Records are not kept here: the resolver has them, for no longer than their TTL."""
-        until, finding = self._fruitless.get(host, (0, None))
-        if finding is not None and until > time.monotonic():
-            return finding
-        finding = await self._search(host)
-        if not finding.records:
-            if len(self._fruitless) >= MAX_CACHED_HOSTS:
-                self._fruitless.clear()
-            seconds = FAILURE_SECONDS if finding.failure else ABSENCE_SECONDS
-            self._fruitless[host] = time.monotonic() + seconds, finding
-        return finding
+        """Look up a host's TLSA records.
+
+        Only absences and failures are cached here; the resolver caches records for their TTL.
+        """
+        until, lookup = self._misses.get(host, (0, None))
+        if lookup is not None and until > time.monotonic():
+            return lookup
+        lookup = await self._search(host)
+        if not lookup.records:
+            if len(self._misses) >= MAX_CACHED_HOSTS:
+                self._misses.clear()
+            seconds = FAILURE_SECONDS if lookup.failure else ABSENCE_SECONDS
+            self._misses[host] = time.monotonic() + seconds, lookup
+        return lookup
 
     async def _search(self, host: str) -> TlsaLookup:
         addresses = await self._resolver.lookup(host, "A")

@@ -1,4 +1,4 @@
-"""The TLS that a message needs on its way to one host."""
+"""Choosing the TLS policy for sending a message to one host."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -41,7 +41,10 @@ class TlsPolicySelector:
                 raise BadSetting(f"delivery.ca_file: {problem}") from None
 
     async def policy(self, route: Route, host: str, note: Note) -> TlsPolicy | Result | None:
-        """A result says why the host must be skipped, and None that TLS is not to be tried."""
+        """Return the policy for a host, or a `Result` that says why the host must be skipped.
+
+        None means that TLS must not be tried.
+        """
         if route.domain == SIMULATOR:
             return self._opportunistic
         if route.smarthost:
@@ -52,14 +55,14 @@ class TlsPolicySelector:
             return tls.verified(host, self._ca_file, common_name=True)._replace(implicit=implicit)
 
         policy = self._configured(route, host, note)
-        finding = await self._find_tlsa(route, host, note)
-        if finding.failure:
-            return Result(Stage.DNS, error=f"DANE: {host} is skipped, as {finding.failure}")
-        if finding.records:
-            if pinned := _pinned(policy, finding, route.domain):
-                note(f"DANE: the host must match a TLSA record of {finding.base}")
+        lookup = await self._find_tlsa(route, host, note)
+        if lookup.failure:
+            return Result(Stage.DNS, error=f"DANE: {host} is skipped, as {lookup.failure}")
+        if lookup.records:
+            if pinned := _pinned(policy, lookup, route.domain):
+                note(f"DANE: the host must match a TLSA record of {lookup.base}")
                 return pinned  # MTA-STS has no say (RFC 8461 §2)
-            note(f"DANE: no TLSA record of {finding.base} is usable, so TLS is required")
+            note(f"DANE: no TLSA record of {lookup.base} is usable, so TLS is required")
             policy = policy._replace(assurance=policy.assurance or tls.ENCRYPTED)
         return await self._under_sts(route.domain, host, note) or policy
 
@@ -74,14 +77,14 @@ class TlsPolicySelector:
 
     async def _find_tlsa(self, route: Route, host: str, note: Note) -> TlsaLookup:
         if self._dane is None:
-            return _NOT_SOUGHT
-        finding = await self._dane.find(host) if route.secure else _UNSIGNED
-        if finding.absence:
-            note(f"No DANE: {finding.absence}")
-        return finding
+            return _DANE_DISABLED
+        lookup = await self._dane.find(host) if route.secure else _UNSIGNED
+        if lookup.absence:
+            note(f"No DANE: {lookup.absence}")
+        return lookup
 
     async def _under_sts(self, domain: str, host: str, note: Note) -> TlsPolicy | Result | None:
-        """None if MTA-STS demands nothing."""
+        """Return the policy or failure that MTA-STS demands, or None if it demands nothing."""
         if self._sts is None:
             return None
         try:
@@ -107,17 +110,17 @@ class TlsPolicySelector:
         return None
 
 
-_NOT_SOUGHT = TlsaLookup()
+_DANE_DISABLED = TlsaLookup()
 _UNSIGNED = TlsaLookup(absence="the MX answer is not signed")
 
 
 @lru_cache(maxsize=10_000)
-def _pinned(policy: TlsPolicy, finding: TlsaLookup, domain: str) -> TlsPolicy | None:
+def _pinned(policy: TlsPolicy, lookup: TlsaLookup, domain: str) -> TlsPolicy | None:
     """Add DANE to what the settings ask for. None if no record is usable."""
-    if not (records := tlsa.usable(finding.records)):
+    if not (records := tlsa.usable(lookup.records)):
         return None
-    names = [finding.base]
-    if domain != finding.base and any(record.usage == tlsa.DANE_TA for record in records):
+    names = [lookup.base]
+    if domain != lookup.base and any(record.usage == tlsa.DANE_TA for record in records):
         names.append(domain)  # RFC 7672 §3.2.2
 
     def verify_peer(stream: "trio.SSLStream[Any]") -> str | None:
@@ -129,4 +132,4 @@ def _pinned(policy: TlsPolicy, finding: TlsaLookup, domain: str) -> TlsPolicy | 
     assurance = f"authenticated by DANE as {' or '.join(names)} (TLSA set {digest})"
     if policy.context.check_hostname:  # verify_tls is about the MX's own name, so SNI stays that
         return TlsPolicy(policy.context, f"{policy.assurance} and {assurance}", None, verify_peer)
-    return TlsPolicy(policy.context, assurance, finding.base, verify_peer)
+    return TlsPolicy(policy.context, assurance, lookup.base, verify_peer)

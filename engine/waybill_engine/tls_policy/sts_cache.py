@@ -18,59 +18,70 @@ from waybill_storage.queue.sts_policies import CachedPolicy
 log = structlog.get_logger()
 
 MAX_CACHED_DOMAINS = 50_000
-QUIET_SECONDS = 60  # for which an absence or a failure is remembered
+RECHECK_SECONDS = 60  # how long a missing policy or a failure is remembered
 MIN_POLICY_SECONDS = 60  # or a max_age of 0 would cost a fetch for each message
 REFRESH_AFTER = timedelta(days=1)
 
 
 class PolicyCacheEntry(NamedTuple):
     policy: CachedPolicy | None
-    problem: str | None  # why the domain's current policy could not be had
-    until: float  # when it must be reviewed
+    problem: str | None  # why the domain's current policy could not be fetched
+    until: float  # when it must be refreshed
     record: DnsAnswer | None = None  # if this is set, a new answer from DNS ends it sooner
 
 
 class StsPolicies:
+    """A cache of MTA-STS policies that all delivery sessions share.
+
+    There is no background task: the first session that finds an entry stale refreshes it. Meanwhile
+    other sessions use the old policy if it has not expired, and otherwise wait. If the refreshing
+    session fails or is cancelled, the entry stays as it was and the next one tries.
+    """
+
     def __init__(self, settings: DeliverySettings, resolver: Resolver, database: Database) -> None:
         self._settings = settings
         self._resolver = resolver
         self._database = database
         self._entries: dict[str, PolicyCacheEntry] = {}
-        self._reviewing: dict[str, trio.Event] = {}
+        self._refreshing: dict[str, trio.Event] = {}
 
     async def of(self, domain: str) -> PolicyCacheEntry:
-        """Raises `StorageError` if a policy may be in force that cannot be read."""
+        """Return the domain's entry.
+
+        Raise `StorageError` if nothing is in memory and the database, which may hold a policy in
+        force, cannot be read.
+        """
         while True:
             known = self._entries.get(domain)
             if known and known.until > time.time():
                 if known.record is None or known.record is await self._record(domain):
                     return known
                 known = self._entries.get(domain)
-            if domain not in self._reviewing:
+            if domain not in self._refreshing:
                 break
             if known and _unexpired(known.policy):
                 return known  # a slow policy host holds up one message, not all
-            await self._reviewing[domain].wait()
-        self._reviewing[domain] = trio.Event()
+            await self._refreshing[domain].wait()
+        self._refreshing[domain] = trio.Event()
         try:
-            entry = await self._review(domain, known)
+            entry = await self._refresh(domain, known)
             self._entries.pop(domain, None)
             if len(self._entries) >= MAX_CACHED_DOMAINS:
                 del self._entries[next(iter(self._entries))]
             self._entries[domain] = entry
             return entry
         finally:
-            self._reviewing.pop(domain).set()
+            self._refreshing.pop(domain).set()
 
     async def _record(self, domain: str) -> DnsAnswer:
         return await self._resolver.lookup(f"_mta-sts.{domain}", "TXT")
 
-    async def _review(self, domain: str, known: PolicyCacheEntry | None) -> PolicyCacheEntry:
+    async def _refresh(self, domain: str, known: PolicyCacheEntry | None) -> PolicyCacheEntry:
         record = await self._record(domain)
         id = announced_id(record.texts)
         policy = known.policy if known else None
         if not (policy and _is_current(policy, id)):
-            policy = await self._recall(domain, known)
+            policy = await self._load_newest(domain, known)
         if id is None:  # a missing record withdraws nothing: anyone on the path can hide it
             return _fallback_entry(policy, record.failure)
         if not (policy and _is_current(policy, id)):
@@ -80,7 +91,9 @@ class StsPolicies:
                 return _fallback_entry(policy, str(problem))
         return PolicyCacheEntry(policy, None, _refresh_at(policy), record)
 
-    async def _recall(self, domain: str, known: PolicyCacheEntry | None) -> CachedPolicy | None:
+    async def _load_newest(
+        self, domain: str, known: PolicyCacheEntry | None
+    ) -> CachedPolicy | None:
         """The newer of this node's policy and the cluster's."""
         try:
             stored = await sts_policies.load(self._database, domain)
@@ -108,7 +121,10 @@ def _unexpired(policy: CachedPolicy | None) -> CachedPolicy | None:
 
 
 def _refresh_at(policy: CachedPolicy) -> float:
-    """Well before it expires, so that one blocked fetch cannot end it (RFC 8461 §10.2)."""
+    """Return when to fetch the policy again.
+
+    That is well before it expires, so that one blocked fetch cannot end it (RFC 8461 §10.2).
+    """
     half_life = (policy.expires_at - policy.fetched_at) / 2
     return (policy.fetched_at + min(half_life, REFRESH_AFTER)).timestamp()
 
@@ -118,7 +134,7 @@ def _is_current(policy: CachedPolicy, id: str | None) -> bool:
 
 
 def _fallback_entry(policy: CachedPolicy | None, problem: str | None) -> PolicyCacheEntry:
-    until = time.time() + QUIET_SECONDS
+    until = time.time() + RECHECK_SECONDS
     if policy := _unexpired(policy):
         until = min(until, policy.expires_at.timestamp())
     return PolicyCacheEntry(policy, problem, until)

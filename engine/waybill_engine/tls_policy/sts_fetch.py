@@ -40,7 +40,7 @@ async def fetch(domain: str, resolver: Resolver, settings: DeliverySettings) -> 
 
 
 async def _download(host: str, ip: str, settings: DeliverySettings) -> bytes:
-    """The URL holds the address that the guard passed, so nothing is resolved a second time."""
+    """Download the policy from an IP address that passed the filter, with no second look-up."""
     port = settings.mta_sts_port
     request = httpx.Request(
         "GET",

@@ -13,7 +13,10 @@ _ID = re.compile(r"id=([A-Za-z0-9]{1,32})")
 
 
 class BadPolicy(Exception):
-    """Its text goes into transcripts, so it never quotes the server."""
+    """A policy cannot be fetched or parsed.
+
+    The text goes into transcripts, so it never quotes the server.
+    """
 
 
 class Policy(NamedTuple):
@@ -23,7 +26,7 @@ class Policy(NamedTuple):
 
 
 def announced_id(texts: Iterable[str]) -> str | None:
-    """Several records are as good as none."""
+    """Return the policy id in the TXT records, or None unless there is exactly one STS record."""
     records = [text for text in texts if _VERSION.match(text)]
     if len(records) != 1:
         return None
@@ -60,5 +63,5 @@ def _pattern(text: str) -> str:
 
 
 def matches_mx(patterns: Collection[str], host: str) -> bool:
-    """A wildcard stands for exactly one label (RFC 8461 §4.1)."""
+    """Return whether a host matches a pattern. A wildcard is one label (RFC 8461 §4.1)."""
     return host in patterns or f"*.{host.partition('.')[2]}" in patterns

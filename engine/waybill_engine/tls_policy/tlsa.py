@@ -51,7 +51,10 @@ class Tlsa(NamedTuple):
 
 
 def usable(records: Collection[Tlsa]) -> list[Tlsa]:
-    """Of the digests for one usage and selector, only the strongest counts (RFC 7671 §9)."""
+    """Return the records that can be used.
+
+    Of the digests for one usage and selector, only the strongest counts (RFC 7671 §9).
+    """
     sound = [record for record in records if record.is_usable]
     strong = {record[:2] for record in sound if record.matching == SHA_512}
     return sorted(r for r in sound if r.matching != SHA_256 or r[:2] not in strong)
@@ -60,7 +63,10 @@ def usable(records: Collection[Tlsa]) -> list[Tlsa]:
 def verify_chain(
     records: Sequence[Tlsa], chain: Sequence[bytes], names: Sequence[str]
 ) -> str | None:
-    """Why the chain does not authenticate its server. Only DANE-TA looks at names and dates."""
+    """Return why the chain does not authenticate the server, or None if it does.
+
+    Names and dates are checked only for DANE-TA.
+    """
     if not chain:
         return "the host showed no certificate"
     if any(record.usage == DANE_EE and record.matches(chain[0]) for record in records):
@@ -81,7 +87,10 @@ def verify_chain(
 
 
 def _anchors(record: Tlsa, chain: Sequence[bytes]) -> Iterator[x509.Certificate]:
-    """An anchor that is whole in DNS need not be in the chain as well."""
+    """Yield the trust anchors that a record names.
+
+    One that is given in full in DNS need not be in the chain.
+    """
     with suppress(*_UNREADABLE):
         if shown := [der for der in chain[1:] if record.matches(der)]:
             yield from map(x509.load_der_x509_certificate, shown)
@@ -93,7 +102,7 @@ def _anchors(record: Tlsa, chain: Sequence[bytes]) -> Iterator[x509.Certificate]
 
 
 def _issuer_of(certificate: x509.Certificate, key: Any) -> x509.Certificate:
-    """Dress a bare key as a certificate for the verifier, which ignores an anchor's signature."""
+    """Wrap a bare key in a certificate for the verifier, which ignores an anchor's signature."""
     return (
         x509.CertificateBuilder()
         .subject_name(certificate.issuer)
@@ -108,7 +117,10 @@ def _issuer_of(certificate: x509.Certificate, key: Any) -> x509.Certificate:
 
 
 def _verifier(anchors: list[x509.Certificate]) -> verification.ClientVerifier:
-    """Private CAs do not keep the web's rules. The client verifier leaves the names to us."""
+    """Return a lenient verifier, because private CAs do not follow the web's rules.
+
+    It is a client verifier, which leaves checking the names to us.
+    """
     lenient = verification.ExtensionPolicy.permit_all()
     authority = lenient.require_present(
         x509.BasicConstraints, verification.Criticality.AGNOSTIC, None
@@ -122,19 +134,22 @@ def _verifier(anchors: list[x509.Certificate]) -> verification.ClientVerifier:
 
 
 def _names(path: Sequence[x509.Certificate]) -> list[str]:
-    """The common name counts only when there is no DNS name (RFC 7672 §3.2.3)."""
+    """Return the certificate's DNS names, or its common name if it has none (RFC 7672 §3.2.3)."""
     with suppress(x509.ExtensionNotFound):
         alternatives = path[0].extensions.get_extension_for_class(x509.SubjectAlternativeName)
         if names := alternatives.value.get_values_for_type(x509.DNSName):
             return [name.lower() for name in names]
     if any(isinstance(e.value, x509.NameConstraints) for c in path for e in c.extensions):
-        return []  # the verifier does not hold a common name to them
+        return []  # the verifier does not apply name constraints to a common name
     common = path[0].subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
     return [str(attribute.value).lower() for attribute in common]
 
 
 def _public_key_info(certificate: bytes) -> bytes:
-    """As the certificate spells it: a library would encode the key afresh, perhaps otherwise."""
+    """Cut the public key's exact bytes out of a certificate.
+
+    A library would encode the key again, perhaps differently.
+    """
 
     def content(at: int) -> tuple[int, int]:
         length = int.from_bytes(certificate[at + 1 : at + 2])
