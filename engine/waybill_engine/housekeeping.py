@@ -50,8 +50,8 @@ class Activity:
         self._seen = Wakeup()
         notifications.subscribe("events", lambda _: self._seen.set())
 
-    async def wait(self, timeout: float) -> None:
-        with trio.move_on_after(timeout):
+    async def wait(self, seconds: float) -> None:
+        with trio.move_on_after(seconds):
             await self._seen.wait()
         self._seen.clear()
 

@@ -1,4 +1,4 @@
-"""From a draft to a ledger entry: render it idempotency, then sign and encrypt each recipient's copy."""
+"""Turning a draft into a ledger entry: render it once, then sign and encrypt each copy."""
 
 from hashlib import sha256
 from typing import NamedTuple

@@ -30,7 +30,7 @@ def successes_to_widen(window):
 
 
 def tripped_breaker():
-    breaker = Breaker([60, 300, 900], longest=600)
+    breaker = Breaker([60, 300, 900], max_suspension=600)
     assert [breaker.fail(n, now=0) for n in range(FAILURES_TO_TRIP)] == [False] * (
         FAILURES_TO_TRIP - 1
     ) + [True]
@@ -61,7 +61,7 @@ def test_a_window_reopens_quickly_after_a_suspension_and_stops_at_its_ceiling():
 
 
 def test_neither_one_message_nor_scattered_failures_trip_a_breaker():
-    breaker = Breaker([60], longest=600)
+    breaker = Breaker([60], max_suspension=600)
     assert not any(breaker.fail("the same", now) for now in range(20))
     for now in range(20):
         breaker.succeed(now)
