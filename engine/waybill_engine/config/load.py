@@ -129,7 +129,7 @@ def data_directory(settings: Settings) -> Path:
 
 
 def load_secret(settings: Settings) -> str:
-    """The configured secret, or the one in the data directory, which is made once."""
+    """Return the configured secret, or the one in the data directory, creating it if needed."""
     if settings.secret:
         return settings.secret.strip()
     file = data_directory(settings) / "secret"

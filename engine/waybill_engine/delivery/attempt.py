@@ -139,7 +139,7 @@ class Attempt:
     async def close(self, result: Result, *, held_back: bool = False) -> None:
         """Decide the outcome and submit it.
 
-        This waits for `attempted` to commit, but not for the outcome.
+        This waits for `attempted` to commit or the lease to end, but not for the outcome.
         """
         age = trio.current_time() - self.job.first_due
         settings = self._context.settings.delivery

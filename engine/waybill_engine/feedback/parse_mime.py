@@ -49,7 +49,7 @@ def fields_in(text: str) -> Fields:
 
 
 def parts_of(raw: bytes) -> list[ParsedPart]:
-    """The message itself, then its parts, depth first."""
+    """Return the message itself and then its parts, depth first."""
     source = raw[:MAX_BYTES].decode("latin-1").replace("\r\n", "\n").replace("\r", "\n")
     return list(islice(_walk(source.lstrip("\n"), 0, enclosed=False), MAX_PARTS))
 

@@ -136,7 +136,10 @@ def _tells_of_failure(header: Fields, subject: str, notice: str) -> bool:
 
 
 def _blocks(status: str) -> list[Fields]:
-    """RFC 3464's recipient blocks. Where blank lines are missing, a repeated field begins one."""
+    """Split a DSN into its recipient blocks (RFC 3464).
+
+    Where blank lines are missing, a repeated field begins a new block.
+    """
     blocks: list[Fields] = []
     for paragraph in status.split("\n\n", MAX_BLOCKS)[:MAX_BLOCKS]:
         block: Fields = {}

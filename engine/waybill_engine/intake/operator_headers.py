@@ -17,7 +17,7 @@ from waybill_storage.db.keyring import Keyring
 
 class OperatorHeaders(NamedTuple):
     public_url: str | None = None
-    signer: Signer | None = None  # feedback loops enrol by its domain
+    signer: Signer | None = None  # providers register feedback loops by its domain
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -33,7 +33,7 @@ class OperatorHeaders(NamedTuple):
         return cls(settings.public_url, Signer(smtp.dkim_domain, smtp.dkim_selector, key))
 
     def fields(self, keyring: Keyring, reference: MessageRef, stream: str, header: bytes) -> bytes:
-        """The fields to put in front of one copy's header, except those that it has already."""
+        """Return the fields to put in front of a copy's header, except those it already has."""
         present = b"\n" + header.lower()
         fields = [f"X-Waybill-Ref: {make_token(keyring, reference)}"]
         if b"\nfeedback-id:" not in present:

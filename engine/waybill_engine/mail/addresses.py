@@ -41,7 +41,7 @@ class Mailbox(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def normal_host(text: str) -> str:
-    """A host name in lower-case ASCII, without its final dot."""
+    """Return a host name in lower-case ASCII, without its final dot."""
     name = text.strip().lower()
     if not name.isascii():
         try:
@@ -55,7 +55,7 @@ def normal_host(text: str) -> str:
 
 
 def normal_domain(text: str) -> str:
-    """A name under which mail can be received on the Internet."""
+    """Normalise a domain, and check that it could receive mail on the Internet."""
     name = normal_host(text)
     if "." not in name or name.rpartition(".")[2].isdigit():
         raise ValueError("the domain must be a full name, like example.com")

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from waybill_engine.mail.headers import split_fields
 
-# These are named once more than they occur, so that nobody can add another (§8.15).
+# These are listed once more than they occur, so that nobody can add another (§8.15).
 _OVERSIGNED = b"""
     from to cc reply-to subject date message-id mime-version content-type
     content-transfer-encoding list-unsubscribe list-unsubscribe-post
@@ -93,7 +93,7 @@ def load_key(der: bytes) -> rsa.RSAPrivateKey:
 
 
 def public_key_text(key: rsa.RSAPrivateKey) -> str:
-    """The `p=` of the DNS record."""
+    """Return the `p=` value of the DNS record."""
     der = key.public_key().public_bytes(
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     )

@@ -18,7 +18,7 @@ _FIELD_END = re.compile(rb"\r\n(?![ \t])")
 
 
 def literal(name: str, value: str) -> str:
-    """A field whose words are written as they are, however long, and folded between them."""
+    """Return a field with its words unencoded, however long, and folded between them."""
     if len(name) + len(value) + 2 <= WIDTH:
         return f"{name}: {value}\r\n"
     return _fold(name, _WORD.findall(" " + value))
@@ -33,7 +33,7 @@ def fits_literally(value: str) -> bool:
 
 
 def unstructured(name: str, text: str) -> str:
-    """A field that gives back exactly `text` when it is decoded."""
+    """Return a field that decodes to exactly `text`."""
     if _is_plain(text) and fits_literally(text):
         return literal(name, text)
     return _fold(name, _encoded_words(text))
@@ -50,7 +50,7 @@ def mailboxes(name: str, boxes: Iterable[Mailbox]) -> str:
 
 
 def parameter(name: str, value: str) -> str:
-    """A MIME parameter on lines of its own, continued as in RFC 2231 when it must be."""
+    """Return a MIME parameter on its own lines, continued as in RFC 2231 if necessary."""
     if _is_plain(value) and len(value) <= 60 and not {'"', "\\"} & set(value):
         return f';\r\n {name}="{value}"'
     pieces = [quote(piece, safe="") for piece in _pieces(value, 18)]
@@ -61,7 +61,7 @@ def parameter(name: str, value: str) -> str:
 
 
 def split_fields(block: bytes) -> list[tuple[bytes, bytes]]:
-    """Each field of a header block, as its lower-case name and its bytes without the last CRLF."""
+    """Split a header block into pairs of a lower-case name and the field without its CRLF."""
     return [
         (field.partition(b":")[0].rstrip().lower(), field)
         for field in _FIELD_END.split(block)

@@ -61,7 +61,7 @@ def verified(host: str, ca_file: str | None, *, common_name: bool = False) -> Tl
 
 
 def presented_chain(stream: "trio.SSLStream[Any]") -> list[bytes]:
-    """The certificates that the server sent, in DER, its own first."""
+    """Return the certificates that the server sent, in DER, with its own first."""
     # Python makes this call public only in 3.13, and Trio does not pass it on.
     chain = stream._ssl_object._sslobj.get_unverified_chain()  # type: ignore[attr-defined]
     return [ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain or ()]

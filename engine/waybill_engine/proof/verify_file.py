@@ -284,7 +284,7 @@ def _read(value: object, shape: type[T], name: str) -> T:
 
 
 def _values(file: TextIO) -> Iterator[object]:
-    """The JSON values of a file, one at a time, however they are spread over lines."""
+    """Yield the JSON values of a file one at a time, however they are spread over lines."""
     decoder = json.JSONDecoder(
         object_pairs_hook=_unambiguous,
         parse_float=_refuse_non_integer,

@@ -73,7 +73,7 @@ class Router:
         return route._replace(require_tls=verify or bool(setting("require_tls")), verify_tls=verify)
 
     async def peers(self, route: Route, host: str) -> list[Peer] | Result:
-        """The addresses of one of a route's hosts, or why none can be used."""
+        """Return the addresses of one of a route's hosts, or why none can be used."""
         if route.domain == SIMULATOR:
             return [Peer(host, self._simulator)]
         if route.smarthost and route.smarthost.address:  # configured, so not filtered

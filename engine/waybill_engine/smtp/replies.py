@@ -21,7 +21,7 @@ def as_text(line: bytes) -> str:
 
 
 def enhanced_code(text: str) -> str | None:
-    """The first RFC 3463 status in a diagnostic."""
+    """Return the first RFC 3463 status in a diagnostic, if there is one."""
     match = _ENHANCED.search(text)
     return match[1] if match else None
 
@@ -56,7 +56,7 @@ class ReplyParser:
         self._buffer += data
 
     def next_reply(self) -> Reply | None:
-        """The next whole reply, or None if more bytes are needed."""
+        """Return the next whole reply, or None if more bytes are needed."""
         while (end := self._buffer.find(b"\n", 0, MAX_REPLY_BYTES - self._size)) >= 0:
             line = bytes(self._buffer[:end]).removesuffix(b"\r")
             del self._buffer[: end + 1]

@@ -39,7 +39,7 @@ def unescape_formula(cell: str) -> str:
 
 
 def read_rows(text: str) -> Iterator[tuple[int, FileRow]]:
-    """Each row that is not empty, with its number in a spreadsheet or its place in the JSON."""
+    """Yield each row that is not empty, with its row number or its position in the JSON."""
     if re.match(r"\s*[\[{]", text):
         records = (record for document in _documents(text) for record in _records(document))
         numbered = ((n, _json_row(n, record)) for n, record in enumerate(records, 1))
@@ -48,7 +48,7 @@ def read_rows(text: str) -> Iterator[tuple[int, FileRow]]:
 
 
 def _documents(text: str) -> Iterator[Any]:
-    """One document, JSON Lines, or an API's pages one after another."""
+    """Yield each JSON document: a single one, JSON Lines, or an API's pages in a row."""
     decoder, place = json.JSONDecoder(parse_float=str, parse_int=str), 0
     while (space := _SPACE.match(text, place)) and space.end() < len(text):
         try:
@@ -115,7 +115,7 @@ def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
 
 
 def _layout(start: str) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines before the first row, and the columns' names."""
+    """Return the separator, the number of lines before the first row, and the column names."""
     lines = list(islice(io.StringIO(start, newline=""), MAX_TITLE_ROWS + 1))
     for number, line in enumerate(lines, 1):
         splits = {

@@ -116,7 +116,7 @@ _UNSIGNED = TlsaLookup(absence="the MX answer is not signed")
 
 @lru_cache(maxsize=10_000)
 def _pinned(policy: TlsPolicy, lookup: TlsaLookup, domain: str) -> TlsPolicy | None:
-    """Add DANE to what the settings ask for. None if no record is usable."""
+    """Add DANE to the policy from the settings. Return None if no record is usable."""
     if not (records := tlsa.usable(lookup.records)):
         return None
     names = [lookup.base]

@@ -94,7 +94,7 @@ class StsPolicies:
     async def _load_newest(
         self, domain: str, known: PolicyCacheEntry | None
     ) -> CachedPolicy | None:
-        """The newer of this node's policy and the cluster's."""
+        """Return the newer of the policy in memory and the one in the database."""
         try:
             stored = await sts_policies.load(self._database, domain)
         except StorageError:
