@@ -10,16 +10,17 @@ import trio
 
 from waybill_engine.admin import guard
 from waybill_engine.concurrency.wakeup import Wakeup
-from waybill_engine.delivery.job import DeliveryContext
+from waybill_engine.config.settings import Settings
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.proof.checkpointer import Checkpointer
 from waybill_engine.proof.pruning import prune_all
 from waybill_engine.scheduler import recovery
-from waybill_storage.db.database import StorageError, Unavailable
+from waybill_storage.db.database import Database, StorageError, Unavailable
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import now
 from waybill_storage.ledger import erasure
 from waybill_storage.ledger.retention import remove_content
+from waybill_storage.ledger.writer import Ledger
 from waybill_storage.messages import rollups
 from waybill_storage.queue import destinations
 from waybill_storage.webhooks import outbox
@@ -57,13 +58,16 @@ class Activity:
 
 
 async def run_housekeeping(
-    context: DeliveryContext,
+    settings: Settings,
+    database: Database,
+    ledger: Ledger,
     lease: LeaseKeeper,
     notifications: Notifications,
     checkpointer: Checkpointer,
 ) -> None:
-    database, ledger, delivery = context.database, context.ledger, context.settings.delivery
-    retention, activity = context.settings.retention, Activity(notifications)
+    """Run every periodic job until cancelled. What a job leaves undone waits for its next run."""
+    delivery = settings.delivery
+    retention, activity = settings.retention, Activity(notifications)
 
     async def recover() -> None:
         # After an outage every lease has expired, even those of healthy nodes.
@@ -95,8 +99,8 @@ async def run_housekeeping(
         nursery.start_soon(every, 3600, partial(destinations.forget_unused, database))
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)
-        if context.settings.guard.enabled:
-            guard_task = guard.GuardTask(database, notifications, context.settings.guard)
+        if settings.guard.enabled:
+            guard_task = guard.GuardTask(database, notifications, settings.guard)
             nursery.start_soon(every, guard.ROUND_SECONDS, guard_task.check_accounts)
         nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)
         if age := retention.records:

@@ -91,9 +91,22 @@ async def run_node(
             memory,
         )
         scheduler = Scheduler(context, services.lease, services.notifications)
-        dispatcher = Dispatcher(context, services.lease, services.notifications, services.resolver)
+        dispatcher = Dispatcher(
+            settings,
+            database,
+            services.keyring,
+            services.lease,
+            services.notifications,
+            services.resolver,
+        )
         background.start_soon(
-            run_housekeeping, context, services.lease, services.notifications, services.checkpointer
+            run_housekeeping,
+            settings,
+            database,
+            services.ledger,
+            services.lease,
+            services.notifications,
+            services.checkpointer,
         )
         signing = checkpoint_task.CheckpointTask(
             database, services.checkpointer, services.notifications

@@ -6,11 +6,12 @@ import structlog
 import trio
 
 from waybill_engine.concurrency.wakeup import Wakeup
-from waybill_engine.delivery.job import DeliveryContext
+from waybill_engine.config.settings import Settings
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.webhooks.sender import WebhookSender
-from waybill_storage.db.database import StorageError
+from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.keyring import Keyring
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.webhooks import endpoints
 
@@ -33,13 +34,16 @@ class Dispatcher:
 
     def __init__(
         self,
-        context: DeliveryContext,
+        settings: Settings,
+        database: Database,
+        keyring: Keyring,
         lease: LeaseKeeper,
         notifications: Notifications,
         resolver: Resolver,
     ) -> None:
-        self._context = context
-        self._database = context.database.reserve(2)
+        self._settings = settings
+        self._keyring = keyring
+        self._database = database.reserve(2)
         self._lease = lease
         self._resolver = resolver
         self._senders: dict[UUID, WebhookSender] = {}
@@ -67,7 +71,7 @@ class Dispatcher:
                     await trio.sleep(FAILURE_WAIT)
                 else:
                     await self._woken.wait()
-            nursery.cancel_scope.relative_deadline = self._context.settings.webhooks.timeout + 2
+            nursery.cancel_scope.relative_deadline = self._settings.webhooks.timeout + 2
             for sender in self._senders.values():
                 sender.stop()
 
@@ -104,7 +108,13 @@ class Dispatcher:
             if endpoint.id in self._not_ours:  # otherwise it changed while it was being read
                 try:
                     sender = WebhookSender(
-                        account_ref, endpoint, lease, self._context, self._database, self._resolver
+                        account_ref,
+                        endpoint,
+                        lease,
+                        self._settings,
+                        self._database,
+                        self._keyring,
+                        self._resolver,
                     )
                 except Exception:  # one unreadable secret or URL must not stop the node
                     log.exception("webhook.failed")

@@ -8,7 +8,7 @@ import structlog
 import trio
 
 from waybill_engine.concurrency.wakeup import Wakeup
-from waybill_engine.delivery.job import DeliveryContext
+from waybill_engine.config.settings import Settings
 from waybill_engine.lease import NodeLease
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.scheduler.shaping import Breaker
@@ -18,6 +18,7 @@ from waybill_engine.webhooks.payloads import payload
 from waybill_engine.webhooks.signing import Secrets
 from waybill_engine.webhooks.targets import Target
 from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import now, show_id
 from waybill_storage.ledger.chain import AccountRef
 from waybill_storage.webhooks import deliveries, endpoints
@@ -48,19 +49,20 @@ class WebhookSender:
         account_ref: AccountRef,
         endpoint: WebhookEndpoint,
         lease: NodeLease,
-        context: DeliveryContext,
+        settings: Settings,
         database: Database,
+        keyring: Keyring,
         resolver: Resolver,
     ) -> None:
         self.lease = lease
         self._account_ref = account_ref
         self._endpoint = endpoint
         self._database = database
-        self._settings = settings = context.settings.webhooks
-        self._secrets = Secrets.of(context.keyring, endpoint)
-        self._client = HttpClient(Target.parse(endpoint.url), resolver, context.settings)
-        self._breaker = Breaker(settings.retry_schedule or (1,), MAX_SUSPENSION_SECONDS)
-        self._connections = trio.Semaphore(settings.max_connections)
+        self._settings = settings.webhooks
+        self._secrets = Secrets.of(keyring, endpoint)
+        self._client = HttpClient(Target.parse(endpoint.url), resolver, settings)
+        self._breaker = Breaker(self._settings.retry_schedule or (1,), MAX_SUSPENSION_SECONDS)
+        self._connections = trio.Semaphore(self._settings.max_connections)
         self._in_progress: set[UUID] = set()
         self._finished: list[FinishedCall] = []
         self._woken = Wakeup()
