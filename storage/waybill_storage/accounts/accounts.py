@@ -56,7 +56,7 @@ async def create(transaction: Connection, name: str, environment: Environment) -
 
 
 async def none_yet(transaction: Connection) -> bool:
-    """Whether there is no account, an answer that holds until the transaction ends."""
+    """Return whether there are no accounts. If so, none can be added until the transaction ends."""
     if await transaction.value("select exists (select from accounts)"):
         return False
     await transaction.script("lock table accounts in share row exclusive mode")

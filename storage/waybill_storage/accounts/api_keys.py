@@ -59,7 +59,12 @@ async def create(
         database,
         [new_event(account.ref, "key.created", detail)],
         "insert into keys (account, id, hash, hint, name, scopes) values ($1, $2, $3, $4, $5, $6)",
-        *(account.number, id, _hash(token), f"{prefix}…{token[-4:]}", name, scopes),
+        account.number,
+        id,
+        _hash(token),
+        f"{prefix}…{token[-4:]}",
+        name,
+        scopes,
     )
     return id, token
 
@@ -85,7 +90,9 @@ async def page(
         select {_COLUMNS} from keys k where account = $1 and ($2::uuid is null or id < $2)
         order by id desc limit $3
         """,
-        *(account, before, limit),
+        account,
+        before,
+        limit,
     )
     return [Key(*row) for row in rows]
 

@@ -60,7 +60,10 @@ async def create(
         insert into domains (account, id, name, selector, public_key, sealed_key)
         values ($1, $2, $3, $4, $5, $6) on conflict do nothing
         """,
-        *(account_ref.number, id, name, *key),
+        account_ref.number,
+        id,
+        name,
+        *key,
     )
 
 
@@ -80,7 +83,7 @@ async def page(database: Statements, account: int, limit: int, before: UUID | No
 async def note_check(
     database: Statements, account_ref: AccountRef, domain: Domain, *, verified: bool
 ) -> None:
-    """A check of a key that has been replaced meanwhile changes nothing."""
+    """Record the result of a DNS check. It is ignored if the key has been replaced meanwhile."""
     status = "verified" if verified else "failed"
     event = _event(account_ref, f"domain.{status}", domain.id, domain.name, domain.key.selector)
     await events.record(
@@ -91,7 +94,10 @@ async def note_check(
             verified_at = case when $3 = 'verified' then coalesce(verified_at, now()) end
         where account = $1 and id = $2 and selector = $4
         """,
-        *(account_ref.number, domain.id, status, domain.key.selector),
+        account_ref.number,
+        domain.id,
+        status,
+        domain.key.selector,
     )
 
 
@@ -106,7 +112,9 @@ async def start_rotation(
         update domains set next_selector = $3, next_public_key = $4, next_sealed_key = $5
         where account = $1 and id = $2 and next_selector is null
         """,
-        *(account_ref.number, domain.id, *key),
+        account_ref.number,
+        domain.id,
+        *key,
     )
 
 
@@ -126,7 +134,9 @@ async def finish_rotation(
             (next_selector, next_public_key, next_sealed_key) = (null, null, null)
         where account = $1 and id = $2 and next_selector = $3
         """,
-        *(account_ref.number, domain.id, key.selector),
+        account_ref.number,
+        domain.id,
+        key.selector,
     )
 
 

@@ -1,4 +1,4 @@
-"""Looking across every account. Each index starts with the account, so each is asked in turn."""
+"""Searching all accounts. Every index starts with the account, so each is searched in turn."""
 
 from uuid import UUID
 
@@ -31,7 +31,10 @@ async def of_messages(
         from newest join messages using (account, id) join statuses using (account, id)
         order by id desc
         """,
-        *(address, header_id, id, limit),
+        address,
+        header_id,
+        id,
+        limit,
     )
     return [(Account(*row[0]), Message(*row[1:])) for row in rows]
 

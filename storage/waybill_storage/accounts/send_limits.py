@@ -17,7 +17,7 @@ class SendLimits(NamedTuple):
 
 
 class SendLimitChanges(TypedDict, total=False):
-    """None removes a limit, and one that is absent stays as it is."""
+    """None removes a limit. A limit that is not named stays as it is."""
 
     rate: tuple[int, float] | None
     daily: int | None
@@ -36,14 +36,14 @@ async def of(database: Statements, account: int) -> SendLimits:
 
 
 async def accepted(database: Statements, account: int, first: date, last: date) -> int:
-    """The messages of these UTC days and those between."""
+    """Count the messages accepted from the UTC day `first` to `last`, both included."""
     bounds = [datetime.combine(day, time(), UTC) for day in (first, last + timedelta(days=1))]
     [tally] = await rollups.tallies(database, account, bounds)
     return sum(tally)
 
 
 async def change(database: Database, account_ref: AccountRef, wanted: SendLimitChanges) -> bool:
-    """False, with nothing recorded, if these are the limits already."""
+    """Change the limits. Return False, and record nothing, if they are the same as before."""
     account = account_ref.number
     async with database.transaction() as transaction:
         await transaction.fetch("select from accounts where number = $1 for no key update", account)

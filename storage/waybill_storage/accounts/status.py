@@ -37,7 +37,7 @@ async def of(database: Statements, account: int) -> AccountStatus:
 
 
 async def suspend(database: Database, account_ref: AccountRef) -> bool:
-    """False, with nothing recorded, if it is suspended already."""
+    """Suspend an account. Return False, and record nothing, if it is suspended already."""
     audit = [new_event(account_ref, "account.suspended", {})]
     async with database.transaction() as transaction:
         sql = "update accounts set suspended = true where number = $1"
@@ -46,7 +46,7 @@ async def suspend(database: Database, account_ref: AccountRef) -> bool:
 
 
 async def resume(database: Database, account_ref: AccountRef) -> list[holds.Reason]:
-    """The holds that were lifted. A pause is not among them."""
+    """Lift a suspension and the guard's hold, and return which were lifted. A pause stays."""
     account = account_ref.number
     reasons: list[holds.Reason] = ["suspended", "guard"]
     async with database.transaction() as transaction:
@@ -87,7 +87,11 @@ def quarter_of(moment: datetime) -> datetime:
 async def tallies_since(
     database: Statements, account: int, start: datetime, now: datetime
 ) -> list[Tally]:
-    """Of the mail created from `start` on. Only a broken quarter is read message by message."""
+    """Count the mail created since `start`.
+
+    Whole quarters of an hour come from the rollups. Only the part before the first of them is
+    counted message by message.
+    """
     whole = start if start == quarter_of(start) else quarter_of(start) + QUARTER
     found = await rollups.tallies(database, account, [whole, max(whole, now) + QUARTER])
     if start < whole:
@@ -97,7 +101,9 @@ async def tallies_since(
                    count(*)
             from statuses where account = $1 and id >= $2 and id < $3 group by 1
             """,
-            *(account, first_id_at(start), first_id_at(whole)),
+            account,
+            first_id_at(start),
+            first_id_at(whole),
         )
         found.append(Tally(**{row[0]: row[1] for row in rows}))
     return found

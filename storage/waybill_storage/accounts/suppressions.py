@@ -15,7 +15,7 @@ BATCH = 5000
 
 
 class SuppressionRow(NamedTuple):
-    """What a list says of one address, wherever the list is kept."""
+    """One address in a suppression list, as it is imported or exported."""
 
     address: str  # the comparison key
     stream: str
@@ -100,7 +100,12 @@ async def page(
           and ($5::text is null or reason = $5) and ($6::text is null or stream = $6)
         order by id desc limit $2
         """,
-        *(account, limit, before or UUID(int=2**128 - 1), search, reason, stream),
+        account,
+        limit,
+        before or UUID(int=2**128 - 1),
+        search,
+        reason,
+        stream,
     )
     return [Suppression(*row) for row in rows]
 
@@ -125,7 +130,7 @@ async def add(
 async def remove(
     database: Database, account_ref: AccountRef, address: str, stream: str | None
 ) -> list[Suppression]:
-    """Return an address's entries, having removed them all unless one is a complaint."""
+    """Remove an address's entries and return them. If one is a complaint, none is removed."""
     async with database.transaction() as transaction:
         # Locked, so that none becomes a complaint between this look and the removal.
         rows = await transaction.fetch(
@@ -134,7 +139,9 @@ async def remove(
             where account = $1 and address = $2 and ($3::text is null or stream = $3)
             order by stream for update
             """,
-            *(account_ref.number, address, stream),
+            account_ref.number,
+            address,
+            stream,
         )
         found = [Suppression(*row) for row in rows]
         if found and all(entry.reason != "complaint" for entry in found):
@@ -185,7 +192,9 @@ async def every(database: Statements, account: int) -> AsyncIterator[list[Suppre
         select {", ".join(SuppressionRow._fields)} from suppressions
         where account = $1 and (address, stream) > ($2, $3) order by address, stream limit $4
         """,
-        *(account, *after, BATCH),
+        account,
+        *after,
+        BATCH,
     ):
         yield (batch := [SuppressionRow(*row) for row in rows])
         after = batch[-1].address, batch[-1].stream

@@ -110,8 +110,16 @@ class Cluster:
         locale = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
         self._run(
             "initdb",
-            *("--pgdata", f"{self._path}/{draft.name}", "--username", "waybill", "--auth", "trust"),
-            *("--encoding", "UTF8", "--locale", locale),
+            "--pgdata",
+            f"{self._path}/{draft.name}",
+            "--username",
+            "waybill",
+            "--auth",
+            "trust",
+            "--encoding",
+            "UTF8",
+            "--locale",
+            locale,
         )
         with (draft / "postgresql.conf").open("a") as settings:
             settings.write(_SETTINGS)

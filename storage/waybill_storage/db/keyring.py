@@ -1,4 +1,4 @@
-"""The versioned root keys, kept in the database under the secret, and what derives from them."""
+"""The root keys, stored encrypted under the secret, and the keys that are derived from them."""
 
 import hashlib
 import os
@@ -93,7 +93,7 @@ async def unlock(database: Database, secret: str) -> Keyring:
 
 @asynccontextmanager
 async def rewrapping(database: Database, old: str, new: str) -> AsyncIterator[None]:
-    """Both secrets open the keyring while the caller stores the new one; afterwards only that."""
+    """Change the secret. Inside the block both secrets work, and after it only the new one."""
     async with database.transaction() as turn:
         await turn.fetch("select pg_advisory_xact_lock(hashtext('keyring'), 0)")
         for version, root in (await _roots(database, old)).items():
@@ -103,7 +103,9 @@ async def rewrapping(database: Database, old: str, new: str) -> AsyncIterator[No
                 update keyring set salt = $2, wrapped = $3, next_salt = $4, next_wrapped = $5
                 where version = $1
                 """,
-                *(version, *_wrap(old, root), *_wrap(new, root)),
+                version,
+                *_wrap(old, root),
+                *_wrap(new, root),
             )
         yield
         await turn.fetch(

@@ -19,7 +19,7 @@ canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
 
 class AccountRef(NamedTuple):
-    """An account, by the number that keys its rows and the id that its chain commits to."""
+    """An account's two identifiers: the number in its rows, and the id in its chain."""
 
     number: int
     id: str
@@ -66,7 +66,7 @@ def new_event(
 
 
 def read_detail(text: str | None) -> Detail | None:
-    """None if it was erased, or has been made into something else than a detail."""
+    """Parse an event's detail. Return None if it was erased, or is no longer a JSON object."""
     try:
         return msgspec.json.decode(text or "", type=Detail)
     except (msgspec.DecodeError, RecursionError):

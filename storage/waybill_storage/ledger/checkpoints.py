@@ -51,7 +51,7 @@ async def page(database: Statements, account: int, after: int, limit: int) -> li
 
 
 async def contradicted(database: Statements, account: int, limit: int) -> list[Checkpoint]:
-    """Those whose event is missing or has another hash, the earliest first."""
+    """Return the checkpoints whose event is missing or has another hash, earliest first."""
     rest = """
         and seq > (select pruned_to from chain_heads where account = $1)
         and hash is distinct from (select hash from events where account = $1 and seq = c.seq)
@@ -68,7 +68,7 @@ async def remove(database: Statements, account: int, seqs: Sequence[int]) -> Non
 async def account_refs(
     database: Statements, numbers: Sequence[int] | None = None
 ) -> list[AccountRef]:
-    """Those that have a chain, which an account loses as its deletion begins."""
+    """Return the accounts that have a chain. One that is being deleted has none."""
     rows = await database.fetch(
         """
         select number, id from accounts join chain_heads on account = number

@@ -26,7 +26,7 @@ async def unsettled(database: Statements, account: int, address: str) -> list[UU
 
 
 async def erase_some(database: Database, account_ref: AccountRef, address: str) -> tuple[int, int]:
-    """Erase settled messages, and tell how many, and how many details."""
+    """Erase one batch of settled messages. Return the numbers of messages and events erased."""
     async with database.transaction() as transaction:
         # Neither pruning nor a fold of the statistics may carry the address elsewhere meanwhile.
         await transaction.fetch("select pg_advisory_xact_lock(hashtext('shifts'), 0)")
@@ -56,7 +56,9 @@ async def erase_some(database: Database, account_ref: AccountRef, address: str) 
                 order by seq
             )
             """,
-            *(account_ref.number, ids, address),
+            account_ref.number,
+            ids,
+            address,
         )
         if ids or seqs:
             record = new_event(
@@ -73,7 +75,7 @@ async def empty_groups(database: Statements) -> None:
 
 
 async def empty_account(database: Database, account: int) -> None:
-    """Delete from every table that has an `account`, until no node has added anything."""
+    """Delete an account's rows from every table. Repeat until no node has added any more."""
     rows = await database.fetch(
         """
         select c.oid::regclass::text from pg_class c join pg_attribute a on a.attrelid = c.oid
@@ -100,7 +102,7 @@ async def _empty_table(database: Database, table: str, account: int) -> bool:
 
 
 async def remove_account(database: Statements, account: int) -> None:
-    """Once it is empty. Nodes are told, so that they stop counting its chain as broken."""
+    """Delete an emptied account, and tell the nodes, so that they stop checking its chain."""
     await database.fetch(
         """
         with gone as (delete from accounts where number = $1 returning number)

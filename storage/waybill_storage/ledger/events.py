@@ -103,7 +103,10 @@ async def page(
         where place <= $3 and (place = 1 or size <= {PAGE_BYTES} or size is null)
         order by seq
         """,
-        *(account, after, limit, types),
+        account,
+        after,
+        limit,
+        types,
     )
     width = len(Event._fields)
     available = rows[0][width] if rows else 0
@@ -121,7 +124,9 @@ async def digests(
     rows = await database.fetch(
         "select digest_of($2, e) from events e "
         "where account = $1 and seq between $3 and $4 order by seq",
-        *(*account_ref, first, last),
+        *account_ref,
+        first,
+        last,
     )
     return [row[0] for row in rows]
 

@@ -13,7 +13,10 @@ PRUNED_AT_ONCE = 20_000
 
 
 async def remove_content(database: Database, before: datetime) -> None:
-    """Of messages that settled before this time. A shared body goes with its last message."""
+    """Remove the content of messages that settled before this time.
+
+    A body that several messages share is removed with the last of them.
+    """
     accounts = await database.fetch(
         """
         with moved as (update content_horizon set at = greatest(at, $1))
@@ -28,12 +31,19 @@ async def remove_content(database: Database, before: datetime) -> None:
         while after:
             after = await database.value(
                 "select remove_content($1, $2, $3, $4, $5)",
-                *(account, after, first_id_at(before), before, GROUPS),
+                account,
+                after,
+                first_id_at(before),
+                before,
+                GROUPS,
             )
 
 
 async def last_prunable(database: Database, account: int, start: int, before: datetime) -> int:
-    """How far the chain could go: short of any message that is unsettled or has changed since."""
+    """Return the last `seq` that may be pruned.
+
+    Pruning stops before the first message that is unsettled, or that changed after `before`.
+    """
     seq: int = await database.value(
         f"""
         with stretch as (
@@ -48,7 +58,9 @@ async def last_prunable(database: Database, account: int, start: int, before: da
             )
         ), $2 + {PRUNED_AT_ONCE}) end
         """,
-        *(account, start, before),
+        account,
+        start,
+        before,
     )
     return seq
 

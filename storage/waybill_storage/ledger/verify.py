@@ -1,4 +1,4 @@
-"""Replay a whole chain inside PostgreSQL, a stretch at a time."""
+"""Replay a chain inside PostgreSQL, one range of events at a time."""
 
 from typing import NamedTuple
 
@@ -67,7 +67,7 @@ async def head_of(database: Database, account: int) -> Head:
 async def first_break(
     database: Database, account_ref: AccountRef, start: Position, end: Position
 ) -> Break | None:
-    """Whether the events after `start` lead to `end`."""
+    """Return the first fault after `start`, or None if the events lead to `end`."""
     seq, hash = start
     while seq < end.seq:
         until = min(seq + EVENTS_PER_QUERY, end.seq)

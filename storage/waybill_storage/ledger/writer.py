@@ -27,7 +27,7 @@ _decode_refusals = msgspec.json.Decoder(Refusals).decode
 
 
 class Ticket:
-    """A place in the ledger's line. Giving up the wait does not withdraw the entry."""
+    """The future result of a submitted entry. Cancelling the wait does not stop the write."""
 
     __slots__ = ("_answer", "_done")
 
@@ -72,14 +72,21 @@ class LedgerStatistics(NamedTuple):
 
 
 class Ledger:
-    """Entries are committed in the order they were submitted."""
+    """Commits entries in the order in which they were submitted.
+
+    Any task may submit. Only the task of `run` writes, so a caller that is cancelled never
+    interrupts a commit. While the database is unavailable, `run` retries the same batch for ever,
+    and the database applies each batch number only once.
+
+    If `run` is cancelled, waiting entries are lost. So a node calls `flush` first.
+    """
 
     def __init__(self, database: Database, timed: Callable[[float], None] = lambda _: None) -> None:
         self._timed = timed
         self._database = database.reserve()
         self._writer = new_id()
         self._applied = 0
-        self._line: deque[_Pending] = deque()
+        self._pending: deque[_Pending] = deque()
         self._waiting_bytes = 0
         self._stalled = False
         self._work = trio.Event()
@@ -89,7 +96,7 @@ class Ledger:
 
     def submit(self, entry: Entry) -> Ticket:
         waiting = _Pending(entry, Ticket(), entry.size)
-        self._line.append(waiting)
+        self._pending.append(waiting)
         self._waiting_bytes += waiting.size
         self._work.set()
         return waiting.ticket
@@ -103,7 +110,7 @@ class Ledger:
             await self.write(Entry(events=()))
 
     async def flush(self) -> None:
-        """Wait until all that was submitted is written, and what its refusals led to."""
+        """Wait until everything is written, including entries that replace refused ones."""
         while self._waiting_bytes:
             await self.barrier()
 
@@ -111,13 +118,13 @@ class Ledger:
         while True:
             await self._work.wait()
             self._work = trio.Event()
-            while self._line:
+            while self._pending:
                 await self._commit(self._next_batch())
 
     def _next_batch(self) -> list[_Pending]:
         batch, size, events = [], 0, 0
-        while self._line and size < BATCH_BYTES and events < BATCH_EVENTS:
-            batch.append(waiting := self._line.popleft())
+        while self._pending and size < BATCH_BYTES and events < BATCH_EVENTS:
+            batch.append(waiting := self._pending.popleft())
             size += waiting.size
             events += len(waiting.entry.events)
         return batch

@@ -1,4 +1,4 @@
-"""Finding bounced messages, with what stands in the way of sending them again."""
+"""Finding bounced messages, and the reasons why one may not be sent again."""
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
@@ -28,7 +28,7 @@ class Bounce(NamedTuple):
 
 
 async def each(database: Database, account: int, wanted: BounceFilter) -> AsyncIterator[Bounce]:
-    """Oldest first. Mail accepted meanwhile, such as the replays of these, is left out."""
+    """Yield bounces, oldest first. Mail accepted meanwhile, such as replays, is left out."""
     last = await database.value(
         "select id from statuses where account = $1 order by id desc limit 1", account
     )

@@ -126,7 +126,9 @@ async def sealed(database: Statements, account: int, id: UUID, group_id: UUID) -
         select ((select sealed from headers where account = $1 and group_id = $3 and id = $2),
                 (select sealed from bodies where account = $1 and group_id = $3))
         """,
-        *(account, id, group_id),
+        account,
+        id,
+        group_id,
     )
     return Sealed(id, group_id, header, body)
 
@@ -160,7 +162,10 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
             left join sources s on s.name = q.source
             where account = $1 and id = $2
             """,
-            *(account, id, message.key_id, message.tags),
+            account,
+            id,
+            message.key_id,
+            message.tags,
         )
         return StoredMessage(
             message,
@@ -172,7 +177,9 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
                 select $3 < (select at from content_horizon)
                     or exists (select from erased_groups where account = $1 and group_id = $2)
                 """,
-                *(account, message.group_id, time_of(message.group_id)),
+                account,
+                message.group_id,
+                time_of(message.group_id),
             ),
         )
 

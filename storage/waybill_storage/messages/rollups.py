@@ -1,4 +1,8 @@
-"""Counts of messages. Each read adds the shifts that are not folded yet, so it is exact."""
+"""Counts of messages, for statistics.
+
+Each change of status adds a row to `shifts`, and housekeeping folds those into the rollups. A read
+adds the rows that are not folded yet, so it is exact.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -32,7 +36,7 @@ async def fold(database: Database) -> None:
 async def tallies(
     database: Statements, account: int, bounds: Sequence[datetime], domain: UUID | None = None
 ) -> list[Tally]:
-    """A tally of the messages created between each two neighbours of `bounds`."""
+    """Count the messages created in each interval between two consecutive `bounds`."""
     quarters = [int(bound.timestamp()) // 900 for bound in bounds]
     rows = await database.fetch(
         f"""
@@ -50,7 +54,11 @@ async def tallies(
         where quarter >= $4 and quarter < $5
         group by 1
         """,
-        *(account, domain, quarters, quarters[0], quarters[-1]),
+        account,
+        domain,
+        quarters,
+        quarters[0],
+        quarters[-1],
     )
     found = {number: Tally(*counts) for number, *counts in rows}
     return [found.get(number, Tally()) for number in range(len(bounds) - 1)]
@@ -59,7 +67,7 @@ async def tallies(
 async def histograms(
     database: Statements, account: int, since: date, domain: UUID | None, stream: str | None
 ) -> dict[tuple[str, str], Histogram]:
-    """By ("provider", name) and ("tag", name), for messages created on a UTC day or later."""
+    """Return delivery times by provider and by tag, for messages created on `since` or later."""
     first = (since - date(1970, 1, 1)).days
     rows = await database.fetch(
         """
@@ -77,7 +85,11 @@ async def histograms(
         ) counted
         group by kind, name, bucket having sum(amount) <> 0
         """,
-        *(account, domain, stream, first, -(-first // 32) * 32),
+        account,
+        domain,
+        stream,
+        first,
+        -(-first // 32) * 32,
     )
     found: dict[tuple[str, str], Histogram] = defaultdict(dict)
     for kind, name, bucket, amount in rows:

@@ -27,7 +27,7 @@ class MessageFilter:
     before: UUID | None = None  # exclusive
 
     def conditions(self, bind: Arguments) -> list[str]:
-        """What must hold of `messages m` and `statuses s`, apart from the range of ids."""
+        """Return the SQL conditions on `messages m` and `statuses s`, except the range of ids."""
         equal = {"m.stream": self.stream, "m.address": self.address, "m.domain_id": self.domain}
         conditions = [f"{column} = {bind(v)}" for column, v in equal.items() if v is not None]
         conditions += [f"m.metadata ->> {bind(key)}::text = {bind(v)}" for key, v in self.metadata]
@@ -76,7 +76,7 @@ async def _page(
 async def _holding_trigrams(
     database: Statements, account: int, filter: MessageFilter
 ) -> list[UUID] | None:
-    """None if there are so many that reading in order is quicker."""
+    """Find candidates in the trigram index. Return None if there are too many to be of use."""
     bind = Arguments()
     rows = await database.fetch(
         f"""

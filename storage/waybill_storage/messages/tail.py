@@ -1,4 +1,4 @@
-"""Following a chain's message events, and the slots that limit how many may."""
+"""Reading a chain's message events for live tails, and limiting how many tails are open."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -73,7 +73,7 @@ async def after(
 async def start_of_last(
     database: Statements, account: int, filter: MessageFilter, count: int
 ) -> int:
-    """The cursor after which the latest `count` matching events lie."""
+    """Return the cursor just before the last `count` matching events."""
     bind = Arguments([account, count])
     cursor: int = await database.value(
         f"""
@@ -90,8 +90,8 @@ async def start_of_last(
     return cursor
 
 
-async def take_slot(database: Statements, account: int, id: UUID, node: UUID, most: int) -> bool:
-    return bool(await database.value("select open_tail($1, $2, $3, $4)", account, id, node, most))
+async def take_slot(database: Statements, account: int, id: UUID, node: UUID, limit: int) -> bool:
+    return bool(await database.value("select open_tail($1, $2, $3, $4)", account, id, node, limit))
 
 
 async def free_slots(database: Statements, ids: Collection[UUID]) -> None:

@@ -1,4 +1,4 @@
-"""The queue as an operator sees it: counted, walked in batches, and hurried."""
+"""The queue for an operator: counting mail, listing it in batches, and retrying it now."""
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
@@ -121,7 +121,7 @@ async def batches(
 
 
 async def make_due(database: Database, account: int, ids: Sequence[UUID]) -> int:
-    """Make those of these messages due that wait for a retry, and count them."""
+    """Make these messages due now, if they are waiting for a retry. Return how many were."""
     rows = await database.fetch(
         f"""
         update queue set due_at = now() where ctid = any (array(
@@ -137,7 +137,7 @@ async def make_due(database: Database, account: int, ids: Sequence[UUID]) -> int
 
 
 async def announce_flush(database: Database, selection: Selection) -> None:
-    """Have schedulers look at every lane, and end the suspensions in the selected mail's way."""
+    """Tell schedulers to rescan, and to end the suspensions that delay the selected mail."""
     if selection == EVERYTHING:
         await database.fetch("select pg_notify('waybill', 'review flush')")
         return

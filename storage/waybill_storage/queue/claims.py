@@ -12,7 +12,7 @@ ROWS_AT_ONCE = 2000
 
 
 class Lane(NamedTuple):
-    """Mail that is interchangeable to the scheduler, and leaves in order of due time."""
+    """Messages that the scheduler treats alike. They leave in the order of their due times."""
 
     account: int
     priority: int
@@ -60,7 +60,7 @@ class Unsettled(NamedTuple):
 
 
 async def lanes(database: Database) -> dict[Lane, float]:
-    """Every lane with unclaimed mail, and the seconds until it is due: a probe for each."""
+    """Return each lane that has unclaimed mail, with the seconds until it is due."""
     rows = await database.fetch("select lane, seconds_until(due_at) from lane_heads", seconds=120)
     return {Lane.parse(lane): seconds for lane, seconds in rows}
 
@@ -86,7 +86,7 @@ async def claim(
 async def load(
     database: Database, claims: Sequence[Claim], with_content: Sequence[bool]
 ) -> dict[UUID, Claimed]:
-    """Read claimed messages. Apart from the claim, so that a slow reader holds no lock."""
+    """Read claimed messages. This is separate from claiming, so that it holds no locks."""
     rows = await database.fetch(
         """
         select c.id, c.account, (select id from accounts where number = c.account),
@@ -141,7 +141,7 @@ async def open_attempts(database: Database, node: UUID, limit: int) -> list[Unse
 
 
 async def older_than(database: Database, seconds: float, limit: int) -> list[Unsettled]:
-    """Held mail is left out, whether or not it has been set aside yet."""
+    """Return waiting messages that are older than `seconds`. Held mail is left out."""
     condition = """
         q.node is null and q.hold is null and q.since < now() - make_interval(secs => $2)
         and (select not exists (select from hold_on(m.account, m.key_id, m.tags, q.domain))

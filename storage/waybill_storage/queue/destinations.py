@@ -1,4 +1,4 @@
-"""Which node serves each destination, and what it reports of it."""
+"""Which node serves each destination, and the health that it reports."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -28,9 +28,10 @@ async def take(
     paths: Mapping[EgressPath, bool],
     placements: Mapping[str, tuple[str, str, str]],
 ) -> set[EgressPath]:
-    """Take the posts that no living node has, and note domains' destinations, limits and hosts.
+    """Lease the paths that no living node holds, and record each domain's destination.
 
-    Unless a post is marked as insisted on, it is left to the node that its name hashes to.
+    A path whose value in `paths` is false is left to the node that its name hashes to. That spreads
+    new destinations over the nodes.
     """
     rows = await database.fetch(
         """

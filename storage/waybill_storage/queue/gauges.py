@@ -4,7 +4,7 @@ from waybill_storage.db.database import Statements
 
 
 async def oldest_due(database: Statements) -> float:
-    """How long the oldest due message has been due: a probe for each lane, and the claims."""
+    """Return for how many seconds the oldest due message has been due, claimed or not."""
     seconds: float = await database.value(
         """
         select greatest(0, -seconds_until(least(
@@ -17,7 +17,7 @@ async def oldest_due(database: Statements) -> float:
 
 
 async def suspended_destinations(database: Statements) -> int:
-    """Once for each source. What a dead node last reported no longer holds."""
+    """Count suspended destinations, once for each source. Reports of dead nodes are ignored."""
     count: int = await database.value(
         """
         select count(*) from destinations d join nodes n on n.id = d.node

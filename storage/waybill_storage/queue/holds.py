@@ -1,4 +1,4 @@
-"""Holds, which keep mail from leaving. Schedulers hear of each change and do the rest."""
+"""Holds, which keep mail from leaving. Triggers notify the schedulers of each change."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -30,7 +30,7 @@ async def in_force(database: Statements) -> list[Hold]:
 async def place(
     database: Statements, reason: Reason, selection: Selection, audit: Sequence[NewEvent]
 ) -> bool:
-    """False, with nothing recorded, if this very hold is in force already."""
+    """Place a hold. Return False, and record nothing, if the same hold is in force already."""
     return await events.record(
         database,
         audit,
@@ -44,7 +44,7 @@ async def place(
 async def lift(
     transaction: Connection, reason: Reason, selection: Selection, audit: Sequence[NewEvent]
 ) -> bool:
-    """False, with nothing recorded, if there is no hold with just this reason and selection."""
+    """Lift the hold with exactly this reason and selection. Return False if there is none."""
     lifted = await transaction.fetch(
         """
         delete from holds where reason = $1 and (account, key_id, tag, destination)

@@ -47,7 +47,7 @@ async def declare_dead(database: Database) -> list[UUID]:
 
 
 async def forget(database: Database, node: UUID) -> None:
-    """Remove a dead node once it holds nothing, and writers that are long gone."""
+    """Delete a dead node once it has no claims. Also delete ledger writers that are long gone."""
     await database.fetch(
         """
         with stale as (delete from writers where written_at < now() - interval '30 days')

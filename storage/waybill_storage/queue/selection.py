@@ -1,4 +1,4 @@
-"""The mail that an operator means: by account, key, tag and destination, all of which must hold."""
+"""Selecting mail by account, key, tag and destination. All that are given must match."""
 
 from typing import NamedTuple
 from uuid import UUID
@@ -7,7 +7,7 @@ from waybill_storage.db.database import Arguments
 
 
 class Selection(NamedTuple):
-    """None stands for any. With a key comes its account, and a destination is in lower case."""
+    """None matches anything. A key needs its account, and a destination is in lower case."""
 
     account: int | None = None
     key_id: UUID | None = None
@@ -18,7 +18,10 @@ class Selection(NamedTuple):
         return all(ours in (None, theirs) for ours, theirs in zip(self, other, strict=True))
 
     def condition(self, argument: Arguments, row: str, domain: str) -> str:
-        """SQL about `row`, which has a message's account and id, and is bound for `domain`."""
+        """Return the SQL condition for a table `row` that has a message's account and id.
+
+        `domain` is the SQL expression for the recipient's domain.
+        """
         terms, about_message = ["true"], []
         if self.account is not None:
             terms.append(f"{row}.account = {argument(self.account)}")

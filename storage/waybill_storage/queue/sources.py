@@ -1,4 +1,4 @@
-"""What the cluster knows of its source addresses. The settings say what they are."""
+"""The state of source addresses across the cluster. The settings define the sources."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ async def states(database: Statements) -> dict[str, SourceState]:
 async def set_disabled(
     database: Statements, name: str, disabled: bool, audit: Sequence[NewEvent]
 ) -> bool:
-    """False, with nothing recorded, if it was so already."""
+    """Disable or enable a source. Return False, and record nothing, if nothing changes."""
     # Apart from the update, because schedulers hear only of updates.
     await database.fetch("insert into sources (name) values ($1) on conflict do nothing", name)
     change = "update sources set disabled = $2 where name = $1 and disabled <> $2"

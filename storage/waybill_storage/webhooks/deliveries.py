@@ -35,7 +35,7 @@ class FinishedCall(NamedTuple):
 async def due(
     database: Statements, endpoint: UUID, limit: int, besides: Collection[UUID]
 ) -> tuple[list[WebhookDelivery], float | None]:
-    """Some due deliveries, and the seconds until the next of the others, if there is one."""
+    """Return up to `limit` due deliveries, and the seconds until the next one, if any."""
     rows = await database.fetch(
         f"""
         select seconds_until(due_at), d.attempts, failures, replayed, due_at, {WEBHOOK_EVENT} from (
@@ -44,7 +44,9 @@ async def due(
         ) d, lateral (select * from outbox where account = d.account and id = d.id limit 1) o
         order by due_at, d.id
         """,
-        *(endpoint, limit, list(besides)),
+        endpoint,
+        limit,
+        list(besides),
     )
     ready = [
         WebhookDelivery(webhook_event_from(row[5:]), *row[1:5])

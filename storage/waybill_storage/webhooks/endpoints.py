@@ -41,7 +41,7 @@ def _described(endpoint: WebhookEndpoint) -> Detail:
 
 
 async def create(database: Statements, account_ref: AccountRef, endpoint: WebhookEndpoint) -> bool:
-    """Add an endpoint, unless the account has as many as it may."""
+    """Add an endpoint. Return False if the account has reached its limit."""
     return await events.record(
         database,
         _event(account_ref, "created", endpoint.id, **_described(endpoint)),
@@ -68,7 +68,9 @@ async def page(
         select {_COLUMNS} from endpoints p where account = $1 and ($2::uuid is null or id < $2)
         order by id desc limit $3
         """,
-        *(account, before, limit),
+        account,
+        before,
+        limit,
     )
     return [WebhookEndpoint(*row) for row in rows]
 
@@ -98,7 +100,9 @@ async def rotate(
         set sealed_old_secret = sealed_secret, sealed_secret = $3, rotated_at = now()
         where account = $1 and id = $2
         """,
-        *(account_ref.number, id, sealed_secret),
+        account_ref.number,
+        id,
+        sealed_secret,
     )
 
 

@@ -116,7 +116,10 @@ async def calls(database: Statements, account: int, id: UUID) -> list[WebhookCal
 
 
 async def replay_message(database: Statements, account: int, id: UUID) -> int | None:
-    """To every active endpoint that is subscribed to its type. None if there is no such message."""
+    """Queue an event again for each active endpoint that subscribes to its type.
+
+    Return the number of deliveries, or None if the outbox has no such event.
+    """
     enqueued: int | None = await database.value(
         """
         select replay_notices(array[(account, id, seq, type, at)::notice], array(
@@ -138,7 +141,10 @@ async def replay_range(
     since: datetime,
     until: datetime | None,
 ) -> int | None:
-    """From the chain, so with what a disabled endpoint missed. None if there are too many."""
+    """Queue a range of events again for one endpoint. Return None if there are too many.
+
+    The events come from the chain, so they include those that a disabled endpoint missed.
+    """
     enqueued: int | None = await database.value(
         f"""
         with found as materialized (
@@ -150,13 +156,17 @@ async def replay_range(
         select replay_notices(array(select notice from found), array[$2::uuid])
         where (select count(*) from found) <= {MAX_REPLAY_EVENTS}
         """,
-        *(account, endpoint, types, since, until),
+        account,
+        endpoint,
+        types,
+        since,
+        until,
     )
     return enqueued
 
 
 async def remove_old(database: Statements, before: datetime) -> None:
-    """Messages that are no longer pending, with their calls."""
+    """Delete old outbox messages that are no longer pending, and their calls."""
     sql = f"""
         with old as (
             select o.* from accounts, lateral (
