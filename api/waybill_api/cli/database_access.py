@@ -2,8 +2,8 @@
 
 import functools
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from waybill_engine.errors import Refusal, quoted
 from waybill_storage.accounts import accounts
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.db.database import Database, StorageError
+from waybill_storage.ledger.writer import Ledger
 
 _EXPECTED = (BadSetting, StorageError, Refusal, click.ClickException, PermissionError)
 
@@ -76,6 +77,19 @@ def with_database(command: Callable[..., Awaitable[None]]) -> Callable[..., None
             trio.run(run, location, options)
 
     return wrapper
+
+
+@asynccontextmanager
+async def running_ledger(database: Database) -> AsyncIterator[Ledger]:
+    """Run a ledger writer for the length of the block.
+
+    Leaving the block cancels the writer without a flush, so wait for every commit inside it.
+    """
+    ledger = Ledger(database)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ledger.run)
+        yield ledger
+        nursery.cancel_scope.cancel()
 
 
 async def named_account(database: Database, name: str) -> Account:

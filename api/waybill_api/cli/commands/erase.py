@@ -1,16 +1,14 @@
 """`waybill erase`"""
 
 import click
-import trio
 
-from waybill_api.cli.database_access import with_database
+from waybill_api.cli.database_access import running_ledger, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_engine.admin import erasure
 from waybill_engine.errors import Refusal, quoted
 from waybill_engine.mail.addresses import parse_mailbox
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
-from waybill_storage.ledger.writer import Ledger
 
 
 @click.command()
@@ -24,8 +22,7 @@ async def erase(database: Database, given: str, as_json: bool) -> None:
     except ValueError as error:
         raise click.ClickException(f"{quoted(given)} is not an address: {error}") from None
     rows, busy = [], []
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon((ledger := Ledger(database)).run)
+    async with running_ledger(database) as ledger:
         for account in await accounts.every(database):
             try:
                 erased = await erasure.erase(database, ledger, account.ref, address)
@@ -34,7 +31,6 @@ async def erase(database: Database, given: str, as_json: bool) -> None:
                 continue
             if any(erased):
                 rows.append({"id": account.ref.id, "account": account.name, **erased._asdict()})
-        nursery.cancel_scope.cancel()
     if as_json:
         print_json({"erased": rows, "busy": busy})
     else:

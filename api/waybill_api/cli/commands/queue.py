@@ -7,7 +7,7 @@ import click
 import trio
 
 from waybill_api.cli import qshape
-from waybill_api.cli.database_access import current_settings, with_database
+from waybill_api.cli.database_access import current_settings, running_ledger, with_database
 from waybill_api.cli.output import json_option, print_json
 from waybill_api.cli.selectors import (
     Selectors,
@@ -27,7 +27,6 @@ from waybill_engine.smtp.classify import Category
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import unlock
 from waybill_storage.db.notifications import Notifications
-from waybill_storage.ledger.writer import Ledger
 from waybill_storage.messages import bounces
 from waybill_storage.queue import backlog, holds
 from waybill_storage.queue.selection import Selection
@@ -127,10 +126,8 @@ async def cancel(
     if dry_run:
         count, missed = sum((await backlog.by_account(database, selection)).values()), 0
     else:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon((ledger := Ledger(database)).run)
+        async with running_ledger(database) as ledger:
             count, missed = await queue_control.cancel(database, ledger, selection)
-            nursery.cancel_scope.cancel()
     if as_json:
         print_json({"dryRun": dry_run, "canceled": count, "missed": missed})
         return
@@ -175,16 +172,14 @@ async def replay(
     wanted = bounces.BounceFilter(await selected(database, given), categories, since, until)
     settings = current_settings()
     keyring = await unlock(database, load_secret(settings))
-    ledger, notifications = Ledger(database), Notifications(database)
+    notifications = Notifications(database)
     account_cache = AccountCache(database, keyring, notifications)
-    intake = Intake(database, keyring, ledger, account_cache, settings)
     loader = WaybillLoader(database, keyring)
-    bulk_replay = BulkReplay(database, loader, account_cache, intake, wanted, again, dry_run)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(ledger.run)
-        await nursery.start(
-            notifications.run
-        )  # the directory caches only while it can hear of changes
+    async with running_ledger(database) as ledger, trio.open_nursery() as nursery:
+        intake = Intake(database, keyring, ledger, account_cache, settings)
+        bulk_replay = BulkReplay(database, loader, account_cache, intake, wanted, again, dry_run)
+        # The account cache keeps entries only while it receives notifications of changes.
+        await nursery.start(notifications.run)
         await bulk_replay.run()
         nursery.cancel_scope.cancel()
 
