@@ -32,11 +32,24 @@ def main() -> None:
 
 
 for _command in (
-    *(serve.serve, accounts.accounts, keys.keys, suppressions.suppressions, find.find),
-    *(queue.queue, sources.sources, doctor.doctor),
-    *(send.send, show.show, tail.tail),
-    *(proof.export, proof.receipt, proof.verify),
-    *(chain.chain, erase.erase, migrate.migrate, secret.secret),
+    serve.serve,
+    accounts.accounts,
+    keys.keys,
+    suppressions.suppressions,
+    find.find,
+    queue.queue,
+    sources.sources,
+    doctor.doctor,
+    send.send,
+    show.show,
+    tail.tail,
+    proof.export,
+    proof.receipt,
+    proof.verify,
+    chain.chain,
+    erase.erase,
+    migrate.migrate,
+    secret.secret,
     demo.demo,
 ):
     main.add_command(_command)

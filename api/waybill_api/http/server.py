@@ -40,9 +40,23 @@ from waybill_api.sockets import accept_until
 RESOURCES = [
     module.resource
     for module in (
-        *(emails, messages, tail, statistics, audit),
-        *(domains, suppressions, streams, keys, account, webhooks, outbox),
-        *(unsubscribe, health, metrics, openapi, console),
+        emails,
+        messages,
+        tail,
+        statistics,
+        audit,
+        domains,
+        suppressions,
+        streams,
+        keys,
+        account,
+        webhooks,
+        outbox,
+        unsubscribe,
+        health,
+        metrics,
+        openapi,
+        console,
     )
 ]
 

@@ -104,12 +104,17 @@ async def list_outbox_attempts(call: Call, event: UUID, query: CallsQuery) -> Ca
     return Calls(
         [
             CallView(
-                *(c.number, show_id("whk", c.endpoint), c.status, c.code, c.latency_ms, c.error),
-                replay_of=show_id("evt", event) if c.replayed else None,
-                at=show_time(c.at),
+                attempt_number=attempt.number,
+                endpoint_id=show_id("whk", attempt.endpoint),
+                status=attempt.status,
+                response_code=attempt.code,
+                latency_ms=attempt.latency_ms,
+                error=attempt.error,
+                replay_of=show_id("evt", event) if attempt.replayed else None,
+                at=show_time(attempt.at),
             )
-            for c in await outbox.calls(call.services.database, call.account, event)
-            if not query.status or c.status in query.status
+            for attempt in await outbox.calls(call.services.database, call.account, event)
+            if not query.status or attempt.status in query.status
         ]
     )
 
@@ -158,6 +163,11 @@ async def _find(call: Call, id: UUID) -> OutboxMessage:
 def _view(call: Call, message: OutboxMessage) -> OutboxView:
     body = payload(message.webhook_event)
     return OutboxView(
-        *(body["id"], body["type"], body["data"], message.status),
-        *(call.caller.account_ref.id, body["createdAt"], message.attempt_number),
+        id=body["id"],
+        type=body["type"],
+        data=body["data"],
+        status=message.status,
+        tenant_id=call.caller.account_ref.id,
+        created_at=body["createdAt"],
+        attempt_number=message.attempt_number,
     )
