@@ -1,21 +1,22 @@
 // Signing in, and choosing the page that the address names.
 
-import { get, key } from "./api.js";
-import { h, put } from "./dom.js";
-import { domainsPage } from "./domains.js";
-import { livePage } from "./live.js";
-import { messagesPage } from "./messages.js";
-import { overviewPage } from "./overview.js";
-import { card, chip, empty, field, form, notice } from "./parts.js";
-import { sendPage } from "./send.js";
-import { suppressionsPage } from "./suppressions.js";
-import { waybillPage } from "./waybill.js";
-import { outboxPage, webhooksPage } from "./webhooks.js";
+import { get, key } from "./lib/api.js";
+import { h, put } from "./lib/dom.js";
+import { domainsPage } from "./pages/domains.js";
+import { livePage } from "./pages/live.js";
+import { messagePage } from "./pages/message.js";
+import { messagesPage } from "./pages/messages.js";
+import { overviewPage } from "./pages/overview.js";
+import { sendPage } from "./pages/send.js";
+import { suppressionsPage } from "./pages/suppressions.js";
+import { outboxPage, webhooksPage } from "./pages/webhooks.js";
+import { field, form } from "./ui/forms.js";
+import { card, chip, empty, notice } from "./ui/layout.js";
 
 const PAGES = {
   live: livePage,
   messages: messagesPage,
-  "messages/": waybillPage,
+  "messages/": messagePage,
   overview: overviewPage,
   domains: domainsPage,
   suppressions: suppressionsPage,

@@ -25,26 +25,45 @@ _FRAME_POLICY = (
 
 @cache
 def _files() -> dict[str, bytes]:
-    every = (files("waybill_api") / "console").iterdir()
-    return {file.name: file.read_bytes() for file in every if file.name.split(".")[-1] in _TYPES}
+    """Every file that may be served, by its path. A request's path never reaches the disk."""
+    root = files("waybill_api") / "console"
+    found = {entry.name: entry for entry in root.iterdir() if entry.is_file()}
+    for folder in root.iterdir():
+        if folder.is_dir():
+            found |= {f"{folder.name}/{entry.name}": entry for entry in folder.iterdir()}
+    return {path: file.read_bytes() for path, file in found.items() if _extension(path) in _TYPES}
+
+
+def _extension(path: str) -> str:
+    return path.rpartition(".")[2]
 
 
 @resource.route("GET /", None, media="text/html")
 async def console(services: Services) -> Response:
     """The web console."""
-    return await console_file(services, "index.html")
+    return _serve("index.html")
 
 
 @resource.route("GET /console/<file>", None, media="*/*")
 async def console_file(services: Services, file: str) -> Response:
     """One of the console's files."""
-    if file not in _files():
+    return _serve(file)
+
+
+@resource.route("GET /console/<folder>/<file>", None, media="*/*")
+async def console_folder_file(services: Services, folder: str, file: str) -> Response:
+    """A file in one of the console's folders."""
+    return _serve(f"{folder}/{file}")
+
+
+def _serve(path: str) -> Response:
+    if path not in _files():
         raise not_found("file")
     headers = {
-        "Content-Security-Policy": _FRAME_POLICY if file == "frame.html" else _POLICY,
+        "Content-Security-Policy": _FRAME_POLICY if path == "frame.html" else _POLICY,
         "X-Content-Type-Options": "nosniff",
         "X-DNS-Prefetch-Control": "off",
         "Referrer-Policy": "no-referrer",
         "Cache-Control": "no-cache",
     }
-    return Response(_files()[file], headers=headers, mimetype=_TYPES[file.split(".")[-1]])
+    return Response(_files()[path], headers=headers, mimetype=_TYPES[_extension(path)])

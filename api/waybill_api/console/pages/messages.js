@@ -1,9 +1,11 @@
 // The message log.
 
-import { get } from "./api.js";
-import { h } from "./dom.js";
-import { words } from "./format.js";
-import { STATUSES, card, chip, choice, field, filters, heading, messageLink, pagedTable, quiet, time } from "./parts.js";
+import { get } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { words } from "../lib/format.js";
+import { choice, field, filters } from "../ui/forms.js";
+import { STATUSES, card, chip, heading, messageLink, quiet, time } from "../ui/layout.js";
+import { pagedTable } from "../ui/tables.js";
 
 const COLUMNS = {
   Accepted: (message) => time(message.createdAt),

@@ -1,9 +1,11 @@
 // Endpoints, the outbox, and one outbox message with its attempts.
 
-import { get, send } from "./api.js";
-import { h, put } from "./dom.js";
-import { duration, words } from "./format.js";
-import { action, card, chip, choice, copyable, empty, field, filters, form, heading, loaded, messageLink, notice, pagedTable, quiet, table, time } from "./parts.js";
+import { get, send } from "../lib/api.js";
+import { h, put } from "../lib/dom.js";
+import { duration, words } from "../lib/format.js";
+import { action, choice, field, filters, form } from "../ui/forms.js";
+import { card, chip, copyable, empty, heading, loaded, messageLink, notice, quiet, time } from "../ui/layout.js";
+import { pagedTable, table } from "../ui/tables.js";
 
 const DAY_MS = 86_400_000;
 

@@ -1,10 +1,11 @@
 // Volume, rates and speed.
 
-import { get } from "./api.js";
-import { dailyChart } from "./chart.js";
-import { h } from "./dom.js";
-import { count, duration, percent } from "./format.js";
-import { card, empty, heading, loaded, quiet, table } from "./parts.js";
+import { get } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, duration, percent } from "../lib/format.js";
+import { dailyChart } from "../ui/chart.js";
+import { card, empty, heading, loaded, quiet } from "../ui/layout.js";
+import { table } from "../ui/tables.js";
 
 const WINDOWS = [7, 30, 90, 365];
 

@@ -5,7 +5,8 @@ import { request } from "./api.js";
 const OPENING_MS = 10_000;
 const SILENT_HEARTBEATS = 2.2;
 
-async function* frames(body) {
+/** Parses server-sent events as Waybill writes them: LF line ends, and each field at most once. */
+export async function* frames(body) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (let chunk; !(chunk = await reader.read()).done; ) {

@@ -1,16 +1,17 @@
 // One message: what happened to it, and the proof.
 
-import { download, get, send } from "./api.js";
-import { contentCard } from "./content.js";
-import { h, put } from "./dom.js";
-import { gist, verdict } from "./explain.js";
-import { duration } from "./format.js";
-import { action, card, chip, facts, heading, loaded, messageLink, notice, quiet, time, toneOf } from "./parts.js";
+import { download, get, send } from "../lib/api.js";
+import { h, put } from "../lib/dom.js";
+import { gist, verdict } from "../lib/explain.js";
+import { duration } from "../lib/format.js";
+import { contentCard } from "../ui/content.js";
+import { action } from "../ui/forms.js";
+import { card, chip, facts, heading, loaded, messageLink, notice, quiet, time, toneOf } from "../ui/layout.js";
 
 const REFRESH_MS = 2000;
 const SPEAKERS = { C: "us", S: "them", "*": "note" };
 
-export function waybillPage({ id, signal }) {
+export function messagePage({ id, signal }) {
   return loaded(async () => {
     let message = await get(`messages/${id}`);
     const [summary, events, outcome] = [h("div"), h("ol", { class: "timeline" }), h("div")];

@@ -1,10 +1,12 @@
 // The tail, newest first.
 
-import { h, put } from "./dom.js";
-import { gist } from "./explain.js";
-import { words } from "./format.js";
-import { STATUSES, card, chip, choice, empty, field, filters, heading, messageLink, quiet, table, time } from "./parts.js";
-import { follow } from "./tail.js";
+import { h, put } from "../lib/dom.js";
+import { follow } from "../lib/event_stream.js";
+import { gist } from "../lib/explain.js";
+import { words } from "../lib/format.js";
+import { choice, field, filters } from "../ui/forms.js";
+import { STATUSES, card, chip, empty, heading, messageLink, quiet, time } from "../ui/layout.js";
+import { table } from "../ui/tables.js";
 
 const MOST_ROWS = 500;
 

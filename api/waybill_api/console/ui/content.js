@@ -1,9 +1,10 @@
 // What was in a message.
 
-import { download } from "./api.js";
-import { h, put } from "./dom.js";
-import { bytes } from "./format.js";
-import { action, card, empty, quiet } from "./parts.js";
+import { download } from "../lib/api.js";
+import { h, put } from "../lib/dom.js";
+import { bytes } from "../lib/format.js";
+import { action } from "./forms.js";
+import { card, empty, quiet } from "./layout.js";
 
 const LONGEST_SHOWN = 200_000;
 

@@ -1,7 +1,7 @@
 // Daily charts. They are drawn at their element's own width, so their text keeps its size.
 
-import { h, put, svg } from "./dom.js";
-import { count, day } from "./format.js";
+import { h, put, svg } from "../lib/dom.js";
+import { count, day } from "../lib/format.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [46, 8, 12, 22];
 

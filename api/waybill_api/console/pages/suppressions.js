@@ -1,8 +1,10 @@
 // Addresses that get no mail.
 
-import { get, send } from "./api.js";
-import { h, put } from "./dom.js";
-import { action, card, chip, choice, field, filters, form, heading, messageLink, notice, pagedTable, quiet, time } from "./parts.js";
+import { get, send } from "../lib/api.js";
+import { h, put } from "../lib/dom.js";
+import { action, choice, field, filters, form } from "../ui/forms.js";
+import { card, chip, heading, messageLink, notice, quiet, time } from "../ui/layout.js";
+import { pagedTable } from "../ui/tables.js";
 
 const REASONS = ["hard_bounce", "complaint", "unsubscribe", "manual", "spam_trap"];
 

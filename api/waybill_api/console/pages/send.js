@@ -1,9 +1,10 @@
 // A form that sends one message.
 
-import { get, send } from "./api.js";
-import { h } from "./dom.js";
-import { words } from "./format.js";
-import { card, field, form, heading, loaded, notice } from "./parts.js";
+import { get, send } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { words } from "../lib/format.js";
+import { field, form } from "../ui/forms.js";
+import { card, heading, loaded, notice } from "../ui/layout.js";
 
 const ROLES = ["bounce", "defer", "blocked", "late-bounce", "complaint"];
 

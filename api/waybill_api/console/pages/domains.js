@@ -1,9 +1,10 @@
 // Sending domains and their DNS records.
 
-import { get, send } from "./api.js";
-import { h, put } from "./dom.js";
-import { count } from "./format.js";
-import { action, card, chip, copyable, empty, facts, field, form, heading, loaded, quiet } from "./parts.js";
+import { get, send } from "../lib/api.js";
+import { h, put } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { action, field, form } from "../ui/forms.js";
+import { card, chip, copyable, empty, facts, heading, loaded, quiet } from "../ui/layout.js";
 
 export function domainsPage() {
   const list = h("div");
