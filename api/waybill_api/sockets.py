@@ -1,4 +1,4 @@
-"""Listening sockets, and accepting on them until a node closes."""
+"""Open the listening sockets, and accept connections on them until the node stops."""
 
 import os
 import socket
@@ -31,10 +31,11 @@ class Sockets(NamedTuple):
 
 @contextmanager
 def listening(settings: Settings) -> Iterator[Sockets]:
+    """Open the configured listeners before any node starts, so that workers can inherit them."""
     with ExitStack() as stack:
 
-        def if_set(endpoint: HostPort | None, setting: str) -> socket.socket | None:
-            return stack.enter_context(_listen(endpoint, setting)) if endpoint else None
+        def if_set(address: HostPort | None, setting: str) -> socket.socket | None:
+            return stack.enter_context(_listen(address, setting)) if address else None
 
         yield Sockets(
             stack.enter_context(_listen(settings.http.listen, "http.listen")),
@@ -43,15 +44,15 @@ def listening(settings: Settings) -> Iterator[Sockets]:
         )
 
 
-def _listen(endpoint: HostPort, setting: str) -> socket.socket:
-    family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
+def _listen(address: HostPort, setting: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         listener = socket.create_server(
-            (endpoint.host, endpoint.port), family=family, backlog=BACKLOG
+            (address.host, address.port), family=family, backlog=BACKLOG
         )
     except OSError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise BadSetting(f"{setting}: cannot listen on {endpoint}: {why}") from None
+        raise BadSetting(f"{setting}: cannot listen on {address}: {why}") from None
     if sys.platform == "linux":
         # Hypercorn shields its writes, so only the kernel can drop a client that stops reading.
         timeout = STALLED_CLIENT_SECONDS * 1000
@@ -63,14 +64,22 @@ def _listen(endpoint: HostPort, setting: str) -> socket.socket:
 async def accept_until(
     closing: trio.Event,
     listener: socket.socket,
-    converse: Callable[[TcpStream], Awaitable[None]],
+    handle_connection: Callable[[TcpStream], Awaitable[None]],
 ) -> AsyncIterator[None]:
-    """The block runs once no more are accepted. Its exit waits a while for the open ones."""
+    """Accept connections until `closing` is set, and run `handle_connection` in a task for each.
 
-    async def contained(stream: trio.SocketStream) -> None:
+    The HTTP server and the SMTP listeners use this. Entering blocks until `closing` is set and
+    the listener is closed. The body of the `async with` should then ask the open connections to
+    finish. Leaving waits up to LAST_REQUESTS_SECONDS for them, and cancels those that remain.
+
+    An exception in `handle_connection` is logged, and ends only that connection. Cancelling the caller
+    cancels every connection at once.
+    """
+
+    async def handle_and_log_errors(stream: trio.SocketStream) -> None:
         try:
-            async with TcpStream(stream) as wire:
-                await converse(wire)
+            async with TcpStream(stream) as connection:
+                await handle_connection(connection)
         except Exception as error:
             log.warning("connection.failed", error=type(error).__name__)
 
@@ -78,7 +87,12 @@ async def accept_until(
     async with trio.open_nursery() as connections:
         async with trio.open_nursery() as accepting:
             accepting.start_soon(
-                partial(trio.serve_listeners, contained, listeners, handler_nursery=connections)
+                partial(
+                    trio.serve_listeners,
+                    handle_and_log_errors,
+                    listeners,
+                    handler_nursery=connections,
+                )
             )
             await closing.wait()
             accepting.cancel_scope.cancel()

@@ -1,4 +1,4 @@
-"""Reading request bodies within a limit for each and a budget for all, before Quart sees them."""
+"""Read request bodies before Quart does, with a size limit for each and a memory budget for all."""
 
 from contextlib import AsyncExitStack
 from functools import partial
@@ -15,7 +15,7 @@ from waybill_engine.errors import ErrorType, Refusal
 from waybill_storage.db.database import Unavailable
 
 MAX_BODY_BYTES = 25 << 20
-SMALL_BODY = 64 << 10  # so much of any request is read without asking
+SMALL_BODY = 64 << 10  # a body up to this size needs no key, and does not use the budget
 MEMORY_BUDGET = 64 << 20
 READ_SECONDS = 60
 DISCARD_SECONDS = 5
@@ -24,11 +24,13 @@ _TOO_LARGE = f"The request's body is larger than {MAX_BODY_BYTES >> 20} MiB."
 
 
 class _Upload:
+    """The incoming side of one request. Only one task reads from it at a time."""
+
     def __init__(self, receive: ASGIReceiveCallable) -> None:
         self._receive = receive
         self.finished = False
         self.abandoned = False
-        self.room = 0  # what it has taken from the budget
+        self.reserved = 0  # bytes taken from the memory budget
 
     async def next_chunk(self) -> bytes:
         event: Any = await self._receive()
@@ -37,26 +39,35 @@ class _Upload:
         return bytes(event.get("body", b""))
 
     async def discard(self, seconds: float) -> None:
-        """A client that is still sending would see a reset instead of our answer."""
+        """Read and drop the rest. A client that is still sending would otherwise get a reset."""
         with trio.move_on_after(seconds):
             while not self.finished:
                 await self.next_chunk()
 
     async def watch_for_disconnect(self) -> Any:
+        """Quart's `receive`. The body is already read, so it reports only a disconnect."""
         while not self.abandoned:
             await self.next_chunk()
         return {"type": "http.disconnect"}
 
 
 async def _send(send: ASGISendCallable, event: Any) -> None:
-    # Hypercorn reports a disconnect as it ends a response, and Quart then cancels the very call
-    # that would have started the connection's idle timer.
+    # Shield the last send. Hypercorn reports a disconnect when it ends a response, and Quart then
+    # cancels this call before it has started the connection's idle timer.
     with trio.CancelScope(shield=not event.get("more_body")):
         await send(event)
 
 
 class BodyLimits:
-    """ASGI middleware. It leaves the body, or the refusal of it, in the scope."""
+    """ASGI middleware, which Hypercorn calls in a task of its own for each request.
+
+    It puts the body in the scope as `waybill.body`, or the reason for refusing it as
+    `waybill.refusal`. `HttpRoute.serve` raises the refusal after it has checked the key.
+    `waybill.held` holds the resources that `Call.hold` keeps open until the response ends.
+
+    A request never waits for memory: if the budget is used up, it gets a 503. Its share is
+    returned however the request ends, including by cancellation.
+    """
 
     def __init__(self, app: ASGIFramework, account_cache: AccountCache) -> None:
         self._app = app
@@ -75,48 +86,49 @@ class BodyLimits:
                 scope["waybill.body"] = await self._read(upload, dict(scope["headers"]))
             except Refusal as refusal:
                 scope["waybill.refusal"] = refusal.with_traceback(None)
-                self._give_back(upload)
-                blameless = refusal.type is ErrorType.UNAVAILABLE
-                await upload.discard(READ_SECONDS if blameless else DISCARD_SECONDS)
+                self._release(upload)
+                our_fault = refusal.type is ErrorType.UNAVAILABLE
+                await upload.discard(READ_SECONDS if our_fault else DISCARD_SECONDS)
             if not upload.abandoned:
                 async with AsyncExitStack() as scope["waybill.held"]:
                     await self._app(scope, upload.watch_for_disconnect, partial(_send, send))
         finally:
             scope.pop("waybill.body", None)
-            self._give_back(upload)
+            self._release(upload)
 
-    def _give_back(self, upload: _Upload) -> None:
-        self._memory.give_back(upload.room)
-        upload.room = 0
+    def _release(self, upload: _Upload) -> None:
+        self._memory.give_back(upload.reserved)
+        upload.reserved = 0
 
     async def _read(self, upload: _Upload, headers: dict[bytes, bytes]) -> bytes:
-        # What is announced is taken at once, or many uploads would each get a part and all fail.
-        await self._make_room(int(headers.get(b"content-length", 0)), headers, upload)
+        # Reserve all of Content-Length at once. Otherwise many uploads could each get a part of
+        # the budget, and all of them would fail.
+        await self._reserve(int(headers.get(b"content-length", 0)), headers, upload)
         chunks, size = [], 0
         with trio.move_on_after(READ_SECONDS):
             while not upload.finished:
                 chunks.append(chunk := await upload.next_chunk())
-                await self._make_room(size := size + len(chunk), headers, upload)
+                await self._reserve(size := size + len(chunk), headers, upload)
             return b"".join(chunks)
         raise Refusal(
             ErrorType.REQUEST_TIMEOUT, f"The body did not arrive within {READ_SECONDS} seconds."
         )
 
-    async def _make_room(self, size: int, headers: dict[bytes, bytes], upload: _Upload) -> None:
+    async def _reserve(self, size: int, headers: dict[bytes, bytes], upload: _Upload) -> None:
         if size > MAX_BODY_BYTES:
             raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, _TOO_LARGE)
-        if size > max(SMALL_BODY, upload.room):
-            if not upload.room:
+        if size > max(SMALL_BODY, upload.reserved):
+            if not upload.reserved:
                 await self._require_key(headers)
-            if not self._memory.try_take(size - upload.room):
+            if not self._memory.try_take(size - upload.reserved):
                 raise unavailable("This node is reading too many large requests.")
-            upload.room = size
+            upload.reserved = size
 
     async def _require_key(self, headers: dict[bytes, bytes]) -> None:
-        """Strangers must not be able to spend the budget."""
+        """Only a client with a valid key may use the memory budget."""
         token = bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
         try:
             if await self._account_cache.authenticate(token) is None:
                 raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, "A body this large needs a key.")
         except Unavailable:
-            raise unavailable("The database is away or overloaded.") from None
+            raise unavailable("The database is unavailable or overloaded.") from None

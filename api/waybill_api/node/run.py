@@ -60,6 +60,17 @@ async def run_node(
     sockets: Sockets,
     on_ready: Callable[[Database], Awaitable[None]],
 ) -> None:
+    """Run a node until SIGTERM or SIGINT, then drain it and return.
+
+    `serve`, `demo` and each worker call this once, in the main thread, with sockets that already
+    listen. `on_ready` runs after delivery has started and before any connection is accepted.
+
+    The nurseries set the order of a drain. SMTP and delivery stop first, then HTTP, and last the
+    background tasks, because the others need the ledger and the lease until they end.
+
+    Cancellation, or an error in any task, skips the drain. The node's claims are then recovered
+    after its lease expires, as they are after a crash.
+    """
     _raise_open_file_limit()
     async with location.open() as database, trio.open_nursery() as background:
         services = await _assemble(settings, database)
@@ -114,13 +125,14 @@ async def run_node(
         background.start_soon(every, checkpoint_task.INTERVAL_SECONDS, signing.sign_grown)
         background.start_soon(every, 1, services.tails.free_slots)
 
-        delivered = trio.Event()  # until then the API answers, if only to say that it is draining
+        # HTTP stays open until delivery has stopped, so that /readyz can report the drain.
+        delivery_stopped = trio.Event()
         async with trio.open_nursery() as listeners:
             async with trio.open_nursery() as delivery:
                 delivery.start_soon(scheduler.run)
                 delivery.start_soon(dispatcher.run)
                 await on_ready(database)
-                listeners.start_soon(serve_http, services, sockets.http, delivered)
+                listeners.start_soon(serve_http, services, sockets.http, delivery_stopped)
                 for listener, sock in smtp_listeners:
                     listeners.start_soon(listener.serve, sock, services.draining)
                 _tune_gc()
@@ -130,7 +142,7 @@ async def run_node(
                 services.tails.close()
                 scheduler.drain()
                 dispatcher.drain()
-            delivered.set()
+            delivery_stopped.set()
         await _shut_down(services, signing)
         background.cancel_scope.cancel()
 
@@ -164,21 +176,28 @@ def _smtp_listeners(
     services: Services, sockets: Sockets
 ) -> list[tuple[SmtpListener, socket.socket]]:
     settings, listeners = services.settings, []
-    most = settings.smtp.max_connections
+    limit = settings.smtp.max_connections
     if sockets.submission:
         submission = SmtpListener(
-            server_config(settings), partial(Submission, services), most, most
+            server_config(settings),
+            partial(Submission, services),
+            max_connections=limit,
+            max_per_client=limit,
         )
         listeners.append((submission, sockets.submission))
-    if sockets.inbound:  # it faces strangers, none of whom may take all its connections
+    if sockets.inbound:  # anyone can connect here, so no client may take all the connections
         inbound = SmtpListener(
-            server_config(settings), lambda _: Inbound(services), most, MAX_INBOUND_PER_CLIENT
+            server_config(settings),
+            lambda _: Inbound(services),
+            max_connections=limit,
+            max_per_client=MAX_INBOUND_PER_CLIENT,
         )
         listeners.append((inbound, sockets.inbound))
     return listeners
 
 
 async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None]) -> None:
+    """Start the drain on the first signal. Later signals are caught too, and change nothing."""
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         task_status.started()
         async for _ in signals:
@@ -186,12 +205,16 @@ async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None
 
 
 async def _restart_if_down(cluster: Cluster, notifications: Notifications) -> None:
+    """Start the embedded database again if it has stopped. Cancellation waits for the thread."""
     if not notifications.connected:
         await trio.to_thread.run_sync(cluster.start)
 
 
 async def _shut_down(services: Services, signing: checkpoint_task.CheckpointTask) -> None:
-    """Write the last outcomes and hand back every claim, so that nothing waits for the lease."""
+    """Write the last outcomes and release every claim, so no mail waits for the lease to expire.
+
+    Delivery and the listeners must have stopped, and the ledger must still be running.
+    """
     database, node = services.database, services.lease.current.node
     try:
         with trio.fail_after(LAST_WRITES_SECONDS):
@@ -207,11 +230,11 @@ async def _shut_down(services: Services, signing: checkpoint_task.CheckpointTask
 
 def _raise_open_file_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = 65_536 if hard == resource.RLIM_INFINITY else hard
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _tune_gc() -> None:
-    """A batch of mail makes thousands of objects that die of their own accord a moment later."""
+    """Collect less often: a batch of mail makes thousands of objects that are freed anyway."""
     gc.freeze()
     gc.set_threshold(20_000, 10, 20)

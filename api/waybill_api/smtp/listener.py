@@ -30,7 +30,7 @@ def server_config(settings: Settings) -> ServerConfig:
         try:
             context.load_cert_chain(smtp.tls_cert, smtp.tls_key, password="")
         except OSError:
-            problem = "it and smtp.tls_key must be a readable certificate and its key, in PEM"
+            problem = "must be a readable PEM certificate, and smtp.tls_key must be its PEM key"
             raise BadSetting(f"smtp.tls_cert: {problem}") from None
     return ServerConfig(
         settings.hostname, smtp.max_size, smtp.idle_timeout, MemoryBudget(MEMORY_BUDGET), context
@@ -38,31 +38,45 @@ def server_config(settings: Settings) -> ServerConfig:
 
 
 class SmtpListener:
+    """One SMTP port, with a limit on all its connections and another for each client address."""
+
     def __init__(
         self,
         config: ServerConfig,
-        handler: Callable[[Client], Handler],
-        most: int,
+        make_handler: Callable[[Client], Handler],
+        max_connections: int,
         max_per_client: int,
     ) -> None:
         self._config = config
-        self._handler = handler
-        self._most = most
+        self._make_handler = make_handler
+        self._max_connections = max_connections
         self._max_per_client = max_per_client
         self._sessions: set[ServerSession] = set()
         self._clients = Counter[Client]()
 
     async def serve(self, listener: socket.socket, closing: trio.Event) -> None:
-        async with accept_until(closing, listener, self._converse):
+        """Serve until `closing` is set. `run_node` calls this once for each port.
+
+        Idle sessions then end at once. A session that is receiving a message may finish it,
+        within the time that `accept_until` allows. Cancellation drops every session without a
+        reply, so a client may send again a message that was already committed.
+        """
+        async with accept_until(closing, listener, self._handle_connection):
             for session in self._sessions:
                 session.wind_down()
 
-    async def _converse(self, stream: TcpStream) -> None:
+    async def _handle_connection(self, stream: TcpStream) -> None:
         client = ip_address(stream.socket.getpeername()[0])
-        if len(self._sessions) >= self._most or self._clients[client] >= self._max_per_client:
+        # No lock is needed: nothing is awaited between passing this check and being counted.
+        if (
+            len(self._sessions) >= self._max_connections
+            or self._clients[client] >= self._max_per_client
+        ):
             await stream.send_all(bytes(ServerReply(421, "4.7.0 Too many connections")))
             return
-        self._sessions.add(session := ServerSession(stream, self._config, self._handler(client)))
+        self._sessions.add(
+            session := ServerSession(stream, self._config, self._make_handler(client))
+        )
         self._clients[client] += 1
         try:
             await session.run()
