@@ -1,1 +1,1 @@
-"""The ways in: HTTP, the command line, and the node that runs them."""
+"""Waybill's interfaces (HTTP, SMTP and the command line), and the node that runs them."""

@@ -1,4 +1,4 @@
-"""The parts of a running node that the ways in may use."""
+"""The parts of a running node that HTTP routes and SMTP handlers may use."""
 
 from dataclasses import dataclass, field
 

@@ -66,14 +66,14 @@ async def accept_until(
     listener: socket.socket,
     handle_connection: Callable[[TcpStream], Awaitable[None]],
 ) -> AsyncIterator[None]:
-    """Accept connections until `closing` is set, and run `handle_connection` in a task for each.
+    """Accept connections until `closing` is set, and handle each in its own task.
 
     The HTTP server and the SMTP listeners use this. Entering blocks until `closing` is set and
     the listener is closed. The body of the `async with` should then ask the open connections to
     finish. Leaving waits up to LAST_REQUESTS_SECONDS for them, and cancels those that remain.
 
-    An exception in `handle_connection` is logged, and ends only that connection. Cancelling the caller
-    cancels every connection at once.
+    An exception in `handle_connection` is logged, and ends only that connection. Cancelling
+    the caller cancels every connection at once.
     """
 
     async def handle_and_log_errors(stream: trio.SocketStream) -> None:

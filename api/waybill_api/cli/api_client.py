@@ -35,9 +35,18 @@ def raise_for_error(response: httpx.Response) -> httpx.Response:
 
 
 def with_api_client(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command its node as the first argument. The key is never one, as `ps` shows those."""
+    """Pass an `ApiClient` to the command as its first argument.
 
-    @click.option("--url", envvar="WAYBILL_URL", default="http://127.0.0.1:8025", show_envvar=True)
+    The key comes only from the environment, because `ps` would show an option's value.
+    """
+
+    @click.option(
+        "--url",
+        envvar="WAYBILL_URL",
+        default="http://127.0.0.1:8025",
+        show_envvar=True,
+        help="The URL of a Waybill node.",
+    )
     @functools.wraps(command)
     def wrapper(url: str, **options: Any) -> None:
         key = os.environ.get("WAYBILL_API_KEY", "").strip()

@@ -28,7 +28,7 @@ def _remember_config(context: click.Context, _: click.Parameter, file: Path | No
         context.meta["config"] = file
 
 
-# It may stand before or after the command's name.
+# The option may be given before or after the command's name.
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -40,7 +40,7 @@ config_option = click.option(
 
 @contextmanager
 def friendly_errors() -> Iterator[None]:
-    """Show what an operator can mend as one line, without a traceback."""
+    """Show errors that an operator can fix as one line, without a traceback."""
     try:
         yield
     except Exception as raised:
@@ -53,7 +53,7 @@ def friendly_errors() -> Iterator[None]:
 
 
 def current_settings() -> Settings:
-    """Read once for each command, since the file may be a pipe, or change meanwhile."""
+    """Read the settings only once per command, because the file may be a pipe or may change."""
     meta = click.get_current_context().meta
     if "settings" not in meta:
         file = meta.get("config") or os.environ.get("WAYBILL_CONFIG")
@@ -64,7 +64,7 @@ def current_settings() -> Settings:
 
 
 def with_database(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """Make a command of an async function whose first argument is the open database."""
+    """Turn an async function into a command. It gets the open database as its first argument."""
 
     async def run(location: DatabaseLocation, options: dict[str, Any]) -> None:
         async with location.open() as database:

@@ -14,7 +14,7 @@ import trio
 
 from waybill_storage.ids import now, show_time
 
-# The simulator's local parts, by how often each is written to.
+# Local parts that the simulator knows, and the percentage of mail that each one gets.
 _LOCAL_PARTS = {
     "reader": 86,
     "bounce": 3,

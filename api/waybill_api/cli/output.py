@@ -1,4 +1,4 @@
-"""Printing. Other people's text stays text: it is never markup, nor an escape sequence."""
+"""Print to the terminal. Untrusted text is never treated as markup or as an escape sequence."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ def plain(value: object) -> str:
 
 
 def print_json(value: object) -> None:
-    # JSON escapes the C0 controls, and leaves the C1 controls that terminals also obey.
+    # JSON escapes the C0 control characters but not the C1 ones, which terminals also act on.
     text = msgspec.json.encode(value, enc_hook=str).decode()
     click.echo(text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}))
 

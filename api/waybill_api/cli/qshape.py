@@ -1,4 +1,4 @@
-"""The queue laid out as destination against age, and the holds on it."""
+"""The queue as a table of destinations by message age, and the holds on it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ async def shape(database: Database, selection: Selection, limit: int) -> Json:
     grouped: dict[str, list[QueueBucket]] = defaultdict(list)
     for bucket in buckets:
         grouped[bucket.destination].append(bucket)
-    names = sorted(grouped, key=lambda name: (-sum(p.messages for p in grouped[name]), name))
+    names = sorted(grouped, key=lambda name: (-sum(b.messages for b in grouped[name]), name))
     states = await backlog.destination_states(database, names[:limit])
     return {
         "total": _counts(buckets),
@@ -76,7 +76,7 @@ def _counts(buckets: Sequence[QueueBucket]) -> Json:
         "ages": {name: bands[band] for band, name in enumerate(_BANDS, 1)},
         "scheduled": bands[0],
         "deferred": sum(bucket.deferred for bucket in buckets),
-        "oldest": show_optional_time(min((p.since for p in buckets if p.band), default=None)),
+        "oldest": show_optional_time(min((b.since for b in buckets if b.band), default=None)),
     }
 
 

@@ -1,4 +1,4 @@
-"""The options with which the queue commands choose their mail."""
+"""The options that select mail for the queue commands."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -36,9 +36,9 @@ class Selectors(TypedDict):
 
 
 def _single(_: click.Context, __: click.Parameter, values: Sequence[str]) -> str | None:
-    """Neither a repeat nor an empty shell variable may quietly change what is selected."""
+    """Refuse a repeated option or an empty value. Either could select the wrong mail unnoticed."""
     if len(values) > 1:
-        raise click.BadParameter("give it once, and run the command again for another")
+        raise click.BadParameter("give it once, and run the command again for each other value")
     value = values[0].strip() if values else None
     if value is not None and not (0 < len(value) <= MAX_SELECTOR_LENGTH and value.isprintable()):
         raise click.BadParameter(f"must be 1 to {MAX_SELECTOR_LENGTH} printable characters")
@@ -81,7 +81,7 @@ async def selected(database: Database, given: Selectors) -> Selection:
             if any(key.id == key_id for key in await api_keys.page(database, account)):
                 break
         else:
-            # What was typed is not repeated: it may be the key itself.
+            # Do not print the input: it may be the secret key, given instead of its id.
             whose = "that account has" if given["account"] else "there is"
             raise click.ClickException(f"{whose} no key with that id; see `waybill keys list`")
     destination = _destination(given["destination"]) if given["destination"] else None

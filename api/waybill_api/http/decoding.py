@@ -1,4 +1,4 @@
-"""From a request's bytes and query string to typed values, or to a 400 that names the field."""
+"""Decode a body or a query string into typed values, or raise a 400 that names the field."""
 
 import re
 from typing import Any, TypeVar
@@ -10,9 +10,12 @@ from waybill_engine.errors import from_validation, invalid
 
 T = TypeVar("T")
 
+# PostgreSQL cannot store these characters.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# Group 1 matches what must be kept: an escaped backslash, or a complete surrogate pair.
+# The other alternative matches a lone surrogate.
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
-_UNSTORABLE_PROBLEM = "must not hold NUL or half a surrogate pair"
+_UNSTORABLE_PROBLEM = "must not contain NUL or half of a surrogate pair"
 
 
 def decode_json(data: bytes | msgspec.Raw, kind: type[T], *, allow_nul: bool = False) -> T:
@@ -20,27 +23,28 @@ def decode_json(data: bytes | msgspec.Raw, kind: type[T], *, allow_nul: bool = F
     try:
         value = msgspec.json.decode(data, type=kind)
         if not allow_nul and b"\\u0000" in data:
-            _walk(msgspec.json.decode(data), [])
+            _refuse_unstorable(msgspec.json.decode(data), [])
     except msgspec.ValidationError as error:
         raise from_validation(error) from None
     except (ValueError, RecursionError) as error:
-        # Of a lone surrogate msgspec tells only the byte. As a NUL, it is refused by field.
-        if (mended := _ESCAPE.sub(lambda match: match[1] or b"\\u0000", data)) != data:
-            return decode_json(mended, kind, allow_nul=allow_nul)
+        # msgspec does not say which field holds a lone surrogate. Replace each one with NUL and
+        # decode again, so that the check for NUL names the field.
+        if (rewritten := _ESCAPE.sub(lambda match: match[1] or b"\\u0000", data)) != data:
+            return decode_json(rewritten, kind, allow_nul=allow_nul)
         raise invalid(None, f"The body is not valid UTF-8 JSON ({error}).") from None
     return value
 
 
-def _walk(value: object, path: list[str]) -> None:
+def _refuse_unstorable(value: object, path: list[str]) -> None:
     if isinstance(value, str) and _UNSTORABLE.search(value):
         raise invalid(_UNSTORABLE.sub("\ufffd", ".".join(path)) or None, _UNSTORABLE_PROBLEM)
     if isinstance(value, dict):
         for key, item in value.items():
-            _walk(key, [*path, key[:80]])
-            _walk(item, [*path, key[:80]])
+            _refuse_unstorable(key, [*path, key[:80]])
+            _refuse_unstorable(item, [*path, key[:80]])
     elif isinstance(value, list):
         for number, item in enumerate(value):
-            _walk(item, [*path, str(number)])
+            _refuse_unstorable(item, [*path, str(number)])
 
 
 def decode_query(arguments: MultiDict[str, str], kind: type[T]) -> T:

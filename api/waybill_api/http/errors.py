@@ -1,4 +1,4 @@
-"""Every refusal, in the one envelope."""
+"""Turn any error into an HTTP response with the API's JSON error body."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ log = structlog.get_logger()
 
 RETRY_SECONDS = 2
 
-# Any other type is a well-formed request that we will not act on: 422.
+# Every other type gets 422: the request is well formed, but we will not act on it.
 _STATUSES = {
     ErrorType.INVALID_REQUEST: 400,
     ErrorType.UNAUTHORIZED: 401,
@@ -36,7 +36,7 @@ _STATUSES = {
 
 
 def not_found(what: str) -> Refusal:
-    """The same whether the thing is another account's, or was never there."""
+    """The error is the same whether the thing belongs to another account or does not exist."""
     what = "message" if what == "event" else what  # the outbox calls its events messages
     facts: dict[str, Any] = {"code": "MESSAGE_NOT_FOUND"} if what == "message" else {}
     return Refusal(ErrorType.NOT_FOUND, f"There is no such {what}.", **facts)
@@ -77,7 +77,7 @@ def _as_refusal(error: Exception) -> Refusal:
         case Refusal():
             return error
         case Unavailable():
-            return unavailable("The database is away or overloaded.")
+            return unavailable("The database is unavailable or overloaded.")
         case MethodNotAllowed():
             return Refusal(ErrorType.METHOD_NOT_ALLOWED, "This route does not take that method.")
         case HTTPException(code=404):
@@ -85,4 +85,4 @@ def _as_refusal(error: Exception) -> Refusal:
         case HTTPException(code=int(code)) if code < 500:
             return Refusal(ErrorType.INVALID_REQUEST, error.name)
     log.error("request.failed", exc_info=error)
-    return Refusal(ErrorType.INTERNAL, "Something went wrong on our side; the node's log has it.")
+    return Refusal(ErrorType.INTERNAL, "Something went wrong on our side. See the node's log.")

@@ -1,4 +1,4 @@
-"""Keyset pages, newest first."""
+"""Keyset pagination, newest first."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -24,7 +24,7 @@ Row = TypeVar("Row")
 
 class PageQuery(Input):
     limit: Annotated[int, Meta(ge=1, le=100)] = 100
-    before: Annotated[str, Meta(description="The `nextCursor` of the page before")] | None = None
+    before: Annotated[str, Meta(description="The `nextCursor` of the previous page")] | None = None
 
 
 class Page(View, Generic[T]):
@@ -34,7 +34,7 @@ class Page(View, Generic[T]):
 
     @classmethod
     def of(cls, rows: Sequence[Row], limit: int, view: Callable[[Row], T]) -> Self:
-        """`rows` were read with a limit one greater, which tells whether there are more."""
+        """Read `rows` with `limit + 1`. The extra row shows that there is another page."""
         data, more = [view(row) for row in rows[:limit]], len(rows) > limit
         return cls(data, more, data[-1].id if more else None)
 

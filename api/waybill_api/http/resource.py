@@ -24,22 +24,24 @@ _PREFIXES = {"message": "msg", "domain": "dom", "webhook": "whk", "event": "evt"
 
 
 class View(Struct, rename="camel"):
-    """The base of what is sent back."""
+    """The base class of response bodies."""
 
 
 class Input(Struct, rename="camel", forbid_unknown_fields=True):
-    """The base of bodies and of sets of parameters."""
+    """The base class of request bodies and of query parameters."""
 
 
 @dataclass(frozen=True, slots=True)
 class WithStatus(Generic[T]):
-    """A view with another status than its route's first."""
+    """A view together with its HTTP status, for a route that has more than one status."""
 
     view: T
     status: int
 
 
 class Call(NamedTuple):
+    """An authenticated request, as a handler receives it."""
+
     services: Services
     caller: Caller
     request: Request
@@ -60,7 +62,7 @@ class Call(NamedTuple):
         return key or None
 
     async def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
-        """Enter `resource` until the response has ended, or its client has left."""
+        """Keep `resource` open until the response ends or the client disconnects."""
         held = typing.cast(AsyncExitStack, self.request.scope.get("waybill.held"))
         return await held.enter_async_context(resource)
 
@@ -114,7 +116,11 @@ class Resource:
     def route(
         self, line: str, scope: str | None, *statuses: int, media: str = "application/json"
     ) -> Callable[[Handler], Handler]:
-        """A handler takes `call`, then its path's values, then `query` and `body` if it has any."""
+        """Register a handler. `line` is a method and a path, such as "GET /v1/me".
+
+        The handler takes `call`, the values in its path, and optionally `query` and `body`.
+        If `scope` is None, the route needs no key, and the handler takes `services` for `call`.
+        """
         method, path = line.split()
 
         def register(handler: Handler) -> Handler:
@@ -146,7 +152,7 @@ async def _authorise(services: Services, current: Request, scope: str) -> Caller
 
 
 def _path_value(name: str, text: str) -> UUID | str:
-    """A path's `<message>` or `<domain>` is an id, and a malformed one is simply not there."""
+    """Parse an id in the path, such as `<message>` or `<domain>`. A malformed id gives a 404."""
     if name not in _PREFIXES:
         return text
     if (id := parse_id(_PREFIXES[name], text)) is None:

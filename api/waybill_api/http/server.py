@@ -73,7 +73,10 @@ def create_app(services: Services) -> QuartTrio:
 
 
 async def serve_http(services: Services, listener: socket.socket, closing: trio.Event) -> None:
-    """Accept connections here, as Hypercorn's own loop lets one's error end all the others."""
+    """Serve HTTP until `closing` is set, then let the open requests finish.
+
+    We accept connections ourselves. In Hypercorn's loop, an error in one would end them all.
+    """
     config = hypercorn.Config()
     config.keep_alive_max_requests = sys.maxsize
     config.keep_alive_timeout = 75  # longer than proxies keep an idle connection
@@ -82,8 +85,8 @@ async def serve_http(services: Services, listener: socket.socket, closing: trio.
     app = ASGIWrapper(BodyLimits(create_app(services), services.account_cache))
     context = WorkerContext(max_requests=None)
 
-    async def converse(stream: Any) -> None:
+    async def handle_connection(stream: Any) -> None:
         await TCPServer(app, config, context, ConnectionState({}), stream).run()
 
-    async with accept_until(closing, listener, converse):
+    async with accept_until(closing, listener, handle_connection):
         await context.terminated.set()

@@ -16,7 +16,7 @@ def configure_logs(settings: LogSettings) -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", key="at"),
-            structlog.processors.format_exc_info,  # unlike the richer ones, it shows no locals
+            structlog.processors.format_exc_info,  # this formatter never shows local variables
             structlog.dev.ConsoleRenderer(timestamp_key="at")
             if readable
             else lambda _, __, event: encode(event).decode(),
@@ -29,7 +29,7 @@ def configure_logs(settings: LogSettings) -> None:
 
 
 class _Forward(logging.Handler):
-    """Libraries' warnings, in our format."""
+    """Write the warnings of other libraries in our log format."""
 
     def emit(self, record: logging.LogRecord) -> None:
         structlog.get_logger().warning(

@@ -1,1 +1,1 @@
-"""The SMTP listeners: submission, and mail that comes back."""
+"""The SMTP listeners: one for submission, and one for bounces and other inbound mail."""

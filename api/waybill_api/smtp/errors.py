@@ -1,4 +1,4 @@
-"""Refusals as SMTP replies."""
+"""Turn errors into SMTP replies."""
 
 import functools
 from collections.abc import Awaitable, Callable, Coroutine
@@ -16,10 +16,8 @@ P = ParamSpec("P")
 
 _REPLIES = {
     ErrorType.UNAUTHORIZED: (530, "5.7.0"),
-    ErrorType.FORBIDDEN: (
-        450,
-        "4.7.1",
-    ),  # a suspension may be lifted, and the client can keep the mail
+    # A temporary error, so that the client keeps the mail: a suspension may be lifted.
+    ErrorType.FORBIDDEN: (450, "4.7.1"),
     ErrorType.RATE_LIMITED: (451, "4.7.1"),
     ErrorType.DAILY_LIMIT_REACHED: (451, "4.7.1"),
     ErrorType.INTERNAL: (451, "4.3.0"),
@@ -32,7 +30,7 @@ _REPLIES = {
 def errors_as_replies(
     method: Callable[P, Awaitable[ServerReply]],
 ) -> Callable[P, Coroutine[Any, Any, ServerReply]]:
-    """Whatever a handler's method raises becomes a reply, and the session goes on."""
+    """Turn any exception from a handler's method into a reply, so that the session continues."""
 
     @functools.wraps(method)
     async def wrapper(*arguments: P.args, **options: P.kwargs) -> ServerReply:
@@ -42,7 +40,9 @@ def errors_as_replies(
             code, status = _REPLIES.get(refusal.type, (550, "5.6.0"))
             return ServerReply(code, f"{status} {' '.join(str(refusal).split())} ({refusal.type})")
         except Unavailable:
-            return ServerReply(451, "4.3.0 The database is away or overloaded. Try again shortly")
+            return ServerReply(
+                451, "4.3.0 The database is unavailable or overloaded. Try again shortly"
+            )
         except Exception:
             log.exception("smtp.failed")
             return ServerReply(451, "4.3.0 Something went wrong on our side")

@@ -1,4 +1,4 @@
-"""The listener for mail that comes back. It relays nothing."""
+"""Handle inbound mail: bounces, complaints and mail for the postmaster. Nothing is relayed."""
 
 from waybill_api.services import Services
 from waybill_api.smtp.errors import errors_as_replies
@@ -18,7 +18,7 @@ class Inbound(Handler):
         self._operator = settings.smtp.postmaster
 
     def _local_part(self, address: str) -> str | None:
-        """None unless the address is at one of our domains."""
+        """Return the local part, or None if the address is not at one of our domains."""
         local, at, domain = address.lower().rpartition("@")
         if not at:  # RFC 5321 §4.5.1
             return domain if domain == "postmaster" else None

@@ -1,4 +1,4 @@
-"""Submission: an application's mail, with an API key for its password."""
+"""Handle mail that an application submits over SMTP. The password is an API key."""
 
 from ipaddress import IPv4Address, IPv6Address
 
@@ -30,7 +30,7 @@ class Submission(Handler):
         try:
             caller = await self._services.account_cache.authenticate(password.strip())
         except Unavailable:
-            return ServerReply(454, "4.7.0 The database is away. Try again shortly")
+            return ServerReply(454, "4.7.0 The database is unavailable. Try again shortly")
         if caller is None or "emails:send" not in caller.key.scopes:
             return ServerReply(
                 535, "5.7.8 The password must be an API key with the scope emails:send"
@@ -39,7 +39,7 @@ class Submission(Handler):
         return ServerReply(235, "2.7.0 Ok")
 
     async def _caller(self) -> Caller:
-        """Asked each time, so that revoking a key ends its sessions' use of it."""
+        """Check the key every time, so that revoking it also affects open sessions."""
         caller = await self._services.account_cache.authenticate(self._token)
         if caller is None or "emails:send" not in caller.key.scopes:
             raise Refusal(ErrorType.UNAUTHORIZED, "Log in, with an API key as the password.")

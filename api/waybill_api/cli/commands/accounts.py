@@ -34,7 +34,7 @@ def accounts() -> None:
 async def open_account(
     transaction: Connection, name: str, environment: Environment
 ) -> tuple[Account, str]:
-    """An account and its first key, which has every scope."""
+    """Create an account and its first key, which has every scope."""
     account = await stored.create(transaction, name, environment)
     if account is None:
         raise click.ClickException(f"there is already an account named {quoted(name)}")
@@ -44,7 +44,9 @@ async def open_account(
 
 @accounts.command()
 @click.argument("name")
-@click.option("--test", is_flag=True, help="Its mail goes to the simulator, and never leaves.")
+@click.option(
+    "--test", is_flag=True, help="Make a test account, whose mail goes only to the simulator."
+)
 @json_option
 @with_database
 async def create(database: Database, name: str, test: bool, as_json: bool) -> None:
@@ -86,7 +88,7 @@ async def list_accounts(database: Database, as_json: bool) -> None:
 async def limit(
     database: Database, name: str, rate: str | None, daily: str | None, as_json: bool
 ) -> None:
-    """Limit how much mail an account may submit. A limit that is not named stays."""
+    """Limit how much mail an account may submit. A limit that you omit is unchanged."""
     wanted: send_limits.SendLimitChanges = {}
     if rate is not None:
         wanted["rate"] = _rate(rate)
@@ -136,13 +138,13 @@ async def resume(database: Database, name: str, as_json: bool) -> None:
 
 @accounts.command()
 @click.argument("name")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 @json_option
 @with_database
 async def delete(database: Database, name: str, yes: bool, as_json: bool) -> None:
-    """Delete an account for good, with its mail, its record and its suppressions."""
+    """Delete an account permanently, with its mail, its record and its suppressions."""
     account = await named_account(database, name)
-    if not (yes or _confirmed(f"Delete {plain(account.name)} and all its mail, for good?")):
+    if not (yes or _confirmed(f"Permanently delete {plain(account.name)} and all its mail?")):
         raise click.ClickException("nothing was deleted; answer yes, or give --yes")
     directory = data_directory(current_settings())
     await erasure.empty_account(database, account.number)
@@ -160,10 +162,10 @@ def _confirmed(question: str) -> bool:
     return False
 
 
-def _limits(allowance: send_limits.SendLimits) -> dict[str, object]:
+def _limits(limits: send_limits.SendLimits) -> dict[str, object]:
     return {
-        "rate": str(Rate(*allowance.rate)) if allowance.rate else None,
-        "daily": allowance.daily,
+        "rate": str(Rate(*limits.rate)) if limits.rate else None,
+        "daily": limits.daily,
     }
 
 
@@ -178,11 +180,11 @@ def _rate(text: str) -> tuple[int, float] | None:
 
 
 def _daily(text: str) -> int | None:
-    spelled = text.strip().lower()
-    if spelled == "none":
+    normalised = text.strip().lower()
+    if normalised == "none":
         return None
-    if re.fullmatch(r"\d{1,10}|\d{1,3}([,_ ]\d{3}){1,3}", spelled):
-        count = int(re.sub(r"\D", "", spelled))
+    if re.fullmatch(r"\d{1,10}|\d{1,3}([,_ ]\d{3}){1,3}", normalised):
+        count = int(re.sub(r"\D", "", normalised))
         if count <= MAX_DAILY:
             return count
     raise click.ClickException(f'--daily must be a whole number from 0 to {MAX_DAILY:,}, or "none"')

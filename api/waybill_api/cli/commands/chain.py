@@ -13,7 +13,7 @@ from waybill_storage.db.keyring import unlock
 
 @click.group()
 def chain() -> None:
-    """Look after the accounts' chains."""
+    """Maintain the accounts' chains."""
 
 
 @chain.command("accept-restore")

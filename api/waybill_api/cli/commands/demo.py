@@ -26,7 +26,13 @@ The mail is made up and goes to the simulator. Ctrl-C stops the demo and deletes
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65_535), default=8025, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    default=8025,
+    show_default=True,
+    help="The HTTP port, on loopback. 0 picks a free one.",
+)
 def demo(port: int) -> None:
     """Run a throwaway server with varied test traffic, to look at in the console."""
     with friendly_errors(), tempfile.TemporaryDirectory(prefix="waybill-demo-") as directory:

@@ -15,24 +15,28 @@ from waybill_storage.db.keyring import unlock
 from waybill_storage.queue import gauges
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
-_TROUBLE = (BadSetting, StorageError, OSError)
+_EXPECTED_ERRORS = (BadSetting, StorageError, OSError)
 
 
 @click.command()
-@click.option("--probe", metavar="DOMAIN", help="Greet its MX.  [default: the bounce domain]")
+@click.option(
+    "--probe",
+    metavar="DOMAIN",
+    help="Test a connection to this domain's MX.  [default: the bounce domain]",
+)
 @json_option
 @config_option
 def doctor(probe: str | None, as_json: bool) -> None:
-    """Check DNS, the way out and the database, and print the records to publish."""
+    """Check DNS, outbound SMTP and the database, and print the DNS records to publish."""
     try:
         probe = None if probe is None else normal_domain(probe)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--probe") from None
     with friendly_errors():
         settings = current_settings()
-        checks = Doctor(settings)
-    findings, records = trio.run(_examine_host, checks, probe or settings.bounce_domain)
-    findings += _examine_store(settings)
+        host_checks = Doctor(settings)
+    findings, records = trio.run(_examine_host, host_checks, probe or settings.bounce_domain)
+    findings += _examine_database(settings)
     ok = all(finding.status != "fail" for finding in findings)
     if as_json:
         print_json({"ok": ok, "checks": _objects(findings), "records": _objects(records)})
@@ -41,40 +45,40 @@ def doctor(probe: str | None, as_json: bool) -> None:
     click.get_current_context().exit(0 if ok else 1)
 
 
-async def _examine_host(checks: Doctor, probe: str) -> tuple[list[CheckResult], list[HostRecord]]:
-    return await checks.findings(probe), await checks.records()
+async def _examine_host(doctor: Doctor, probe: str) -> tuple[list[CheckResult], list[HostRecord]]:
+    return await doctor.findings(probe), await doctor.records()
 
 
-def _examine_store(settings: Settings) -> list[CheckResult]:
+def _examine_database(settings: Settings) -> list[CheckResult]:
     async def examine(location: DatabaseLocation) -> CheckOutcome:
         async with location.open() as database:
             return await _try_secret(settings, database)
 
     place = "database_url" if settings.database_url else "embedded"
-    holder = "the setting" if settings.secret else "the data directory"
+    secret_source = "the setting" if settings.secret else "the data directory"
     try:
         with friendly_errors(), locate_database(settings) as location:
             secret = trio.run(examine, location)
     except (click.ClickException, OSError) as error:
         return [
             CheckResult("database", place, "fail", str(error)),
-            CheckResult("secret", holder, "warn", "Cannot tell without the database."),
+            CheckResult("secret", secret_source, "warn", "Cannot tell without the database."),
         ]
     return [
         CheckResult("database", place, "pass", "It answers, and its schema is current."),
-        CheckResult("secret", holder, *secret),
+        CheckResult("secret", secret_source, *secret),
     ]
 
 
 async def _try_secret(settings: Settings, database: Database) -> CheckOutcome:
-    """Make neither a secret nor a keyring: a check must not decide which secret is right."""
+    """Never create a secret or a keyring here: that would tie the database to this secret."""
     try:
         if not await gauges.has_keyring(database):
             return "warn", "No node has started yet; the first will tie the database to its secret."
         if not settings.secret and not (file := data_directory(settings) / "secret").exists():
             return "fail", f"There is no file {file}. Restore it, or set `secret`."
         await unlock(database, load_secret(settings))
-    except _TROUBLE as error:
+    except _EXPECTED_ERRORS as error:
         return "fail", str(error)
     return "pass", "It opens the database's keys."
 

@@ -16,7 +16,7 @@ from waybill_storage.db.database import Database
 @json_option
 @with_database
 async def erase(database: Database, given: str, as_json: bool) -> None:
-    """Cancel a recipient's waiting mail, and erase them from every account's record."""
+    """Cancel a recipient's waiting mail, and erase the recipient from every account's record."""
     try:
         address = parse_mailbox(given).address
     except ValueError as error:

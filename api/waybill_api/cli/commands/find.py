@@ -24,7 +24,11 @@ _JSON_ONLY = ("accountId", "messageId", "smtpStatus")
 @click.command()
 @click.argument("wanted", metavar="ADDRESS-OR-MESSAGE-ID")
 @click.option(
-    "--limit", type=click.IntRange(1, 10_000), default=50, show_default=True, help="Most messages."
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    default=50,
+    show_default=True,
+    help="The maximum number of messages to show.",
 )
 @json_option
 @with_database

@@ -23,7 +23,7 @@ def keys() -> None:
     "scopes",
     multiple=True,
     type=click.Choice(stored.SCOPES, case_sensitive=False),
-    help="May repeat. With none, the key has every scope.",
+    help="A scope to grant. May be repeated.  [default: every scope]",
 )
 @json_option
 @with_database
@@ -44,7 +44,7 @@ async def create(
 @json_option
 @with_database
 async def list_keys(database: Database, account: str | None, as_json: bool) -> None:
-    """List keys, revoked ones too."""
+    """List keys, including revoked ones."""
     owners = [await named_account(database, account)] if account else await accounts.every(database)
     rows = [
         {
@@ -67,9 +67,9 @@ async def list_keys(database: Database, account: str | None, as_json: bool) -> N
 @click.argument("key_id")
 @with_database
 async def revoke(database: Database, key_id: str) -> None:
-    """Revoke a key, on every node within a second."""
+    """Revoke a key. Every node stops accepting it within a second."""
     id = parse_id("key", key_id)
     if id is None or not await stored.revoke(database, id):
-        # What was typed is not repeated: it may be the key itself.
+        # Do not print the input: it may be the secret key, given instead of its id.
         raise click.ClickException("there is no key with that id; see `waybill keys list`")
     click.echo(f"Revoked {show_id('key', id)}.")

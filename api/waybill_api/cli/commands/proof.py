@@ -29,12 +29,12 @@ _output_option = click.option(
     "--output",
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     metavar="FILE",
-    help="Write here, and not to standard output.",
+    help="Write to this file instead of standard output.",
 )
 
 
-class _Line(msgspec.Struct):
-    """As much of an export's line as tells how far it has come."""
+class _ExportLine(msgspec.Struct):
+    """The fields of an export's line that are needed to show progress."""
 
     kind: str
     seq: int = 0
@@ -59,7 +59,7 @@ def export(api: ApiClient, output: Path | None) -> None:
             with suppress(httpx.TransportError, msgspec.DecodeError):
                 for text in _lines(response):
                     file.write(text + b"\n")
-                    last = msgspec.json.decode(text, type=_Line)
+                    last = msgspec.json.decode(text, type=_ExportLine)
                     heading = heading or last
                     events += last.kind == "event"
                     progress.update(task, total=heading.to - heading.after, completed=events)
@@ -108,7 +108,7 @@ def _public_keys(_context: click.Context, _option: object, texts: tuple[str, ...
     metavar="KEY",
     multiple=True,
     callback=_public_keys,
-    help="Trust only this key, in hex or base64. May repeat.",
+    help="Trust only this key, in hex or base64. May be repeated.",
 )
 @json_option
 def verify(file: BinaryIO, public_keys: list[bytes], as_json: bool) -> None:
@@ -124,7 +124,7 @@ def verify(file: BinaryIO, public_keys: list[bytes], as_json: bool) -> None:
             text = TextIOWrapper(file, "utf-8-sig", "surrogateescape")
             report = verify_file.verify(text, public_keys)
     except verify_file.NotAProofFile as error:
-        raise _NotProof(f"{name} is no receipt or export: {plain(error)}") from None
+        raise _NotProof(f"{name} is not a receipt or an export: {plain(error)}") from None
     except OSError as error:
         raise _NotProof(f"cannot read {name}: {error.strerror}") from None
     if as_json:
@@ -177,7 +177,7 @@ def _progress(*, shown: bool = True) -> Progress:
 
 
 def _lines(response: httpx.Response) -> Iterator[bytes]:
-    """Whole lines only. `iter_lines` would also split at a U+2028 in somebody's subject."""
+    """Yield complete lines. `iter_lines` would also split at a U+2028 in a subject."""
     rest = b""
     for chunk in response.iter_bytes():
         *lines, rest = (rest + chunk).split(b"\n")
@@ -185,13 +185,13 @@ def _lines(response: httpx.Response) -> Iterator[bytes]:
 
 
 def _escape_controls(json: bytes) -> bytes:
-    """The same JSON, with the C1 controls that terminals obey written as escapes."""
+    """Escape the C1 control characters, which terminals act on. The JSON's value is unchanged."""
     return re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], json)
 
 
 @contextmanager
 def _saving(path: Path | None) -> Iterator[IO[bytes]]:
-    """A file gets its name only once it is whole, so a failure spares an earlier one."""
+    """Write to a `.partial` file and rename it at the end, so a failure keeps any older file."""
     if path is None or path == Path("-"):
         yield sys.stdout.buffer
         return
@@ -206,7 +206,9 @@ def _saving(path: Path | None) -> Iterator[IO[bytes]]:
             try:
                 yield file
             except click.ClickException as error:
-                raise click.ClickException(f"{error.message}. What came is in {partial}") from None
+                raise click.ClickException(
+                    f"{error.message}. The partial file is {partial}"
+                ) from None
         partial.replace(path)
     except OSError as error:
         raise click.ClickException(f"cannot write {path}: {error.strerror}") from None

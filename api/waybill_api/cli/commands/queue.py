@@ -36,7 +36,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change
 
 @click.group()
 def queue() -> None:
-    """See and steer waiting mail."""
+    """Inspect and control queued mail."""
 
 
 @queue.command()
@@ -46,12 +46,12 @@ def queue() -> None:
     type=click.IntRange(1, 100_000),
     default=20,
     show_default=True,
-    help="Most destinations.",
+    help="The maximum number of destinations to show.",
 )
 @json_option
 @with_database
 async def show(database: Database, limit: int, as_json: bool, **given: Unpack[Selectors]) -> None:
-    """Show destination against age in minutes, each source's state, and the holds."""
+    """Show queued mail by destination and age in minutes, each source's state, and the holds."""
     shape = await qshape.shape(database, await selected(database, given), limit)
     if as_json:
         print_json(shape)
@@ -67,7 +67,7 @@ async def show(database: Database, limit: int, as_json: bool, **given: Unpack[Se
 async def pause(
     database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
 ) -> None:
-    """Keep mail from leaving, that which is still to come included."""
+    """Pause delivery of matching mail, both queued and future."""
     placed, count = await queue_control.pause(database, await _scope(database, everything, given))
     if as_json:
         print_json({"changed": placed, "messages": count})
@@ -83,7 +83,7 @@ async def pause(
 async def resume(
     database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
 ) -> None:
-    """Lift the pauses that lie within the selection."""
+    """Lift every pause that the selection fully covers."""
     lifted = await queue_control.resume(database, await _scope(database, everything, given))
     left = await qshape.hold_rows(database, await holds.in_force(database))
     if as_json:
@@ -121,7 +121,7 @@ async def flush(
 async def cancel(
     database: Database, everything: bool, dry_run: bool, as_json: bool, **given: Unpack[Selectors]
 ) -> None:
-    """Settle waiting mail as rejected, for good."""
+    """Cancel waiting mail permanently. Its status becomes rejected."""
     selection = await _scope(database, everything, given)
     if dry_run:
         count, missed = sum((await backlog.by_account(database, selection)).values()), 0
@@ -133,7 +133,10 @@ async def cancel(
         return
     click.echo(f"{'Dry run: this would cancel' if dry_run else 'Canceled'} {_messages(count)}.")
     if missed:
-        click.echo(f"Missed {_messages(missed)} in mid-attempt; run this again for any deferred.")
+        click.echo(
+            f"Missed {_messages(missed)} with an attempt in progress. "
+            "Run this again to cancel any that are deferred."
+        )
 
 
 @queue.command()
@@ -142,10 +145,12 @@ async def cancel(
     "categories",
     multiple=True,
     type=click.Choice([category.value for category in Category], case_sensitive=False),
-    help="The bounce's category. May repeat.",
+    help="The bounce's category. May be repeated.",
 )
 @click.option(
-    "--since", callback=parse_time_or_age, help="Bounced at or after this time, or age like 2h."
+    "--since",
+    callback=parse_time_or_age,
+    help="Bounced at or after this time. An age like 2h also works.",
 )
 @click.option("--until", callback=parse_time_or_age, help="Bounced before this time or age.")
 @selector_options
@@ -165,7 +170,7 @@ async def replay(
     as_json: bool,
     **given: Unpack[Selectors],
 ) -> None:
-    """Send bounced mail again, each message once."""
+    """Send bounced mail again. Each message is replayed only once."""
     check_scope(everything, any([categories, since, until, *given.values()]))
     if since and until and since >= until:
         raise click.ClickException("--since must be earlier than --until")

@@ -16,18 +16,22 @@ MIN_LENGTH, MAX_LENGTH = 16, 1024
 
 @click.group()
 def secret() -> None:
-    """Look after the secret that opens the database's keys."""
+    """Manage the secret that unlocks the database's keys."""
 
 
 @secret.command()
-@click.option("--stdin", is_flag=True, help="Read the new secret, instead of generating one.")
+@click.option(
+    "--stdin",
+    is_flag=True,
+    help="Read the new secret from standard input instead of generating one.",
+)
 @with_database
 async def rotate(database: Database, stdin: bool) -> None:
-    """Rewrap the keyring under a new secret. The keys themselves stay."""
+    """Encrypt the keyring with a new secret. The keys in it do not change."""
     settings = current_settings()
     if settings.secret and not stdin:
         raise click.ClickException(
-            "`secret` is a setting, which this cannot change; give the new one with --stdin"
+            "`secret` is a setting, which this command cannot change; give the new one with --stdin"
         )
     new = _read_secret() if stdin else secrets.token_urlsafe(32)
     file = None if settings.secret else data_directory(settings) / "secret"

@@ -16,18 +16,26 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.command()
 @click.option("--from", "sender", required=True, help="An address, or `Name <address>`.")
-@click.option("--to", multiple=True, required=True, help="May repeat, as may --cc and --bcc.")
-@click.option("--cc", multiple=True)
-@click.option("--bcc", multiple=True)
-@click.option("--reply-to", "replyTo")
-@click.option("--subject")
-@click.option("--text", help="With neither this nor --html, the text is read from standard input.")
-@click.option("--html")
-@click.option("--attach", "files", multiple=True, type=_FILE, help="May repeat.")
-@click.option("--tag", "tags", multiple=True, help="May repeat.")
-@click.option("--stream")
+@click.option("--to", multiple=True, required=True, help="A recipient. May be repeated.")
+@click.option("--cc", multiple=True, help="A Cc recipient. May be repeated.")
+@click.option("--bcc", multiple=True, help="A Bcc recipient. May be repeated.")
+@click.option("--reply-to", "replyTo", help="The address that replies go to.")
+@click.option("--subject", help="The subject.")
+@click.option(
+    "--text", help="The plain-text body. Without this or --html, it is read from standard input."
+)
+@click.option("--html", help="The HTML body.")
+@click.option(
+    "--attach", "files", multiple=True, type=_FILE, help="A file to attach. May be repeated."
+)
+@click.option("--tag", "tags", multiple=True, help="A tag for the message. May be repeated.")
+@click.option("--stream", help="The stream's slug.  [default: transactional]")
 @click.option("--at", "scheduledAt", help="Send at this ISO 8601 time.")
-@click.option("--idempotency-key", "idempotencyKey")
+@click.option(
+    "--idempotency-key",
+    "idempotencyKey",
+    help="Repeating the command with the same key does not send the message twice.",
+)
 @json_option
 @with_api_client
 def send(

@@ -46,7 +46,7 @@ Then see what happened to it:
     type=click.IntRange(1, MAX_WORKERS),
     default=1,
     show_default=True,
-    help="Processes, each a node of its own, that share the listeners.",
+    help="The number of processes. Each is a node, and they share the listeners.",
 )
 def serve(workers: int) -> None:
     """Migrate the database, then run a node until SIGTERM or Ctrl-C."""

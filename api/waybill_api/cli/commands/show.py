@@ -23,7 +23,7 @@ _TRANSCRIPT_STYLES = {"C": "cyan", "S": "", "*": "dim"}
 @json_option
 @with_api_client
 def show(api: ApiClient, message_id: str, as_json: bool) -> None:
-    """Show what happened to a message, with every conversation."""
+    """Show what happened to a message, with every SMTP transcript."""
     message = api.call("GET", f"/v1/messages/{quote(message_id.strip(), safe='')}")
     if as_json:
         print_json(message)
@@ -34,12 +34,12 @@ def show(api: ApiClient, message_id: str, as_json: bool) -> None:
 
 
 def summary_line(detail: dict[str, Any] | None) -> str:
-    """An event's detail in a line."""
+    """Summarise an event's detail in one line."""
     detail = detail or {}
-    said = detail.get("code") and f"{detail['code']} {detail.get('response') or ''}"
+    reply = detail.get("code") and f"{detail['code']} {detail.get('response') or ''}"
     parts = [
         detail.get("attempt") and f"attempt {detail['attempt']}",
-        said or detail.get("error") or detail.get("reason") or detail.get("host"),
+        reply or detail.get("error") or detail.get("reason") or detail.get("host"),
         detail.get("category") and f"[{detail['category']}]",
         detail.get("outcome") == "unknown" and "[outcome unknown]",
         detail.get("late") and "[late]",

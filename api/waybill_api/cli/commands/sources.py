@@ -29,11 +29,11 @@ async def list_sources(database: Database, as_json: bool) -> None:
     rows = []
     for name, source in configured.by_name.items():
         state = states.get(name, SourceState())
-        spent = source.daily_cap is not None and state.sent_today >= source.daily_cap
+        capped = source.daily_cap is not None and state.sent_today >= source.daily_cap
         rows.append(
             {
                 "name": str(name),
-                "state": "disabled" if state.disabled else "capped" if spent else "enabled",
+                "state": "disabled" if state.disabled else "capped" if capped else "enabled",
                 "addresses": list(map(str, source.addresses)),
                 "hostname": str(source.hostname),
                 "pools": [str(pool.name) for pool in _pools_with(configured, name)],
@@ -50,7 +50,7 @@ async def list_sources(database: Database, as_json: bool) -> None:
 @with_database
 async def disable(database: Database, name: str, as_json: bool) -> None:
     """Stop sending from a source. Its mail moves to the rest of its pool."""
-    await _switch(database, name, disabled=True, as_json=as_json)
+    await _set_disabled(database, name, disabled=True, as_json=as_json)
 
 
 @sources.command()
@@ -59,15 +59,15 @@ async def disable(database: Database, name: str, as_json: bool) -> None:
 @with_database
 async def enable(database: Database, name: str, as_json: bool) -> None:
     """Send from a source again."""
-    await _switch(database, name, disabled=False, as_json=as_json)
+    await _set_disabled(database, name, disabled=False, as_json=as_json)
 
 
-async def _switch(database: Database, text: str, *, disabled: bool, as_json: bool) -> None:
+async def _set_disabled(database: Database, text: str, *, disabled: bool, as_json: bool) -> None:
     configured = Sources(current_settings())
     name, state = _named(configured, text), "disabled" if disabled else "enabled"
     audit = [
         new_event(account.ref, f"source.{state}", {"source": name})
-        for account in await _users(database, configured, name)
+        for account in await _affected_accounts(database, configured, name)
     ]
     changed = await stored.set_disabled(database, name, disabled, audit)
     off = {each for each, now in (await stored.states(database)).items() if now.disabled}
@@ -92,14 +92,14 @@ def _pools_with(configured: Sources, source: str) -> list[Pool]:
     return [pool for pool in pools if source in pool.sources]
 
 
-async def _users(database: Database, configured: Sources, source: str) -> list[Account]:
+async def _affected_accounts(database: Database, configured: Sources, source: str) -> list[Account]:
     """The live accounts that have mail waiting for this source, or a stream that may use it."""
     waiting = {lane.account for lane in await claims.lanes(database) if lane.source == source}
-    users = []
+    affected = []
     for account in await accounts.every(database):
         if account.environment == "live":
             own = await streams.every(database, account.number)
             pools = (configured.pool_for(account, stream.slug) for stream in own)
             if account.number in waiting or any(source in pool.sources for pool in pools):
-                users.append(account)
-    return users
+                affected.append(account)
+    return affected

@@ -29,7 +29,7 @@ _COUNTS = {
     "raised": "raised to a complaint",
     "present": "already suppressed",
     "repeated": "repeated in the file",
-    "invalid": "skipped as no address",
+    "invalid": "skipped for an invalid address",
     "undated": "without a date, so dated now",
 }
 
@@ -48,16 +48,28 @@ def suppressions() -> None:
 @click.option(
     "--reason",
     type=click.Choice(get_args(SuppressionReason), case_sensitive=False),
-    help="For rows that name no reason that we know.",
+    help="The reason for rows whose own reason is missing or unknown.",
 )
-@click.option("--stream", default="*", help="For rows that name none.  [default: every stream]")
-@click.option("--map-stream", multiple=True, metavar="THEIRS=OURS", help="May repeat.")
+@click.option(
+    "--stream", default="*", help="The stream for rows that have none.  [default: every stream]"
+)
+@click.option(
+    "--map-stream",
+    multiple=True,
+    metavar="THEIRS=OURS",
+    help="Import the file's stream THEIRS into the account's stream OURS. May be repeated.",
+)
 @click.option(
     "--date-order",
     type=click.Choice(get_args(Order), case_sensitive=False),
     help="How to read 01/02/2026.",
 )
-@click.option("--timezone", default="UTC", show_default=True, help="Of times without an offset.")
+@click.option(
+    "--timezone",
+    default="UTC",
+    show_default=True,
+    help="The time zone of times that have no offset.",
+)
 @click.option("--encoding", default="utf-8", show_default=True, help="The file's encoding.")
 @click.option("--skip-invalid", is_flag=True, help="Leave out rows whose address is malformed.")
 @json_option
@@ -76,10 +88,10 @@ async def import_list(
     skip_invalid: bool,
     as_json: bool,
 ) -> None:
-    """Import a CSV or JSON list, whole or not at all."""
+    """Import a CSV or JSON list. If there is an error, nothing is imported."""
     owner = await named_account(database, account)
     slugs = {each.slug for each in await streams.every(database, owner.number)}
-    choices = ImportOptions(
+    options = ImportOptions(
         streams=slugs,
         reason=reason,
         stream=_our_stream("--stream", stream, slugs),
@@ -89,13 +101,13 @@ async def import_list(
         skip_invalid=skip_invalid,
     )
     try:
-        dump = read_suppression_file(_text(file, encoding), choices)
+        parsed = read_suppression_file(_text(file, encoding), options)
     except BadSuppressionFile as error:
         raise click.ClickException(f"nothing was imported:\n{error}") from None
-    merged = await stored.merge(database, owner.ref, dump.suppression_rows, dry_run=dry_run)
+    merged = await stored.merge(database, owner.ref, parsed.suppression_rows, dry_run=dry_run)
 
-    counts = dict.fromkeys(_COUNTS, 0) | dump.counts | merged._asdict()
-    reasons = dict(sorted(Counter(imported.reason for imported in dump.suppression_rows).items()))
+    counts = dict.fromkeys(_COUNTS, 0) | parsed.counts | merged._asdict()
+    reasons = dict(sorted(Counter(imported.reason for imported in parsed.suppression_rows).items()))
     if as_json:
         print_json({"dryRun": dry_run, **counts, "reasons": reasons})
         return

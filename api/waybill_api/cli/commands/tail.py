@@ -15,20 +15,24 @@ from waybill_api.cli.commands.show import COLOURS, summary_line
 from waybill_api.cli.output import console, json_option, plain, print_json
 
 OPENING_SECONDS = 30
-# Two heartbeats missed, and half an interval's grace for the second.
+# Reconnect after two missed heartbeats, allowing the second to be half an interval late.
 SILENT_HEARTBEATS = 2.5
 
 
 @click.command()
-@click.option("--tag", multiple=True, help="Only mail with this tag; may repeat.")
+@click.option("--tag", multiple=True, help="Only mail with this tag. May be repeated.")
 @click.option("--stream", help="Only mail on this stream.")
-@click.option("--status", multiple=True, help="Only mail that now has this status; may repeat.")
-@click.option("--replay", type=int, help="Open with this many recent events: 20, at most 100.")
-@click.option("--after", type=int, metavar="SEQ", help="Open with every event after this one.")
+@click.option(
+    "--status", multiple=True, help="Only mail that now has this status. May be repeated."
+)
+@click.option(
+    "--replay", type=int, help="Start with this many recent events, up to 100.  [default: 20]"
+)
+@click.option("--after", type=int, metavar="SEQ", help="Start with every event after this one.")
 @json_option
 @with_api_client
 def tail(api: ApiClient, as_json: bool, **options: Any) -> None:
-    """Follow mail as it moves, until Ctrl-C. A lost connection is resumed without loss."""
+    """Follow mail as it moves, until Ctrl-C. After a lost connection, no event is missed."""
     query = {name: value for name, value in options.items() if value is not None}
     try:
         trio.run(TailClient(api, query, as_json).run)
@@ -43,7 +47,7 @@ class SseFrame(NamedTuple):
 
 
 class SseParser:
-    """Server-sent events from bytes. httpx's lines would also end at a subject's U+2028."""
+    """Parse server-sent events. httpx's line reader would also split at a U+2028 in a subject."""
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
@@ -98,11 +102,11 @@ class TailClient:
                     return self._refused(response)
                 if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
                     raise click.ClickException("the answer was not Waybill's live tail")
-                # Without this, a drop before the first message would resume from a later present.
+                # Save the position now, in case the connection drops before the first event.
                 self.query["after"] = response.headers.get("Waybill-Cursor")
                 frames, why = SseParser(), "the stream ended"
                 async for chunk in response.aiter_bytes():
-                    silence.deadline = math.inf  # a pager may hold up printing for any time
+                    silence.deadline = math.inf  # a pager may block printing for a long time
                     for frame in frames.feed(chunk):
                         why = self._handle(frame) or why
                     silence.relative_deadline = self.timeout
@@ -110,7 +114,7 @@ class TailClient:
         return "no heartbeat came"
 
     def _refused(self, response: httpx.Response) -> str:
-        # After a lost connection, the slot in the way may be our own, which will be freed.
+        # After a lost connection, a 429 may be caused by our own old slot, which will be freed.
         if response.is_server_error or (response.status_code == 429 and self.opened):
             return f"the answer was {response.status_code}"
         return raise_for_error(response).reason_phrase

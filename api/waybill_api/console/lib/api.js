@@ -1,4 +1,4 @@
-// The public API. The key stays in this tab's storage, and travels only in a header.
+// The public API. The key is kept in the browser's storage, and is sent only in a header.
 
 export class ApiError extends Error {
   constructor(status, error) {

@@ -1,4 +1,4 @@
-// Building elements. Strings only ever become text nodes, so nobody's text is read as markup.
+// Building elements. Strings only ever become text nodes, so untrusted text is never read as markup.
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {

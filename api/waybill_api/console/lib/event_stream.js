@@ -23,8 +23,8 @@ export async function follow({ query, position, signal, onEvent, onState }) {
   let retry = 3000;
   while (!signal.aborted) {
     const silence = new AbortController();
-    let patience = OPENING_MS;
-    let watch = setTimeout(() => silence.abort(), patience);
+    let timeoutMs = OPENING_MS;
+    let timer = setTimeout(() => silence.abort(), timeoutMs);
     let why = "The stream ended.";
     try {
       const response = await request("GET", "messages/tail", {
@@ -36,21 +36,21 @@ export async function follow({ query, position, signal, onEvent, onState }) {
         if (signal.aborted) break;
         retry = Number(frame.retry ?? retry);
         if (frame.event === "ready") {
-          patience = JSON.parse(frame.data).heartbeatSeconds * 1000 * SILENT_HEARTBEATS;
+          timeoutMs = JSON.parse(frame.data).heartbeatSeconds * 1000 * SILENT_HEARTBEATS;
           onState("live");
         } else if (frame.event === "message") {
           onEvent(JSON.parse(frame.data));
           position.after = frame.id;
         }
-        clearTimeout(watch);
-        watch = setTimeout(() => silence.abort(), patience);
+        clearTimeout(timer);
+        timer = setTimeout(() => silence.abort(), timeoutMs);
       }
     } catch (error) {
       if ([400, 401, 403].includes(error.status)) return onState("stopped", error.message);
       why = error.status === undefined ? "The connection was lost." : error.message;
       if (silence.signal.aborted) why = "The heartbeat stopped.";
     } finally {
-      clearTimeout(watch);
+      clearTimeout(timer);
     }
     if (signal.aborted) return;
     onState("reconnecting", `${why} Nothing will be missed.`);

@@ -6,7 +6,7 @@ const CATEGORIES = {
   mailbox_full: ["The recipient's mailbox is full.", "Reach them another way, or send again later."],
   greylisting: ["The server makes new senders wait before it takes their mail.", "There is nothing to do."],
   reputation: ["The server distrusts the address that we send from.", "Follow any link in its reply to ask for delisting, and check your complaint rate."],
-  rate_limit: ["The server wants mail more slowly.", "If this keeps happening, lower this destination's max_rate."],
+  rate_limit: ["The server asks us to send more slowly.", "If this keeps happening, lower this destination's max_rate."],
   authentication: ["The server could not verify the sender.", "Check DKIM, SPF, DMARC and PTR with waybill doctor."],
   sender: ["The server refused our host name or return path.", "Run waybill doctor."],
   policy: ["The recipient's organisation has a rule against this mail.", "Ask its mail administrator to allow the sender."],
@@ -14,9 +14,9 @@ const CATEGORIES = {
   size: ["The message is too large for the server.", "Send a link instead of the attachment."],
   dns: ["DNS did not tell where the recipient's mail goes.", "If other domains fail too, check this node's resolver."],
   connection: ["The server could not be reached, or stopped answering.", "If other domains fail too, outbound port 25 may be blocked."],
-  tls: ["The server did not offer the encryption that is required.", "Its administrator must mend its certificate or its published policy."],
+  tls: ["The server did not offer the encryption that is required.", "Its administrator must fix its certificate or its published policy."],
   system: ["The server has trouble of its own.", "If it lasts, tell its administrator."],
-  other: ["The server gave no reason that we recognise.", "Its own words are in the conversation below."],
+  other: ["The server gave no reason that we recognise.", "Its reply is in the conversation below."],
 };
 const REJECTIONS = {
   suppressed: "The address was suppressed while the message waited.",
@@ -24,14 +24,14 @@ const REJECTIONS = {
   expired: "It waited longer than delivery.max_age.",
 };
 
-/** An event's detail in a line. */
+/** Summarises an event's detail in one line. */
 export function gist(detail) {
   if (!detail) return "Erased";
   const said = detail.response && `${detail.code ?? ""} ${detail.response}`;
   return said || detail.error || detail.reason?.replaceAll("_", " ") || detail.host || "";
 }
 
-/** A headline, then sentences. */
+/** Explains a message's status. Returns a headline, then further sentences, which may be undefined. */
 export function verdict(message) {
   const outcomes = ["delivered", "deferred", "bounced", "complained", "failed", "rejected", "schedule_canceled"];
   const last = message.waybill.findLast(({ type, detail }) =>
@@ -40,19 +40,19 @@ export function verdict(message) {
   const [cause, advice] = CATEGORIES[detail.category] ?? [REJECTIONS[detail.reason] ?? detail.error];
   switch (message.status) {
     case "delivered":
-      return [`${detail.host ?? "The recipient's server"} accepted it.`, "What happens to it after that, no sender can see."];
+      return [`${detail.host ?? "The recipient's server"} accepted it.`, "No sender can see what happens to it after that."];
     case "bounced":
       return [
         detail.report ? "It was accepted at first, and came back later." : "The recipient's server refused it.",
         cause, advice, message.suppressed ? "The address is now suppressed." : "The address is not suppressed.",
       ];
     case "complained":
-      return ["The recipient reported it as spam.", "The address is suppressed in this stream for good."];
+      return ["The recipient reported it as spam.", "The address is permanently suppressed in this stream."];
     case "failed":
       return ["We gave up on it.", cause, advice, "The address is not suppressed, so you can replay it."];
     case "rejected":
       return ["It was never sent.", last?.type === "schedule_canceled" ? "Its schedule was cancelled." : cause ?? "The operator cancelled it."];
     default:
-      return [last ? "It has not gone yet, and will be tried again." : "It has not gone yet.", cause, advice];
+      return [last ? "It has not been delivered yet, and will be tried again." : "It has not been delivered yet.", cause, advice];
   }
 }

@@ -8,7 +8,7 @@ import { choice, field, filters } from "../ui/forms.js";
 import { STATUSES, card, chip, empty, heading, messageLink, quiet, time } from "../ui/layout.js";
 import { table } from "../ui/tables.js";
 
-const MOST_ROWS = 500;
+const MAX_ROWS = 500;
 
 export function livePage({ query, signal }) {
   const { element, body, row } = table({
@@ -27,7 +27,7 @@ export function livePage({ query, signal }) {
     const line = row(event);
     line.dataset.seq = event.seq;
     body.prepend(line);
-    body.children[MOST_ROWS]?.remove();
+    body.children[MAX_ROWS]?.remove();
     element.hidden = !(nothing.hidden = true);
   };
   const onState = (word, why) => put(state, why && quiet(why, " "), chip(word));

@@ -20,7 +20,7 @@ export function messagePage({ id, signal }) {
       const fresh = message.waybill.slice(events.children.length);
       events.append(...fresh.map((event) => step(event, message)));
     };
-    // Asking, and not a tail: an account has few of those, and this page may be open many times.
+    // Poll instead of opening a tail: an account may have only a few tails, and this page may be open in many tabs.
     const refresh = async (wait) => {
       await new Promise((resolve) => setTimeout(resolve, wait));
       if (signal.aborted || !message.queue) return;

@@ -16,7 +16,7 @@ const COLUMNS = {
   Reply: (message) => quiet(message.smtpCode),
 };
 
-/** The start of a day of the reader's own, or of one after it. */
+/** Midnight in the reader's time zone, `daysLater` days after `date`. */
 function midnight(date, daysLater) {
   if (!date) return null;
   const moment = new Date(`${date}T00:00`);

@@ -54,7 +54,7 @@ function volume({ data, totals, previous, thresholds, range }) {
       dailyChart({
         title: "Messages a day", days: data, height: 220, stack: parts,
         describe: (row) => `${count(row.total)} messages, ${count(row.delivered)} delivered`,
-        line: before > 0 && { value: before, label: "Average of the window before" },
+        line: before > 0 && { value: before, label: "Average of the previous period" },
       }),
       h("p", { class: "legend" }, Object.entries(legend).map(([tone, text]) => h("span", { class: tone }, text)))),
     h("div", { class: "halves" },
@@ -72,4 +72,4 @@ const speed = (title, rows, name) =>
       p50: (row) => duration(row.p50Ms),
       p95: (row) => duration(row.p95Ms),
     }, rows).element)
-    : empty("Nothing to measure in this window."));
+    : empty("Nothing to measure in this period."));

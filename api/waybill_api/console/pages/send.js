@@ -10,7 +10,7 @@ const ROLES = ["bounce", "defer", "blocked", "late-bounce", "complaint"];
 
 export const sendPage = () =>
   h("div", { class: "narrow" }, heading("Send a test message"), loaded(async () => {
-    // Only for the defaults, which a key that may just send goes without.
+    // These only fill in defaults. A key that may only send cannot read them, so errors are ignored.
     const [me, domains] = await Promise.all(["me", "domains"].map((path) => get(path).catch(() => null)));
     const domain = domains?.data.find(({ status }) => status === "verified")?.name ?? "example.com";
     const simulated = me?.environment === "test";
@@ -20,7 +20,7 @@ export const sendPage = () =>
     };
     return card(null,
       simulated
-        ? notice("plain", `This account's mail goes to the simulator. There ${ROLES.map((r) => `${r}@`).join(", ")} act as named.`)
+        ? notice("plain", `This account's mail goes to the simulator. Send to ${ROLES.map((r) => `${r}@`).join(", ")} to get that outcome.`)
         : notice("warn", "This sends real mail."),
       form("Send", [
         field("From", { name: "from", required: true, value: `hello@${domain}` }),

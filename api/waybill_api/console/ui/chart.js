@@ -10,7 +10,7 @@ function roundUp(value) {
   return [1, 2, 4, 6, 8, 10].map((step) => step * magnitude).find((top) => top >= value);
 }
 
-/** `stack` gives a day's parts as [class, value], and `line` is a level worth marking. */
+/** `stack` gives a day's parts as [class, value], and `line` is an optional horizontal marker. */
 export function dailyChart({ title, days, stack, describe, line, height, unit = "" }) {
   const totals = days.map((row) => stack(row).reduce((sum, [, value]) => sum + value, 0));
   const top = roundUp(Math.max(...totals, (line?.value ?? 0) * 1.2, unit ? 0.1 : 2));

@@ -1,4 +1,4 @@
-// What was in a message.
+// A message's content: HTML, text, source and attachments.
 
 import { download } from "../lib/api.js";
 import { h, put } from "../lib/dom.js";
@@ -6,18 +6,18 @@ import { bytes } from "../lib/format.js";
 import { action } from "./forms.js";
 import { card, empty, quiet } from "./layout.js";
 
-const LONGEST_SHOWN = 200_000;
+const MAX_SHOWN_CHARACTERS = 200_000;
 
 /**
- * The inner frame has no origin and no scripts. It inherits the outer one's policy, which unlike
- * the console's allows inline styles, and which loads nothing from anywhere.
+ * The inner frame has no origin and no scripts. It inherits the outer frame's policy, which
+ * allows inline styles (the console's own policy does not) and loads nothing from the network.
  */
 function preview(html) {
   const onload = ({ currentTarget: { contentDocument: outer } }) => {
     const inner = outer.createElement("iframe");
     inner.setAttribute("sandbox", "");
     inner.title = "The message's HTML";
-    // A browser connects ahead for links and frames, which no policy stops.
+    // A browser connects in advance for links and frames, and no policy stops that. Disable those tags.
     inner.srcdoc = `<base target="_blank">${html.replace(/<(?=link|i?frame|object|embed)/gi, "<x-")}`;
     outer.body.replaceChildren(inner);
   };
@@ -28,7 +28,7 @@ function preview(html) {
 }
 
 const plain = (text) =>
-  h("pre", { tabindex: 0 }, text.slice(0, LONGEST_SHOWN), text.length > LONGEST_SHOWN && "\n… (cut here; the API has all of it)");
+  h("pre", { tabindex: 0 }, text.slice(0, MAX_SHOWN_CHARACTERS), text.length > MAX_SHOWN_CHARACTERS && "\n… (cut here; the API has all of it)");
 
 export function contentCard({ id, content }) {
   if (!content) return card("Content", empty("The content has aged out or was erased. The record remains."));

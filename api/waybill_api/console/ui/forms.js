@@ -14,7 +14,7 @@ export const choice = (label, name, current, options) =>
     return h("option", { value, selected: String(value) === String(current ?? "") }, text);
   })));
 
-/** Runs `work` once at a time, and shows in `outcome` what it returns or throws. */
+/** Runs `work` unless it is already running, and shows in `outcome` what it returns or throws. */
 async function attempt(button, outcome, work) {
   if (button.ariaDisabled) return;
   button.ariaDisabled = "true";
@@ -39,7 +39,7 @@ export function form(label, fields, work, layout = "inline") {
   return h("form", { class: layout, onsubmit }, fields, button, outcome);
 }
 
-/** Filters live in the address, so that a link to a page is a link to its view. */
+/** Filters are kept in the URL, so that a link to a page includes them. */
 export const filters = (page, fields) =>
   form("Apply", fields, (values) => {
     const target = `#/${page}${queryOf(values)}`;

@@ -38,7 +38,7 @@ export const facts = (entries) =>
   h("dl", { class: "facts" }, Object.entries(entries).map(([name, value]) =>
     value && [h("dt", {}, name), h("dd", {}, value)]));
 
-/** Fills an element with what `load` gives, showing the wait and any failure. */
+/** Fills an element with the result of `load`. Shows "Loading…" until then, or the error if it fails. */
 export function loaded(load, element = h("div")) {
   put(element, h("p", { class: "empty loading", role: "status" }, "Loading…"));
   load().then(

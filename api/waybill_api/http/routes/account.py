@@ -49,10 +49,10 @@ class ChainVerification(View):
 
 @resource.route("GET /v1/me", "account:read")
 async def read_account(call: Call) -> AccountView:
-    """Whose key this is, and what it may do."""
+    """Read the account that this key belongs to, and what the key may do."""
     account, account_ref, key = call.caller
     database = call.services.database
-    allowance = await send_limits.of(database, account.number)
+    limits = await send_limits.of(database, account.number)
     return AccountView(
         id=account_ref.id,
         name=account.name,
@@ -62,15 +62,13 @@ async def read_account(call: Call) -> AccountView:
         scopes=key.scopes,
         plan=None,
         subscription=None,
-        sending=await _sending(database, account.number, allowance),
-        rate_limit=RateLimit(*allowance.rate) if allowance.rate else None,
+        sending=await _sending(database, account.number, limits),
+        rate_limit=RateLimit(*limits.rate) if limits.rate else None,
     )
 
 
-async def _sending(
-    database: Database, account: int, allowance: SendLimits
-) -> AccountSending | None:
-    _, daily, sent, today = allowance
+async def _sending(database: Database, account: int, limits: SendLimits) -> AccountSending | None:
+    _, daily, sent, today = limits
     if daily is None:
         return None
     remaining = max(daily - sent, 0)
@@ -87,7 +85,7 @@ async def _sending(
 
 @resource.route("GET /v1/account/verify", "account:read")
 async def verify(call: Call) -> ChainVerification:
-    """Replay the account's whole chain."""
+    """Verify the account's whole chain, event by event."""
     checked, fault = await call.services.checkpointer.verify(call.caller.account_ref)
     broken_at, problem = fault or (None, None)
     return ChainVerification(fault is None, broken_at, problem, str(checked))

@@ -1,4 +1,4 @@
-"""The chain: its events, its proofs, and erasure from it."""
+"""The account's chain: events, checkpoints, exports, receipts and erasure."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
@@ -68,7 +68,7 @@ async def list_events(call: Call, query: AuditQuery) -> AuditPage:
 
 @resource.route("GET /v1/audit/checkpoints", "messages:read")
 async def list_checkpoints(call: Call, query: CheckpointsQuery) -> Checkpoints:
-    """The signing keys, and the account's checkpoints, oldest first."""
+    """List the public signing keys, and the account's checkpoints, oldest first."""
     keys, account = call.services.checkpointer.keys, call.caller.account_ref.id
     found = await checkpoints.page(
         call.services.database, call.account, query.after, query.limit + 1
@@ -79,13 +79,13 @@ async def list_checkpoints(call: Call, query: CheckpointsQuery) -> Checkpoints:
 
 @resource.route("GET /v1/audit/export", "messages:read", media="application/x-ndjson")
 async def export_chain(call: Call) -> Response:
-    """The whole chain and its checkpoints, as JSON Lines."""
+    """Export the whole chain and its checkpoints, as JSON Lines."""
     pages = export.export(
         call.services.database, call.services.checkpointer, call.caller.account_ref
     )
 
     async def lines() -> AsyncIterator[bytes]:
-        with suppress(Unavailable):  # the missing last line tells that it was cut short
+        with suppress(Unavailable):  # the client notices, because the closing line is missing
             async for page in pages:
                 yield _ENCODER.encode_lines(page)
 
@@ -95,7 +95,7 @@ async def export_chain(call: Call) -> Response:
 
 @resource.route("GET /v1/messages/<message>/receipt", "messages:read")
 async def read_receipt(call: Call, message: UUID) -> dict[str, Any]:
-    """A message's events, linked to signed checkpoints, with nothing of any other message."""
+    """Get a message's events, linked to signed checkpoints. No other message is revealed."""
     services = call.services
     receipt = await export.receipt(
         services.database, services.checkpointer, call.caller.account_ref, message
@@ -107,7 +107,7 @@ async def read_receipt(call: Call, message: UUID) -> dict[str, Any]:
 
 @resource.route("POST /v1/erasures", "erasures:write")
 async def erase_recipient(call: Call, body: ErasureRequest) -> Erasure:
-    """Cancel a recipient's waiting mail, erase them from the record, and record that."""
+    """Cancel a recipient's waiting mail, erase them from the record, and record the erasure."""
     try:
         address = parse_mailbox(body.address).address
     except ValueError as error:

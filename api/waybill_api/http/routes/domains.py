@@ -18,7 +18,7 @@ from waybill_storage.messages import rollups
 
 resource = Resource("domains")
 
-MAX_NAME_LENGTH = 230  # leaves room for the selector within the 253 of a DNS name
+MAX_NAME_LENGTH = 230  # leaves room for the selector within the 253 characters of a DNS name
 
 _PURPOSES = {
     "dkim": "DKIM: lets receivers check our signature. Nothing is sent until this verifies.",
@@ -107,7 +107,7 @@ async def read_domain(call: Call, domain: UUID) -> DomainView:
 
 @resource.route("POST /v1/domains/<domain>/verify", "domains:write")
 async def verify_domain(call: Call, domain: UUID) -> Verification:
-    """Look for the domain's records in DNS. Only DKIM decides, and may finish a rotation."""
+    """Check the domain's DNS records. Only DKIM must pass. This can complete a key rotation."""
     services, found = call.services, await _find(call, domain)
     verified, checks = await sending.verify(
         services.database,
@@ -137,7 +137,8 @@ async def delete_domain(call: Call, domain: UUID) -> None:
     found = await _find(call, domain)
     if not await domains.delete(call.services.database, call.caller.account_ref, found):
         raise Refusal(
-            ErrorType.DOMAIN_IN_USE, f"Messages were sent from {found.name}, so it must stay."
+            ErrorType.DOMAIN_IN_USE,
+            f"Messages were sent from {found.name}, so it cannot be deleted.",
         )
     call.services.account_cache.forget_domains()
 
@@ -164,7 +165,10 @@ def _view(call: Call, domain: Domain, sent: dict[UUID, int]) -> DomainView:
 
 
 def _record(record: sending.DomainRecord) -> DnsRecord:
-    merge = f"If one {record.kind.upper()} record exists already, change that one: two void both."
+    merge = (
+        f"If one {record.kind.upper()} record exists already, change that one. "
+        "With two records, neither is valid."
+    )
     return DnsRecord(
         name=record.name,
         type="TXT",

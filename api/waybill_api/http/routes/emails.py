@@ -1,4 +1,4 @@
-"""Sending."""
+"""Sending messages, and cancelling scheduled ones."""
 
 from typing import Any, ClassVar, Literal
 from uuid import UUID
@@ -24,7 +24,7 @@ SendStatus = Literal["queued", "scheduled", "duplicate"]
 
 
 class Batch(Input):
-    decoded_by_item: ClassVar = SendRequest  # so that a malformed item is refused alone
+    decoded_by_item: ClassVar = SendRequest  # a malformed item then fails only itself
     messages: list[msgspec.Raw]
 
 
@@ -77,9 +77,9 @@ class Canceled(View):
 
 @resource.route("POST /v1/emails", "emails:send", 202, 200)
 async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
-    """Send a message. The answer follows its commit."""
+    """Send a message. The response comes after the message is committed to the database."""
     if key := call.idempotency_key:
-        _adopt_key(body, key)
+        _set_idempotency_key(body, key)
     accepted = await call.services.intake.accept_one(call.caller, _draft(call, body))
     return WithStatus(_sent(accepted), 200 if accepted.duplicate else 202)
 
@@ -118,15 +118,15 @@ async def cancel_schedule(call: Call, message: UUID) -> Canceled:
     return Canceled(show_id("msg", message), "rejected", canceled=True)
 
 
-def _adopt_key(request: SendRequest, key: str) -> None:
+def _set_idempotency_key(request: SendRequest, key: str) -> None:
     if request.idempotency_key not in (None, key):
         raise invalid("idempotencyKey", "differs from the Idempotency-Key header")
     request.idempotency_key = key
 
 
 def _draft(call: Call, request: SendRequest) -> Draft:
-    # That backend moves a Bcc recipient into `to` when a message has none, trusting that no
-    # copy shows another's To.
+    # When a message has no To, the posthaste-django backend moves a Bcc recipient into `to`.
+    # It assumes that the other recipients will not see that address.
     django = "posthaste-django/" in call.request.headers.get("User-Agent", "")
     return draft_from_json(request, private_to=django)
 
@@ -136,7 +136,7 @@ def _batch_draft(call: Call, index: int, item: msgspec.Raw) -> Draft | Refusal:
         request = decode_json(item, SendRequest)
         key = call.idempotency_key
         if key and request.idempotency_key is None:
-            _adopt_key(request, f"{key}/{index}")
+            _set_idempotency_key(request, f"{key}/{index}")
         return _draft(call, request)
     except Refusal as refusal:
         return refusal

@@ -1,4 +1,4 @@
-"""Probes for whatever runs the node."""
+"""Liveness and readiness probes."""
 
 from waybill_api.http.errors import unavailable
 from waybill_api.http.resource import Resource, View
@@ -19,10 +19,10 @@ async def alive(services: Services) -> Health:
 
 @resource.route("GET /readyz", None)
 async def ready(services: Services) -> Health:
-    """Whether the node can take mail: the database is there, and it is not draining."""
+    """Whether the node can accept mail: the database is available and the node is not draining."""
     if services.draining.is_set():
         raise unavailable("This node is draining.")
     stalled = services.ledger.statistics().stalled
     if stalled or not services.notifications.connected or not services.lease.current.valid:
-        raise unavailable("The database is away.")
+        raise unavailable("The database is unavailable.")
     return Health("ready")

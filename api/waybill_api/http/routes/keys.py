@@ -23,7 +23,7 @@ class KeyView(View):
 
 @resource.route("GET /v1/api-keys", "account:read")
 async def list_keys(call: Call, query: PageQuery) -> Page[KeyView]:
-    """List keys, newest first, revoked ones too."""
+    """List keys, newest first, including revoked ones."""
     before = id_parameter("before", "key", query.before)
     rows = await api_keys.page(call.services.database, call.account, query.limit + 1, before)
     return Page.of(rows, query.limit, lambda key: _view(key, call.caller.account.environment))

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 resource = Resource("messages")
 
-# A browser runs nothing in these. Any other file is served as bare bytes.
+# A browser runs no code from these types. All others are served as application/octet-stream.
 _INERT = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf", "text/plain")
 
 Pair = Annotated[str, Meta(max_length=1100, description="`key:value`")]

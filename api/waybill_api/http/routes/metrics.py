@@ -17,10 +17,10 @@ _FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 @resource.route("GET /metrics", None, media="text/plain")
 async def read_metrics(services: Services) -> Response:
-    """Metrics in Prometheus's text format, even while the database is away."""
-    if "waybill.vitals" not in current_app.extensions:
-        current_app.extensions["waybill.vitals"] = ClusterGauges(services.database)
-    gauges: ClusterGauges = current_app.extensions["waybill.vitals"]
+    """Metrics in Prometheus's text format, even while the database is unavailable."""
+    if "waybill.gauges" not in current_app.extensions:
+        current_app.extensions["waybill.gauges"] = ClusterGauges(services.database)
+    gauges: ClusterGauges = current_app.extensions["waybill.gauges"]
     await gauges.refresh()
     registry = CollectorRegistry()
     if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):

@@ -39,7 +39,7 @@ class Error(View):
 
 
 class ErrorEnvelope(View):
-    """The body of every refusal."""
+    """The body of every error response."""
 
     error: Error
 
@@ -52,7 +52,7 @@ async def read_description(services: Services) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=1)
 def _served(*views: object) -> Json:
-    """The application is asked for its routes, since the module that lists them imports this."""
+    """Take the routes from the application. Importing them from server.py would be a cycle."""
     owners = [getattr(view, "__self__", None) for view in views]
     return describe([owner for owner in owners if isinstance(owner, HttpRoute)])
 
@@ -77,7 +77,7 @@ def describe(routes: Sequence[HttpRoute]) -> Json:
 
 
 class _Schemas:
-    """Hands out empty schemas and fills them at the end: msgspec names types only all at once."""
+    """Returns empty schemas and fills them in `resolve`, since msgspec needs all types at once."""
 
     def __init__(self) -> None:
         self._wanted: list[tuple[Any, Json]] = []

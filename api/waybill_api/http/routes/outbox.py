@@ -99,7 +99,7 @@ async def read_outbox_message(call: Call, event: UUID) -> OutboxView:
 
 @resource.route("GET /v1/outbox/messages/<event>/attempts", "webhooks:read")
 async def list_outbox_attempts(call: Call, event: UUID, query: CallsQuery) -> Calls:
-    """List its attempts at every endpoint, by number."""
+    """List an outbox message's attempts at every endpoint, ordered by attempt number."""
     await _find(call, event)
     return Calls(
         [
@@ -121,7 +121,7 @@ async def list_outbox_attempts(call: Call, event: UUID, query: CallsQuery) -> Ca
 
 @resource.route("POST /v1/outbox/replay", "webhooks:write")
 async def replay_outbox(call: Call, body: ReplayRequest) -> Enqueued:
-    """Send again one message, or one endpoint's events of a range of time."""
+    """Send one outbox message again, or all of one endpoint's events in a time range."""
     if body.message_id is None:
         return Enqueued(await _replay_range(call, body))
     if body != ReplayRequest(body.message_id):

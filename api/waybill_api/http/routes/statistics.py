@@ -49,7 +49,10 @@ class Totals(Counts):
 
 
 class Change(View):
-    total: Annotated[float, Meta(description="In percent; the rates are in points")] | None
+    total: (
+        Annotated[float, Meta(description="In percent. The rates change in percentage points")]
+        | None
+    )
     delivery_rate: float | None
     bounce_rate: float | None
     complaint_rate: float | None
@@ -119,7 +122,7 @@ class Usage(UsageCounts):
 
 @resource.route("GET /v1/stats/messages", "messages:read")
 async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
-    """Volume by day, and the window before. Rates are percentages of settled mail."""
+    """Daily volume, compared with the previous period. Rates are percentages of settled mail."""
     zone = statistics.find_zone(query.tz)
     if zone is None:
         raise invalid("tz", "is not an IANA time zone like Europe/London")
@@ -164,7 +167,7 @@ async def delivery_analytics(call: Call, query: AnalyticsQuery) -> Analytics:
 
 @resource.route("GET /v1/usage", "account:read")
 async def usage(call: Call) -> Usage:
-    """The current UTC month. These rates are fractions of all that was sent."""
+    """Usage in the current UTC month. These rates are fractions of all sent mail."""
     today = now().date()
     days = days_until(today, today.day)
     bounds = midnights(days, UTC)

@@ -13,7 +13,7 @@ from waybill_storage.ids import show_id, show_time
 
 resource = Resource("streams")
 
-MAX_STREAMS = 1000  # they are listed without pages
+MAX_STREAMS = 1000  # the list of streams is not paginated
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]*")
 

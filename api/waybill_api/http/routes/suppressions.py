@@ -137,7 +137,7 @@ def _stream(text: str | None) -> str | None:
 
 
 def _part_of_key(text: str) -> str:
-    """Spell a piece of an address as a comparison key would."""
+    """Normalise part of an address in the same way as the stored addresses, for searching."""
     with suppress(ValueError):
         return parse_mailbox(text).address.key
     local, at, domain = unicodedata.normalize("NFC", text.lower()).rpartition("@")

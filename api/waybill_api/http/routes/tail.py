@@ -34,7 +34,7 @@ class TailQuery(Input):
 
 @resource.route("GET /v1/messages/tail", "messages:read", media="text/event-stream")
 async def follow(call: Call, query: TailQuery) -> Response:
-    """Follow message events as they are written. `Last-Event-ID` or `after` resumes."""
+    """Follow message events as they are written. Resume with `Last-Event-ID` or `after`."""
     after = query.after
     if header := call.request.headers.get("Last-Event-ID", "").strip():
         try:
@@ -73,11 +73,11 @@ def _frame(event: str, data: object) -> bytes:
 
 
 async def _frames(tail: Tail, ready: dict[str, Any]) -> AsyncIterator[bytes]:
-    """Nothing more is read until the last frames are written, so a slow reader only lags."""
+    """Read more events only after these are written, so a slow client uses no extra memory."""
     yield b"retry: %d\n\n" % RETRY_MS + _frame("ready", ready)
     while not isinstance(news := await tail.next(), Bye):
         if isinstance(news, Heartbeat):
             yield _frame("heartbeat", {"at": show_time(now())})
         else:
-            yield b"".join(b"id: %d\n" % s.seq + _frame("message", event_json(s)) for s in news)
+            yield b"".join(b"id: %d\n" % e.seq + _frame("message", event_json(e)) for e in news)
     yield _frame("bye", {"reason": news.reason})

@@ -35,7 +35,7 @@ _DONE = (
 
 @resource.route("GET /u/<token>", None, media="text/html")
 async def offer_unsubscribe(services: Services, token: str) -> Response:
-    """Show a button. This changes nothing, because scanners follow links."""
+    """Show an unsubscribe button. This changes nothing, because scanners follow links."""
     if not await services.feedback.subscription(token):
         raise not_found("link")
     return _page(_QUESTION)

@@ -51,8 +51,8 @@ class WebhookWithSecret(WebhookView):
 async def create_webhook(call: Call, body: NewWebhook) -> WebhookWithSecret:
     """Add an endpoint. With no `eventTypes` it gets every message event."""
     types, url = _subscribed(body.event_types), await _checked_url(call, body.url)
-    secret, sealed = new_secret(call.services.keyring, id := new_id())
-    endpoint = WebhookEndpoint(id, url, types, "active", sealed)
+    secret, encrypted = new_secret(call.services.keyring, id := new_id())
+    endpoint = WebhookEndpoint(id, url, types, "active", encrypted)
     if not await endpoints.create(call.services.database, call.caller.account_ref, endpoint):
         raise Refusal(
             ErrorType.WEBHOOK_LIMIT, f"An account may have {endpoints.MAX_ENDPOINTS} webhooks."
@@ -89,15 +89,15 @@ async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> Webh
 
 @resource.route("POST /v1/webhooks/<webhook>/rotate-secret", "webhooks:write")
 async def rotate_webhook_secret(call: Call, webhook: UUID) -> WebhookWithSecret:
-    """Make a new secret. The old one also signs for a day."""
-    secret, sealed = new_secret(call.services.keyring, webhook)
-    await endpoints.rotate(call.services.database, call.caller.account_ref, webhook, sealed)
+    """Make a new secret. For one day, calls are signed with both the old and the new secret."""
+    secret, encrypted = new_secret(call.services.keyring, webhook)
+    await endpoints.rotate(call.services.database, call.caller.account_ref, webhook, encrypted)
     return _with_secret(await find_endpoint(call, webhook), secret)
 
 
 @resource.route("DELETE /v1/webhooks/<webhook>", "webhooks:write", 204)
 async def delete_webhook(call: Call, webhook: UUID) -> None:
-    """Delete an endpoint. What was still on its way there expires."""
+    """Delete an endpoint. Its pending deliveries expire."""
     if not await endpoints.delete(call.services.database, call.caller.account_ref, webhook):
         raise not_found("webhook")
 
@@ -122,7 +122,7 @@ def _subscribed(given: list[str] | None) -> list[str]:
 
 
 async def _checked_url(call: Call, url: str) -> str:
-    """A name that does not resolve yet is taken. Every call checks its address again."""
+    """Accept a host name that does not resolve yet, since every call checks the address again."""
     services = call.services
     try:
         target = Target.parse(url.strip())
