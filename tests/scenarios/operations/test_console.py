@@ -1,6 +1,5 @@
 """The console, in headless Chromium."""
 
-import asyncio
 import os
 import re
 import shutil
@@ -27,8 +26,6 @@ def open_console():
     program = shutil.which("chromium") or pytest.skip("Chromium is not installed")
     expect.set_options(timeout=TIMEOUT * 1000)
     faults = []
-    # Importing trio-asyncio has made its own loop the default, which Playwright cannot run on.
-    asyncio.set_event_loop_policy(asyncio.DefaultEventLoopPolicy())
     with sync_playwright() as playwright, ExitStack() as stack:
         flags = [f"--{flag}" for flag in QUIET.split()]
         browser = playwright.chromium.launch(executable_path=program, args=flags)
