@@ -15,7 +15,8 @@ from waybill_engine.lease import LeaseKeeper
 from waybill_engine.proof.checkpointer import Checkpointer
 from waybill_engine.proof.pruning import prune_all
 from waybill_engine.scheduler import recovery
-from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import now
 from waybill_storage.ledger import erasure

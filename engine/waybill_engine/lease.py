@@ -9,7 +9,8 @@ from uuid import UUID
 import structlog
 import trio
 
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import new_id
 from waybill_storage.queue import nodes

@@ -16,7 +16,7 @@ from waybill_engine.smtp.server import (
     ServerSession,
     Transaction,
 )
-from waybill_storage.db.database import StorageError
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import Keyring
 
 _REFUSALS = {
@@ -80,7 +80,7 @@ class Simulator(Handler):
     async def _report(self, raw: bytes, reference: MessageRef) -> None:
         await trio.sleep(REPORT_DELAY)
         with suppress(StorageError):
-            await self._feedback.take(raw, [reference])
+            await self._feedback.record_report(raw, [reference])
 
 
 def _build_report(kind: str, fields: list[str], recipient: str) -> bytes:

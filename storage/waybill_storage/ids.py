@@ -1,6 +1,6 @@
 """Ids and times, as they are stored and as they are shown."""
 
-import os
+import random
 import re
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -16,8 +16,9 @@ def new_id() -> UUID:
     """A UUIDv7 that spends 12 bits on the fraction of its millisecond (RFC 9562 §6.2)."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     fraction = nanoseconds * 4096 // 1_000_000
-    random = int.from_bytes(os.urandom(8)) >> 2
-    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
+    # An id must be unique, not secret. `random` needs no system call, and reseeds after a fork.
+    unique = random.getrandbits(62)
+    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | unique)
 
 
 def time_of(id: UUID) -> datetime:

@@ -13,7 +13,7 @@ def test_no_class_name_is_defined_twice():
         for file in (ROOT / layer).glob("waybill_*/**/*.py"):
             for node in ast.walk(ast.parse(file.read_bytes())):
                 if isinstance(node, ast.ClassDef):
-                    places[node.name].append(f"{file.relative_to(ROOT)}:{node.lineno}")
+                    places[node.name.lstrip("_")].append(f"{file.relative_to(ROOT)}:{node.lineno}")
 
     assert places
     assert {name: found for name, found in places.items() if len(found) > 1} == {}

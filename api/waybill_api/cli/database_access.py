@@ -17,7 +17,8 @@ from waybill_engine.config.settings import Settings
 from waybill_engine.errors import Refusal, quoted
 from waybill_storage.accounts import accounts
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.ledger.writer import Ledger
 
 _EXPECTED = (BadSetting, StorageError, Refusal, click.ClickException, PermissionError)

@@ -12,7 +12,7 @@ from waybill_api.http.resource import bearer_token
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.errors import ErrorType, Refusal
-from waybill_storage.db.database import Unavailable
+from waybill_storage.db.errors import Unavailable
 
 MAX_BODY_BYTES = 25 << 20
 SMALL_BODY = 64 << 10  # a body up to this size needs no key, and does not use the budget

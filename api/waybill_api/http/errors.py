@@ -8,7 +8,7 @@ from quart import Response
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from waybill_engine.errors import ErrorType, Refusal
-from waybill_storage.db.database import Unavailable
+from waybill_storage.db.errors import Unavailable
 
 log = structlog.get_logger()
 

@@ -41,8 +41,9 @@ from waybill_engine.scheduler.scheduler import Scheduler
 from waybill_engine.simulator import Simulator
 from waybill_engine.tls_policy.select import TlsPolicySelector
 from waybill_engine.webhooks.dispatcher import Dispatcher
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
 from waybill_storage.db.embedded import Cluster
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import unlock
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger.writer import Ledger

@@ -26,7 +26,8 @@ from waybill_api.node.run import run_node
 from waybill_api.sockets import Sockets
 from waybill_engine.config.load import BadSetting, load_secret
 from waybill_engine.config.settings import Settings
-from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.keyring import unlock
 
 log = structlog.get_logger()

@@ -8,7 +8,7 @@ import structlog
 
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.smtp.server import ServerReply
-from waybill_storage.db.database import Unavailable
+from waybill_storage.db.errors import Unavailable
 
 log = structlog.get_logger()
 

@@ -45,7 +45,7 @@ class Inbound(Handler):
         services, recipients = self._services, transaction.recipients
         references = list(dict.fromkeys(filter(None, map(self._reference, recipients))))
         if references or any(map(self._is_feedback, recipients)):
-            await services.feedback.take(content, references)
+            await services.feedback.record_report(content, references)
         if any(map(self._is_operator, recipients)):
             await forward(services.database, services.intake, services.settings, content)
         return ServerReply(250, "2.0.0 Ok")

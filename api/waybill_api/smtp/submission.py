@@ -12,7 +12,7 @@ from waybill_engine.intake.accept import LARGE_DRAFT
 from waybill_engine.intake.from_smtp import draft_from_smtp
 from waybill_engine.mail.addresses import parse_address
 from waybill_engine.smtp.server import Handler, ServerReply, Transaction
-from waybill_storage.db.database import Unavailable
+from waybill_storage.db.errors import Unavailable
 from waybill_storage.ids import show_id
 
 

@@ -52,7 +52,7 @@ class Doctor:
         default = settings.destinations.get("default")
         self._relayed = bool(default and default.smarthost in settings.smarthosts)
 
-    async def findings(self, probe: str) -> list[CheckResult]:
+    async def run_checks(self, probe: str) -> list[CheckResult]:
         hostname, bounces = self._settings.hostname, self._settings.bounce_domain
         found = [
             CheckResult("hostname", hostname, *await self._as_sender(self._hostname())),

@@ -6,7 +6,8 @@ from contextlib import suppress
 import trio
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.queue import gauges
 
 TIMEOUT_SECONDS = 4  # well within the 10 that Prometheus gives a scrape

@@ -9,7 +9,8 @@ from waybill_engine.config.settings import GuardSettings
 from waybill_engine.record.statistics import BOUNCE_THRESHOLD, COMPLAINT_THRESHOLD, summed
 from waybill_storage.accounts import accounts, status
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import now, show_time
 from waybill_storage.messages.rollups import Tally

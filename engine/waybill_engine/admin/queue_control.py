@@ -6,7 +6,8 @@ import trio
 
 from waybill_engine.delivery import ledger_entries
 from waybill_storage.accounts import accounts
-from waybill_storage.db.database import Database, Unavailable
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import Unavailable
 from waybill_storage.ids import show_optional_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import Detail, NewEvent, new_event

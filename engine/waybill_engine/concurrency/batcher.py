@@ -11,7 +11,7 @@ Output = TypeVar("Output")
 
 
 @dataclass(slots=True)
-class _Batch(Generic[Item, Output]):
+class _SharedCall(Generic[Item, Output]):
     items: list[Item] = field(default_factory=list)
     results: Sequence[Output] | None = None
     finished: trio.Event = field(default_factory=trio.Event)
@@ -31,7 +31,7 @@ class Batcher(Generic[Item, Output]):
     ) -> None:
         self._work = work
         self._running = trio.Semaphore(at_once)
-        self._next: _Batch[Item, Output] | None = None
+        self._next: _SharedCall[Item, Output] | None = None
 
     async def __call__(self, item: Item) -> Output:
         while batch := self._next:
@@ -40,7 +40,7 @@ class Batcher(Generic[Item, Output]):
             await batch.finished.wait()
             if batch.results is not None:  # None if the first caller failed or was cancelled
                 return batch.results[index]
-        self._next = batch = _Batch([item])
+        self._next = batch = _SharedCall([item])
         try:
             async with self._running:
                 self._next = None

@@ -17,7 +17,7 @@ from waybill_engine.smtp.client import Envelope, Result, SessionFailed, Stage
 from waybill_engine.smtp.client_connection import Peer
 from waybill_engine.smtp.replies import enhanced_code
 from waybill_engine.smtp.transcript import Transcript
-from waybill_storage.db.database import StorageError
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import DecryptionFailed
 from waybill_storage.ids import show_id
 from waybill_storage.ledger.chain import Detail

@@ -40,7 +40,7 @@ class FeedbackHandler:
         self._settings = settings
         self._readers = trio.CapacityLimiter(2)
 
-    async def take(self, raw: bytes, references: Sequence[MessageRef]) -> None:
+    async def record_report(self, raw: bytes, references: Sequence[MessageRef]) -> None:
         """Record the report in a returned mail, if it holds one.
 
         `references` come from the return paths that it was sent to. If there are none, the mail

@@ -18,7 +18,8 @@ from waybill_engine.intake.draft import Draft, Recipient
 from waybill_engine.intake.operator_headers import OperatorHeaders
 from waybill_engine.routing.sources import Pool, Sources
 from waybill_storage.accounts import suppressions
-from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ledger.entries import REPEATED, Entry
 from waybill_storage.ledger.writer import Ledger, Refusals, Ticket

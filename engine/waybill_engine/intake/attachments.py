@@ -5,7 +5,7 @@ import re
 from base64 import b64decode
 
 from waybill_engine.errors import ErrorType, Refusal
-from waybill_engine.intake.request import ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
+from waybill_engine.intake.request import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
 from waybill_engine.mail.mime import Attachment
 
 # The large mailbox providers refuse a message that carries one of these.
@@ -27,8 +27,8 @@ def check_attachments(requests: list[AttachmentRequest]) -> list[Attachment]:
         problem = f"there are {len(requests)}, and the limit is {MAX_ATTACHMENTS}"
         raise Refusal(ErrorType.ATTACHMENTS_TOO_MANY, problem, field="attachments")
     files = [_check(request, f"attachments.{n}") for n, request in enumerate(requests)]
-    if (size := sum(len(file.content) for file in files)) > ATTACHMENT_BYTES:
-        problem = f"together they are {size} bytes, and the limit is {ATTACHMENT_BYTES}"
+    if (size := sum(len(file.content) for file in files)) > MAX_ATTACHMENT_BYTES:
+        problem = f"together they are {size} bytes, and the limit is {MAX_ATTACHMENT_BYTES}"
         raise Refusal(ErrorType.ATTACHMENTS_TOO_LARGE, problem, field="attachments")
     return files
 

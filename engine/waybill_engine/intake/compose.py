@@ -31,7 +31,7 @@ class AuthorizedDraft(NamedTuple):
     operator_headers: OperatorHeaders = OperatorHeaders()
 
 
-class _Copy(NamedTuple):
+class _UnsignedCopy(NamedTuple):
     id: UUID
     header: bytes
     signatures: list[dkim.PendingSignature]
@@ -44,7 +44,7 @@ class UnsignedMessage(NamedTuple):
     group_id: UUID
     header_id: str
     body: bytes
-    copies: list[_Copy]
+    copies: list[_UnsignedCopy]
 
     def sign(self) -> list[bytes]:
         return [b"".join([s.completed(s.sign()) for s in copy.signatures]) for copy in self.copies]
@@ -65,7 +65,9 @@ def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> Uns
         header = recipient.own_fields + shared_header
         header = operator_headers.fields(keyring, reference, draft.stream, header) + header
         timestamp = int(accepted_at.timestamp())
-        copies.append(_Copy(id, header, [s.prepare(header, body_hash, timestamp) for s in signers]))
+        copies.append(
+            _UnsignedCopy(id, header, [s.prepare(header, body_hash, timestamp) for s in signers])
+        )
     return UnsignedMessage(authorized, group_id, header_id, body, copies)
 
 

@@ -6,12 +6,12 @@ from msgspec import Meta, Struct, field
 
 MAX_RECIPIENTS = 50
 MAX_ATTACHMENTS = 10
-ATTACHMENT_BYTES = 10 << 20
-BODY_CHARACTERS = 5 << 20
+MAX_ATTACHMENT_BYTES = 10 << 20
+MAX_BODY_LENGTH = 5 << 20
 
 MailboxList = Annotated[str, Meta(max_length=20_000)]
 Mailboxes = MailboxList | Annotated[list[MailboxList], Meta(max_length=1000)]
-Body = Annotated[str, Meta(max_length=BODY_CHARACTERS)]
+Body = Annotated[str, Meta(max_length=MAX_BODY_LENGTH)]
 HeaderValue = Annotated[str, Meta(max_length=8000)]
 Tag = Annotated[str, Meta(min_length=1, max_length=128)]
 Tags = Annotated[list[Tag], Meta(max_length=10)]

@@ -52,7 +52,7 @@ class _Part(Struct, rename="camel", forbid_unknown_fields=True):
     """A part of a file. Unknown fields are refused, because no signature covers them."""
 
 
-class _Event(_Part):
+class _FileEvent(_Part):
     seq: Seq
     id: str
     message_id: str | None
@@ -79,7 +79,7 @@ class _Heading(_Part):
 
 class _Receipt(_Heading):
     message: str
-    events: Annotated[list[_Event], Meta(min_length=1)]
+    events: Annotated[list[_FileEvent], Meta(min_length=1)]
     links: list[_Link]
     statement: Statement
 
@@ -90,7 +90,7 @@ class _Export(_Heading):
     to: Seq
 
 
-class _EventLine(_Event, tag_field="kind", tag="event"):
+class _EventLine(_FileEvent, tag_field="kind", tag="event"):
     pass
 
 
@@ -236,7 +236,7 @@ def _begin(heading: _Heading, report: VerifyResult) -> None:
         report.trusted_keys = heading.public_keys
 
 
-def _checked_digest(event: _Event, account: str) -> bytes:
+def _checked_digest(event: _FileEvent, account: str) -> bytes:
     detail = event.detail
     if detail is not None and sha256(chain.canonical(detail)).hexdigest() != event.detail_hash:
         raise _Invalid(f"event {event.seq} has a detail that does not match its hash")

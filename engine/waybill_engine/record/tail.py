@@ -13,7 +13,8 @@ from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.config.settings import TailSettings
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.lease import LeaseKeeper
-from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import new_id
 from waybill_storage.messages import tail as stored

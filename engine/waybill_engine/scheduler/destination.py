@@ -49,7 +49,7 @@ class SchedulerCallbacks(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _Domain:
+class _DomainState:
     """The limits and usage of one recipient domain within a destination."""
 
     limits: DeliveryLimits
@@ -74,7 +74,7 @@ class _SessionState:
 
     session: Session
     job: Job | None = None
-    domain: _Domain | None = None
+    domain: _DomainState | None = None
     attempt: Attempt | None = None
     leaving: bool = False
     woken: Wakeup = field(default_factory=Wakeup)
@@ -108,7 +108,7 @@ class Destination:
         self._rate_limiter = RateLimiter(placement.limits.rate)
         # Only a share of the node's budget, so that one slow server cannot use all of it.
         self._memory = MemoryBudget(context.memory.size // 4)
-        self._domains: dict[str, _Domain] = {}
+        self._domains: dict[str, _DomainState] = {}
         self._lanes: dict[int, RoundRobin] = defaultdict(RoundRobin)
         self._ready: list[Job] = []
         self._sessions: set[_SessionState] = set()
@@ -128,7 +128,7 @@ class Destination:
     def add_lane(self, lane: Lane, placement: Placement) -> None:
         if lane.domain not in self._domains:
             limits = placement.domain_limits
-            self._domains[lane.domain] = _Domain(limits, RateLimiter(limits.rate))
+            self._domains[lane.domain] = _DomainState(limits, RateLimiter(limits.rate))
         self.health.window.raise_ceiling(placement.limits.connections)
         self._lanes[lane.priority].add(lane)
         self._callbacks.needs_mail(self)
@@ -242,7 +242,7 @@ class Destination:
             else:
                 self._slots.release()
 
-    def _next_for(self, current_domain: _Domain | None) -> Job | None:
+    def _next_for(self, current_domain: _DomainState | None) -> Job | None:
         now = trio.current_time()
         for job in self._ready:
             domain = self._domains[job.lane.domain]
@@ -262,7 +262,7 @@ class Destination:
         self._callbacks.needs_mail(self)
         return True
 
-    def _set_domain(self, state: _SessionState, domain: _Domain | None) -> None:
+    def _set_domain(self, state: _SessionState, domain: _DomainState | None) -> None:
         if state.domain is domain:
             return
         if state.domain:

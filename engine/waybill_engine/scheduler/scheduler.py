@@ -18,7 +18,7 @@ from waybill_engine.scheduler.lanes import Timetable
 from waybill_engine.scheduler.limits import Placement, place
 from waybill_engine.scheduler.session_slots import SessionSlots
 from waybill_engine.scheduler.source_caps import SourceCaps
-from waybill_storage.db.database import StorageError, Unavailable
+from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.queue import claims
 from waybill_storage.queue.claims import Claim, Lane

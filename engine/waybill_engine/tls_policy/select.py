@@ -19,7 +19,8 @@ from waybill_engine.tls_policy import tlsa
 from waybill_engine.tls_policy.dane import Dane, TlsaLookup
 from waybill_engine.tls_policy.sts_cache import StsPolicies
 from waybill_engine.tls_policy.sts_parse import matches_mx
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 
 Note = Callable[[str], None]
 

@@ -11,7 +11,8 @@ from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.net.resolver import DnsAnswer, Resolver
 from waybill_engine.tls_policy.sts_fetch import fetch
 from waybill_engine.tls_policy.sts_parse import BadPolicy, announced_id
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.queue import sts_policies
 from waybill_storage.queue.sts_policies import CachedPolicy
 

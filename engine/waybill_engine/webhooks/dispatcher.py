@@ -10,7 +10,8 @@ from waybill_engine.config.settings import Settings
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.webhooks.sender import WebhookSender
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.webhooks import endpoints

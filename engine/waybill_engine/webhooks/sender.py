@@ -17,7 +17,8 @@ from waybill_engine.webhooks.outcomes import judge
 from waybill_engine.webhooks.payloads import payload
 from waybill_engine.webhooks.signing import Secrets
 from waybill_engine.webhooks.targets import Target
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import now, show_id
 from waybill_storage.ledger.chain import AccountRef

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from uuid import UUID
 
 from waybill_storage.accounts import streams
-from waybill_storage.db.database import Connection, Statements
+from waybill_storage.db.connection import Connection, Statements
 from waybill_storage.ids import new_id, parse_id, show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, new_event

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from waybill_storage.accounts import accounts
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 from waybill_storage.ids import new_id, show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import new_event

@@ -5,7 +5,7 @@ from uuid import UUID
 from waybill_storage.accounts import accounts, suppressions
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.accounts.suppressions import Suppression
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 from waybill_storage.messages import messages
 from waybill_storage.messages.messages import Message
 

@@ -3,7 +3,8 @@
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, TypedDict
 
-from waybill_storage.db.database import Database, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Database
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, new_event
 from waybill_storage.messages import rollups

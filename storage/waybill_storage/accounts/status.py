@@ -3,7 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
-from waybill_storage.db.database import Database, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Database
 from waybill_storage.ids import first_id_at
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, Detail, new_event

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 from waybill_storage.ids import new_id, now, show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, new_event

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Database, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Database
 from waybill_storage.ids import first_id_at, new_id, now, show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, NewEvent, new_event

@@ -1,8 +1,7 @@
 """One PostgreSQL connection: libpq speaks the protocol, and Trio waits on its socket."""
 
 import select
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -79,12 +78,14 @@ class Connection(Statements):
         self._libpq.finish()
 
     async def fetch(self, sql: str, *args: object, seconds: float = STATEMENT_SECONDS) -> list[Row]:
-        with _timeout(seconds):
+        with trio.move_on_after(seconds) as timeout:
             name, types = self._prepared.get(sql) or await self._prepare(sql)
             values, binary = _encode(types, args), [pq.Format.BINARY] * len(args)
             result = await self._exchange(
                 self._libpq.send_query_prepared, name, values, binary, pq.Format.BINARY
             )
+        if timeout.cancelled_caught:
+            raise _too_slow(seconds)
         try:
             types.set_pgresult(result)
             return types.load_rows(0, result.ntuples, tuple) if result.ntuples else []
@@ -95,8 +96,10 @@ class Connection(Statements):
 
     async def script(self, sql: str, seconds: float = STATEMENT_SECONDS) -> None:
         """Run one or more statements that have no arguments."""
-        with _timeout(seconds):
+        with trio.move_on_after(seconds):
             await self._exchange(self._libpq.send_query, sql.encode())
+            return
+        raise _too_slow(seconds)
 
     async def notifications(self) -> list[str]:
         """Wait for notifications on the channels that this connection listens to.
@@ -104,10 +107,12 @@ class Connection(Statements):
         Unlike the other calls, this one can be cancelled without harm to the connection.
         """
         await trio.lowlevel.checkpoint()
-        with _driver_errors():
+        try:
             while not (found := list(iter(self._libpq.notifies, None))):
                 await trio.lowlevel.wait_readable(self._libpq.socket)
                 self._libpq.consume_input()
+        except psycopg.Error as error:
+            raise Unavailable(one_line(error)) from None
         return [notification.extra.decode() for notification in found]
 
     async def _prepare(self, sql: str) -> _Prepared:
@@ -175,17 +180,5 @@ def one_line(error: object) -> str:
     return " ".join(str(error).split())
 
 
-@contextmanager
-def _driver_errors() -> Iterator[None]:
-    try:
-        yield
-    except psycopg.Error as error:
-        raise Unavailable(one_line(error)) from None
-
-
-@contextmanager
-def _timeout(seconds: float) -> Iterator[None]:
-    with trio.move_on_after(seconds) as scope:
-        yield
-    if scope.cancelled_caught:
-        raise Unavailable(f"the database did not answer within {seconds:g}s")
+def _too_slow(seconds: float) -> Unavailable:
+    return Unavailable(f"the database did not answer within {seconds:g}s")

@@ -6,12 +6,8 @@ from contextlib import asynccontextmanager
 import trio
 
 from waybill_storage.db.connect import Connector
-from waybill_storage.db.connection import STATEMENT_SECONDS
-from waybill_storage.db.connection import Connection as Connection
-from waybill_storage.db.connection import Row as Row
-from waybill_storage.db.connection import Statements as Statements
-from waybill_storage.db.errors import StorageError as StorageError
-from waybill_storage.db.errors import Unavailable as Unavailable
+from waybill_storage.db.connection import STATEMENT_SECONDS, Connection, Row, Statements
+from waybill_storage.db.errors import Unavailable
 
 POOL_SIZE = 10
 SNAPSHOT = "isolation level repeatable read, read only"

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-from waybill_storage.db.database import StorageError
+from waybill_storage.db.errors import StorageError
 
 MIN_VERSION = 15
 

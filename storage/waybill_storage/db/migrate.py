@@ -4,8 +4,9 @@ from importlib.resources import files
 
 import structlog
 
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
 from waybill_storage.db.embedded import MIN_VERSION
+from waybill_storage.db.errors import StorageError
 
 log = structlog.get_logger()
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 from waybill_storage.ids import new_id, show_id
 from waybill_storage.ledger.chain import AccountRef
 

@@ -2,7 +2,8 @@
 
 from uuid import UUID
 
-from waybill_storage.db.database import Arguments, Database, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Arguments, Database
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, new_event
 

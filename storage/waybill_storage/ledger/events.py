@@ -6,7 +6,8 @@ from hashlib import sha256
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Arguments, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Arguments
 from waybill_storage.ids import show_id, show_optional_id, show_time
 from waybill_storage.ledger import chain
 from waybill_storage.ledger.chain import AccountRef, NewEvent

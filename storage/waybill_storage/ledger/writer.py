@@ -11,7 +11,8 @@ import msgspec
 import structlog
 import trio
 
-from waybill_storage.db.database import Database, StorageError, Unavailable
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.ids import new_id
 from waybill_storage.ledger.entries import Entry
 

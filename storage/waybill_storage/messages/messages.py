@@ -5,7 +5,8 @@ from typing import NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.compression import compress, decompress
-from waybill_storage.db.database import SNAPSHOT, Database, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import SNAPSHOT, Database
 from waybill_storage.db.keyring import DecryptionFailed, Keyring
 from waybill_storage.ids import time_of
 from waybill_storage.ledger import events

@@ -10,7 +10,8 @@ from datetime import date, datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Database, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Database
 
 FOLD_ROWS = 20_000
 PENDING, UNDELIVERED = -1, -2  # the buckets that are not times

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from waybill_storage.db.database import SNAPSHOT, Arguments, Database, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import SNAPSHOT, Arguments, Database
 from waybill_storage.ledger.entries import Status
 from waybill_storage.messages.messages import Message
 

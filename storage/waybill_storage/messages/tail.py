@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Arguments, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Arguments
 from waybill_storage.ledger.entries import Status
 from waybill_storage.messages.search import MessageFilter
 

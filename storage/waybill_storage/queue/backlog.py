@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import SNAPSHOT, Arguments, Database, Row
+from waybill_storage.db.connection import Row
+from waybill_storage.db.database import SNAPSHOT, Arguments, Database
 from waybill_storage.queue.selection import EVERYTHING, Selection
 
 AGE_MINUTES = (5, 10, 20, 40, 80, 160, 320, 640, 1280)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 
 
 class EgressPath(NamedTuple):

@@ -1,6 +1,6 @@
 """What monitoring and `waybill doctor` read of the cluster's state."""
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 
 
 async def oldest_due(database: Statements) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from waybill_storage.db.database import Connection, Statements
+from waybill_storage.db.connection import Connection, Statements
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import NewEvent
 from waybill_storage.queue.selection import Selection

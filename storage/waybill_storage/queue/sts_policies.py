@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 
 
 class CachedPolicy(NamedTuple):

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Arguments, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Arguments
 from waybill_storage.webhooks.outbox import WEBHOOK_EVENT, WebhookEvent, webhook_event_from
 
 CallStatus = Literal["success", "failed", "failed-permanent", "dead-letter"]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 from uuid import UUID
 
-from waybill_storage.db.database import Statements
+from waybill_storage.db.connection import Statements
 from waybill_storage.ids import show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, Detail, NewEvent, new_event

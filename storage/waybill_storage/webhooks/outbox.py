@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.database import Arguments, Statements
+from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Arguments
 from waybill_storage.ids import first_id_at, show_id
 from waybill_storage.ledger import checkpoints
 from waybill_storage.ledger.checkpoints import Checkpoint

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from waybill_engine.errors import Refusal
 from waybill_engine.intake.attachments import check_attachments
-from waybill_engine.intake.request import ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
+from waybill_engine.intake.request import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
 
 
 def file(filename="a.txt", content="YQ==", **fields):
@@ -38,11 +38,11 @@ def test_the_number_of_files_is_limited():
 
 
 def test_the_size_limit_is_on_the_decoded_bytes_of_all_files_together():
-    large = of_size(ATTACHMENT_BYTES - 1)
+    large = of_size(MAX_ATTACHMENT_BYTES - 1)
 
     files = check_attachments([large, of_size(1)])
 
-    assert sum(len(each.content) for each in files) == ATTACHMENT_BYTES
+    assert sum(len(each.content) for each in files) == MAX_ATTACHMENT_BYTES
     assert refusal(large, of_size(2)) == ("attachments_too_large", "attachments")
 
 

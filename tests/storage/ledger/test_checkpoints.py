@@ -10,7 +10,7 @@ from waybill_engine.mail.addresses import parse_address
 from waybill_engine.proof.checkpoint_file import CheckpointFile
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_engine.proof.pruning import prune_all
-from waybill_storage.db.database import StorageError
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import Keyring, rewrapping, unlock
 from waybill_storage.ids import now
 from waybill_storage.ledger import checkpoints, erasure, events

@@ -7,7 +7,7 @@ import trio
 from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.outcomes import Outcome
 from waybill_engine.scheduler import recovery
-from waybill_storage.db.database import StorageError
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.migrate import migrate, migrations
 from waybill_storage.ids import new_id
 from waybill_storage.ledger import verify, writer

@@ -19,7 +19,8 @@ from waybill_engine.proof import checkpoint_file
 from waybill_storage.accounts import accounts as stored
 from waybill_storage.accounts import api_keys, send_limits, status
 from waybill_storage.accounts.accounts import Account, Environment
-from waybill_storage.db.database import Connection, Database
+from waybill_storage.db.connection import Connection
+from waybill_storage.db.database import Database
 from waybill_storage.ids import show_time
 from waybill_storage.ledger import erasure
 

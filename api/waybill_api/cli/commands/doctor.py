@@ -10,7 +10,8 @@ from waybill_engine.admin.doctor import CheckOutcome, CheckResult, Doctor, HostR
 from waybill_engine.config.load import BadSetting, data_directory, load_secret
 from waybill_engine.config.settings import Settings
 from waybill_engine.mail.addresses import normal_domain
-from waybill_storage.db.database import Database, StorageError
+from waybill_storage.db.database import Database
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import unlock
 from waybill_storage.queue import gauges
 
@@ -46,7 +47,7 @@ def doctor(probe: str | None, as_json: bool) -> None:
 
 
 async def _examine_host(doctor: Doctor, probe: str) -> tuple[list[CheckResult], list[HostRecord]]:
-    return await doctor.findings(probe), await doctor.records()
+    return await doctor.run_checks(probe), await doctor.records()
 
 
 def _examine_database(settings: Settings) -> list[CheckResult]:

@@ -17,7 +17,7 @@ from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.mail.addresses import parse_mailbox
 from waybill_engine.proof import export
 from waybill_engine.proof.signatures import checkpoint_json
-from waybill_storage.db.database import Unavailable
+from waybill_storage.db.errors import Unavailable
 from waybill_storage.ledger import checkpoints, events
 
 resource = Resource("audit")
