@@ -20,6 +20,7 @@ log = structlog.get_logger()
 
 BATCH_BYTES = 4 << 20
 BATCH_EVENTS = 2000
+GATHER_ROUNDS = 3
 MAX_PAUSE_SECONDS = 1.0
 
 Refusals = dict[UUID, str]
@@ -120,7 +121,16 @@ class Ledger:
             await self._work.wait()
             self._work = trio.Event()
             while self._pending:
+                await self._gather()
                 await self._commit(self._next_batch())
+
+    async def _gather(self) -> None:
+        """Let tasks that are ready to run add their entries, since each commit has a fixed cost.
+
+        A busy node writes fewer and larger batches this way, and an idle one loses no time.
+        """
+        for _ in range(GATHER_ROUNDS):
+            await trio.lowlevel.checkpoint()
 
     def _next_batch(self) -> list[_Pending]:
         batch, size, events = [], 0, 0
