@@ -116,7 +116,7 @@ class SmtpSettings(Struct, frozen=True):
             raise ValueError("dkim_domain, dkim_selector and dkim_key go together")
 
     def __repr__(self) -> str:
-        return "Smtp(...)"
+        return "SmtpSettings(...)"
 
 
 class DnsSettings(Struct, frozen=True):

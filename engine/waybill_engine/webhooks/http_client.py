@@ -1,4 +1,7 @@
-"""Kept-alive HTTP/1.1 connections to one endpoint."""
+"""Kept-alive HTTP/1.1 connections to one endpoint.
+
+This uses h11 directly, because a call through httpcore costs four times as much CPU.
+"""
 
 import errno
 import math

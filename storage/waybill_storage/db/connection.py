@@ -1,5 +1,6 @@
 """One PostgreSQL connection: libpq speaks the protocol, and Trio waits on its socket."""
 
+import secrets
 import select
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -119,7 +120,7 @@ class Connection(Statements):
         if len(self._prepared) >= MAX_PREPARED:
             await self._exchange(self._libpq.send_query, b"deallocate all")
             self._prepared.clear()
-        name = b"s%d" % len(self._prepared)
+        name = secrets.token_hex(8).encode()  # a pooler may keep an earlier client's statements
         await self._exchange(self._libpq.send_prepare, name, sql.encode())
         description = await self._exchange(self._libpq.send_describe_prepared, name)
         types = Transformer(_ADAPTERS)
@@ -162,8 +163,7 @@ def _encode(types: abc.Transformer, args: Sequence[object]) -> Sequence[Any]:
     values = [list(value) if isinstance(value, tuple) else value for value in args]
     try:
         return types.dump_sequence(values, [PyFormat.BINARY] * len(values))
-    except (psycopg.DataError, ValueError, TypeError, AttributeError) as error:
-        # Its text would quote the value.
+    except Exception as error:  # each type fails in its own way, in words that quote the value
         raise StorageError(f"the driver refused a value ({type(error).__name__})") from None
 
 

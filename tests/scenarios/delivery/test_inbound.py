@@ -34,12 +34,12 @@ def post(shop, to, raw):
         client.sendmail("", to, raw)
 
 
-def bans(shop, domain):
+def suppressions_of(shop, domain):
     rows = shop.request("GET", "/v1/suppressions", params={"search": domain}).json()["data"]
     return [(row["address"], row["reason"], row["stream"]) for row in rows]
 
 
-def standing(shop, id):
+def state_of(shop, id):
     message = shop.read(id)
     assert message["recordIntact"], message["recordProblem"]
     return message["status"], history(message)[2:]
@@ -65,24 +65,26 @@ def test_a_bounce_by_postfix_bounces_its_message_and_suppresses(
         shop.after(id, "delivered")
         bounce = detail(shop.after(id, "bounced"), "bounced")
 
-    status, events = standing(shop, id)
+    status, events = state_of(shop, id)
     assert (status, sorted(events)) == ("bounced", ["bounced", "delivered", "suppressed"])
     assert (bounce["report"], bounce["category"]) == ("dsn", "mailbox_unknown")
-    assert bans(shop, domain) == [(f"a@{domain}", "hard_bounce", None)]
+    assert suppressions_of(shop, domain) == [(f"a@{domain}", "hard_bounce", None)]
 
 
 def test_a_repeated_bounce_counts_once_and_against_our_own_recipient(shop, sent, domain):
     id, mail = sent
     for to in (mail.sender.upper(), mail.sender):
         post(shop, to, dsn(f"forwarded@{domain}"))
-    assert standing(shop, id) == ("bounced", ["delivered", "bounced", "suppressed"])
-    assert bans(shop, domain) == [(f"a@{domain}", "hard_bounce", None)]
+    assert state_of(shop, id) == ("bounced", ["delivered", "bounced", "suppressed"])
+    assert suppressions_of(shop, domain) == [(f"a@{domain}", "hard_bounce", None)]
 
 
 def test_a_full_mailbox_bounces_without_suppressing(shop, sent, domain):
     id, mail = sent
     post(shop, mail.sender, dsn(mail.recipient, status="5.2.2", words="552 5.2.2 Mailbox full"))
-    assert standing(shop, id) == ("bounced", ["delivered", "bounced"]) and not bans(shop, domain)
+    assert state_of(shop, id) == ("bounced", ["delivered", "bounced"]) and not suppressions_of(
+        shop, domain
+    )
 
 
 @pytest.mark.parametrize("at_feedback_address", [False, True])
@@ -92,9 +94,9 @@ def test_a_complaint_is_final(shop, sent, domain, at_feedback_address):
         post(shop, FEEDBACK if at_feedback_address else mail.sender, arf(mail.data))
     post(shop, mail.sender, dsn(mail.recipient))
 
-    assert standing(shop, id) == ("complained", ["delivered", "complained", "suppressed"])
+    assert state_of(shop, id) == ("complained", ["delivered", "complained", "suppressed"])
     assert shop.request("DELETE", f"/v1/suppressions/a@{domain}").is_client_error
-    assert bans(shop, domain) == [(f"a@{domain}", "complaint", "transactional")]
+    assert suppressions_of(shop, domain) == [(f"a@{domain}", "complaint", "transactional")]
     refusal = shop.request("POST", "/v1/emails", json=shop.draft(f"a@{domain}"))
     assert refusal.json()["error"]["type"] == "suppressed"
 
@@ -111,7 +113,7 @@ def test_forged_unmatched_and_harmless_mail_changes_nothing(shop, sent, domain):
     post(shop, FEEDBACK, dsn(mail.recipient))
     post(shop, mail.sender, dsn(mail.recipient, "delayed", "4.4.1", "451 4.4.1 Still trying"))
     post(shop, mail.sender, b"Auto-Submitted: auto-replied\r\nSubject: Away\r\n\r\nBack soon.\r\n")
-    assert standing(shop, id) == ("delivered", ["delivered"]) and not bans(shop, domain)
+    assert state_of(shop, id) == ("delivered", ["delivered"]) and not suppressions_of(shop, domain)
 
 
 @pytest.mark.parametrize("reply", [b"250 2.0.0 Ok", b"451 4.3.0 Later"])
@@ -120,10 +122,10 @@ def test_a_bounce_that_beats_the_reply_stands(shop, mx, domain, reply):
     id = shop.send(f"a@{domain}")["id"]
     wait_for(lambda: gate.arrivals, "the final dot")
     post(shop, mx.mail[0].sender, dsn(f"a@{domain}"))
-    assert standing(shop, id)[0] == "bounced"
+    assert state_of(shop, id)[0] == "bounced"
     gate.open()
     assert shop.after(id, "delivered", "deferred")["queue"] is None
-    assert standing(shop, id)[0] == "bounced"
+    assert state_of(shop, id)[0] == "bounced"
     assert shop.request("GET", "/v1/account/verify").json()["intact"]
 
 
@@ -158,14 +160,14 @@ def test_one_click_unsubscribes_from_the_stream_alone(shop, mx, domain):
 
     assert "<button" in shop.node.request("GET", path).text
     assert shop.node.request("POST", f"/u/{fields['X-Waybill-Ref']}").status_code == 404
-    assert not bans(shop, domain)
+    assert not suppressions_of(shop, domain)
     assert shop.node.request("POST", path, data={"List-Unsubscribe": "One-Click"}).is_success
     assert shop.node.request(
         "POST", path, files={"List-Unsubscribe": (None, "One-Click")}
     ).is_success
 
-    assert bans(shop, domain) == [(to, "unsubscribe", "news")]
-    assert standing(shop, id) == ("delivered", ["delivered", "suppressed"])
+    assert suppressions_of(shop, domain) == [(to, "unsubscribe", "news")]
+    assert state_of(shop, id) == ("delivered", ["delivered", "suppressed"])
     refusal = shop.request("POST", "/v1/emails", json=shop.draft(to, stream="news"))
     assert refusal.json()["error"]["type"] == "suppressed"
     assert shop.attempt(to)["status"] == "delivered"

@@ -29,7 +29,7 @@ def intact(sender):
     return sender.sdk.account.verify()["intact"]
 
 
-def witness(sender):
+def checkpoint_file(sender):
     return sender.node.directory / "data/checkpoints" / f"{sender.account.id}.jsonl"
 
 
@@ -109,7 +109,7 @@ def test_old_records_go_and_statistics_and_suppressions_stay(
         before = get(shop, "/v1/stats/messages")
         sign(shop, bounced).raise_for_status()
         announced = endpoint.request(1).event["data"]["detail"]
-    assert announced in map(json.loads, witness(shop).read_text().splitlines())
+    assert announced in map(json.loads, checkpoint_file(shop).read_text().splitlines())
 
     wait_for(lambda: not database.query("select from events where message is not null"), "pruning")
 
@@ -129,7 +129,7 @@ def test_a_deleted_account_leaves_no_row_and_no_file(node, new_sender, shared_da
     number = shared_database.value("select number from accounts where name = $1", name)
 
     assert "--yes" in node.run("accounts", "delete", name, check=False).stderr
-    assert intact(shop) and witness(shop).exists()
+    assert intact(shop) and checkpoint_file(shop).exists()
     node.run("accounts", "delete", name, "--yes")
 
     tables = "select table_name from information_schema.columns where column_name = 'account'"
@@ -139,7 +139,7 @@ def test_a_deleted_account_leaves_no_row_and_no_file(node, new_sender, shared_da
     )
     assert shared_database.query(rows, number) == []
     assert shared_database.query("select from accounts where number = $1", number) == []
-    assert not witness(shop).exists() and shop.request("GET", "/v1/me").status_code == 401
+    assert not checkpoint_file(shop).exists() and shop.request("GET", "/v1/me").status_code == 401
     assert other.read(kept["id"]) == kept and intact(other)
 
 
@@ -163,7 +163,7 @@ def test_backups_restore_on_an_empty_machine_and_behind_the_checkpoints(
     database.query("create schema public")
     restore(database, backup)
     node.start()
-    abandoned = json.loads(witness(shop).read_text().splitlines()[-1])
+    abandoned = json.loads(checkpoint_file(shop).read_text().splitlines()[-1])
     assert not intact(shop) and "chain_broken" in sign(shop, shop.attempt(f"bob@{domain}")).text
 
     node.run("chain", "accept-restore")

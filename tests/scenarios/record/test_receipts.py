@@ -85,7 +85,7 @@ def test_verify_says_which_key_it_trusted_and_exits_by_its_verdict(receipt, publ
     assert other.returncode == 1 and "not trusted" in other.stdout
     file.write_text("Dear Ada")
     letter = run_verify(file)
-    assert letter.returncode == 2 and "no receipt or export" in letter.stderr
+    assert letter.returncode == 2 and "not a receipt or an export" in letter.stderr
 
 
 def test_a_receipt_fails_when_any_value_is_changed_or_dropped(receipt):

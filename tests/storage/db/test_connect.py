@@ -8,6 +8,7 @@ import trio
 from rig.postgres import Proxy, empty_database
 from waybill_storage.db.database import open_database
 from waybill_storage.db.errors import StorageError, Unavailable
+from waybill_storage.db.url import parse_url
 
 
 @pytest.fixture
@@ -31,6 +32,8 @@ async def ask(url, sql="select current_database()"):
         "postgresql://waybill@127.0.0.1:1,127.0.0.1:{port}/{name}?target_session_attrs=any",
         "postgresql:///{name}?host=127.0.0.1,127.0.0.1&port=1,{port}&user=waybill",
         "postgresql://waybill@127.0.0.1:{port}?database={name}",
+        "postgresql://waybill:100% sure@127.0.0.1:{port}/{name}?application_name=a b&sslmode=",
+        "postgresql://waybill@127.0.0.1:{port}/{name}?options=-c+work_mem=8MB&dbname=postgres",
         "host=127.0.0.1 port={port} user=waybill dbname='{name}' sslmode=prefer",
     ],
 )
@@ -47,9 +50,9 @@ async def test_libpqs_variables_and_service_file_count(database, port, monkeypat
 
 async def test_any_other_parameter_is_a_setting_of_the_session(database):
     assert (
-        await ask(f"{database.url}&search_path=mail%2Cpublic", "show search_path") == "mail,public"
+        await ask(f"{database.url}&search_path=mail,+public", "show search_path") == "mail, public"
     )
-    with pytest.raises(StorageError, match="sslmod"):
+    with pytest.raises(Unavailable, match="sslmod"):
         await ask(f"{database.url}&sslmod=require")
 
 
@@ -58,13 +61,26 @@ async def test_a_url_cannot_turn_durability_off(database):
     assert await ask(url, "show synchronous_commit") == "on"
 
 
+def test_the_systems_roots_are_found_and_verify_the_name(monkeypatch, tmp_path):
+    (roots := tmp_path / "roots.pem").touch()
+    monkeypatch.setenv("SSL_CERT_FILE", str(roots))
+    parameters = parse_url("postgresql://db.example.com/waybill?sslrootcert=system").parameters
+    assert (parameters["sslrootcert"], parameters["sslmode"]) == (str(roots), "verify-full")
+
+
 async def test_channel_binding_that_is_required_is_enforced(database):
     with pytest.raises(Unavailable, match="channel binding"):
         await ask(f"{database.url}&channel_binding=require")
 
 
 @pytest.mark.parametrize(
-    "url", ["mysql://user:secret@host/db", "postgresql://user:secret%zz@host/db", "secret"]
+    "url",
+    [
+        "mysql://user:secret@host/db",
+        "postgresql://user:top@secret@host/db",
+        "postgresql:///db?password=top&secret",
+        "secret",
+    ],
 )
 async def test_a_malformed_url_is_not_repeated(url):
     with pytest.raises(StorageError, match="as for psql") as raised:

@@ -37,7 +37,13 @@ async def test_values_come_back_as_they_went(pool):
 
 @pytest.mark.parametrize(
     ("type", "value"),
-    [("text", "secret\0"), ("text", "secret\ud800"), ("integer", 2**31), ("uuid", "secret")],
+    [
+        ("text", "secret\0"),
+        ("text", "secret\ud800"),
+        ("integer", 2**31),
+        ("uuid", "secret"),
+        ("float8", 10**400),
+    ],
 )
 async def test_a_bad_value_is_refused_for_good_and_not_quoted(pool, type, value):
     with pytest.raises(StorageError) as raised:
@@ -98,7 +104,7 @@ async def test_subscribers_hear_everything_or_are_told_that_they_may_not_have(da
     with Proxy(database) as proxy:
         async with open_database(proxy.url) as pool, trio.open_nursery() as nursery:
             notifications = Notifications(pool)
-            notifications.subscribe("topic", lambda _: 1 / 0)
+            notifications.subscribe("topic", lambda rest: rest == "1" and 1 / 0)
             notifications.subscribe("topic", heard.append)
             await nursery.start(notifications.run)
             database.query(
