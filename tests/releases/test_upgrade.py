@@ -55,7 +55,7 @@ ACCOUNT_PAGES = (
     "/v1/outbox/messages",
 )
 # Explanations for people may be reworded, and reading the API moves a key's last use.
-MAY_CHANGE = {"waitingFor", "purpose", "lastUsedAt"}
+MAY_CHANGE = {"waitingFor", "purpose", "warning", "lastUsedAt"}
 
 
 @dataclass

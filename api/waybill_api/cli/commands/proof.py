@@ -94,7 +94,7 @@ def _public_keys(_context: click.Context, _option: object, texts: tuple[str, ...
         if match := re.fullmatch(r"(?:0x)?([0-9a-f]{64})", text, re.IGNORECASE):
             keys.append(bytes.fromhex(match[1]))
         elif re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
-            keys.append(b64decode(text[:43] + "=", altchars="-_"))
+            keys.append(b64decode(text[:43].replace("-", "+").replace("_", "/") + "="))
         else:
             raise click.BadParameter("a key is 32 bytes: 64 hex digits, or 44 characters of base64")
     return keys
