@@ -138,7 +138,7 @@ class Destination:
         self._changed.set()
 
     def wanted(self) -> Counter[Lane]:
-        """Return how many messages to claim from each lane, the limit urgent lanes first.
+        """Return how many messages to claim from each lane, the most urgent lanes first.
 
         The total is only a little more than the sessions can start.
         """
