@@ -10,7 +10,8 @@ import platformdirs
 from msgspec import Meta, Struct, field
 
 from waybill_engine.config.units import Duration, HostPort, Rate
-from waybill_engine.mail.addresses import normal_host, parse_mailbox
+from waybill_engine.mail.addresses import normal_host
+from waybill_engine.mail.mailboxes import parse_mailbox
 
 DIRECT = "direct"  # as a destination's smarthost: none, whatever the default is
 

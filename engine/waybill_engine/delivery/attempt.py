@@ -12,6 +12,7 @@ from waybill_engine.config.providers import OTHER
 from waybill_engine.delivery import ledger_entries, outcomes
 from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.mail.addresses import on_the_wire
 from waybill_engine.mail.verp import MessageRef, make_token
 from waybill_engine.smtp.client import Envelope, Result, SessionFailed, Stage
 from waybill_engine.smtp.client_connection import Peer
@@ -67,7 +68,11 @@ class Attempt:
         )
         return_path = f"{token}@{self._context.settings.bounce_domain}"
         return Envelope(
-            return_path, message.recipient, self.job.size, message.eight_bit, message.smtputf8
+            return_path,
+            on_the_wire(message.recipient),
+            self.job.size,
+            message.eight_bit,
+            message.smtputf8,
         )
 
     def open(self) -> None:

@@ -1,6 +1,7 @@
 """From a send request to a draft: every check that needs no database."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Literal
@@ -13,7 +14,7 @@ from waybill_engine.intake.attachments import check_attachments
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.intake.request import MAX_RECIPIENTS, SendRequest
 from waybill_engine.mail import headers, mime
-from waybill_engine.mail.addresses import Mailbox, parse_mailbox, split_mailboxes
+from waybill_engine.mail.mailboxes import Mailbox, parse_author, parse_mailbox, split_mailboxes
 from waybill_engine.mail.parse import is_reserved
 from waybill_storage.accounts import streams
 from waybill_storage.ids import now
@@ -37,7 +38,7 @@ def draft_from_json(request: SendRequest, *, private_to: bool = False) -> Draft:
         raise Refusal(ErrorType.UNKNOWN_TEMPLATE, "Waybill has no templates", field="template")
     if request.text is None and request.html is None and not request.attachments:
         raise invalid("text", "a message needs text, html or an attachment")
-    sender = _mailbox("from", request.sender)
+    sender = _mailbox("from", request.sender, parse_author)
     lists = _recipients(request)
     attachments = check_attachments(request.attachments or [])
 
@@ -95,9 +96,9 @@ def check_tags(tags: list[str]) -> list[str]:
     return list(dict.fromkeys(tag.strip() for tag in tags))
 
 
-def _mailbox(path: str, text: str) -> Mailbox:
+def _mailbox(path: str, text: str, parse: Callable[[str], Mailbox] = parse_mailbox) -> Mailbox:
     try:
-        return parse_mailbox(text)
+        return parse(text)
     except ValueError as error:
         problem = f"{quoted(text)} is not an address: {error}"
         raise Refusal(ErrorType.INVALID_ADDRESS, problem, field=path) from None

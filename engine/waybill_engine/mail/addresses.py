@@ -7,14 +7,10 @@ from typing import NamedTuple
 
 import idna
 
-_ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~\-\u00a1-\U0010ffff]+"
-_DOT_STRING = re.compile(rf"{_ATOM}(?:\.{_ATOM})*")
+_ATEXT = r"A-Za-z0-9!#$%&'*+/=?^_`{|}~\-\u00a1-\U0010ffff"
+_ATOMS_AND_DOTS = re.compile(rf"\.*[{_ATEXT}][.{_ATEXT}]*")
 _QUOTED_STRING = re.compile(r'"((?:[^"\\]|\\[ -~])+)"')
 _LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
-_NAME_AND_ADDRESS = re.compile(r'(.*?)<((?:"(?:[^"\\]|\\.)*")?[^<>"]*)>')
-_LIST_ITEM = re.compile(r'(?:"(?:[^"\\]|\\.)*"?|[^,;"]++)+')
-
-MAX_MAILBOX_LENGTH = 600
 
 
 class Address(NamedTuple):
@@ -29,14 +25,9 @@ class Address(NamedTuple):
     @property
     def key(self) -> str:
         local = self.local
-        if local[0] == '"' and _DOT_STRING.fullmatch(bare := _unquote(local)):
+        if local[0] == '"' and _ATOMS_AND_DOTS.fullmatch(bare := unquote(local)):
             local = bare
-        return f"{unicodedata.normalize('NFC', local.lower())}@{self.domain}"
-
-
-class Mailbox(NamedTuple):
-    name: str
-    address: Address
+        return on_the_wire(f"{unicodedata.normalize('NFC', local.lower())}@{self.domain}")
 
 
 @lru_cache(maxsize=4096)
@@ -69,7 +60,7 @@ def parse_address(text: str) -> Address:
         raise ValueError("it has no @")
     if len(local) > 64 or len(local.encode(errors="replace")) > 64 or len(domain) > 255:
         raise ValueError("it is too long")
-    well_formed = _DOT_STRING.fullmatch(local) or _QUOTED_STRING.fullmatch(local)
+    well_formed = _ATOMS_AND_DOTS.fullmatch(local) or _QUOTED_STRING.fullmatch(local)
     if not well_formed or not local.isprintable() or domain != domain.lstrip():
         raise ValueError("the part before the @ is not valid")
     address = Address(local, normal_domain(domain))
@@ -78,36 +69,15 @@ def parse_address(text: str) -> Address:
     return address
 
 
-def parse_mailbox(text: str) -> Mailbox:
-    """Read `address`, `<address>` or `Name <address>`, whether or not the name is quoted."""
-    text = text.strip()
-    if len(text) > MAX_MAILBOX_LENGTH:
-        raise ValueError("it is too long")
-    if not text.endswith(">") or not (match := _NAME_AND_ADDRESS.fullmatch(text)):
-        return Mailbox("", parse_address(text))
-    name = match[1].strip()
-    if _QUOTED_STRING.fullmatch(name) or name == '""':
-        name = _unquote(name)
-    elif "<" in name or ("@" in name and ("," in name or ";" in name)):
-        raise ValueError("it holds more than one address")
-    if any(unicodedata.category(character) == "Cc" for character in name):
-        raise ValueError("the name holds a control character")
-    return Mailbox(name, parse_address(match[2]))
+def on_the_wire(address: str) -> str:
+    """Return an address as SMTP and header fields need it.
+
+    Some carriers issue local parts with a stray dot, such as `ann..lee`, which must be quoted.
+    """
+    local, _, domain = address.rpartition("@")
+    has_stray_dot = ".." in local or local.startswith(".") or local.endswith(".")
+    return f'"{local}"@{domain}' if has_stray_dot and local[0] != '"' else address
 
 
-def split_mailboxes(text: str) -> list[str]:
-    """Split at commas and semicolons, except those in a name, as in `Acme, Inc. <a@b.example>`."""
-    if "," not in text and ";" not in text:
-        return [text]
-    mailboxes, start = [], None
-    for item in _LIST_ITEM.finditer(text):
-        if start is None and item[0].strip():
-            start = item.start()
-        if "@" in item[0]:
-            mailboxes.append(text[start : item.end()])
-            start = None
-    return mailboxes if start is None else [*mailboxes, text[start:]]
-
-
-def _unquote(text: str) -> str:
+def unquote(text: str) -> str:
     return re.sub(r"\\(.)", r"\1", text[1:-1])

@@ -7,7 +7,8 @@ from datetime import datetime
 from email.utils import format_datetime
 from urllib.parse import quote
 
-from waybill_engine.mail.addresses import Mailbox
+from waybill_engine.mail.addresses import on_the_wire
+from waybill_engine.mail.mailboxes import Mailbox
 
 WIDTH = 78
 MAX_WORD_LENGTH = 900  # leaves room for a field name within the 998 octets of RFC 5322 §2.1.1
@@ -21,7 +22,7 @@ def literal(name: str, value: str) -> str:
     """Return a field with its words unencoded, however long, and folded between them."""
     if len(name) + len(value) + 2 <= WIDTH:
         return f"{name}: {value}\r\n"
-    return _fold(name, _WORD.findall(" " + value))
+    return fold(name, _WORD.findall(" " + value))
 
 
 def stamp(date: datetime, header_id: str) -> str:
@@ -36,7 +37,7 @@ def unstructured(name: str, text: str) -> str:
     """Return a field that decodes to exactly `text`."""
     if _is_plain(text) and fits_literally(text):
         return literal(name, text)
-    return _fold(name, _encoded_words(text))
+    return fold(name, encoded_words(text))
 
 
 def mailboxes(name: str, boxes: Iterable[Mailbox]) -> str:
@@ -44,9 +45,12 @@ def mailboxes(name: str, boxes: Iterable[Mailbox]) -> str:
     for box in boxes:
         if words:
             words[-1] += ","
-        # An address is never encoded (RFC 2047 §5).
-        words += [*_phrase(box.name), f" <{box.address}>"] if box.name else [f" {box.address}"]
-    return _fold(name, words)
+        # An address is never encoded (RFC 2047 §5). Some parsers misread a bare one with quotes.
+        address = on_the_wire(str(box.address))
+        if box.name:
+            words += phrase(box.name)
+        words.append(f" <{address}>" if box.name or address[0] == '"' else f" {address}")
+    return fold(name, words)
 
 
 def parameter(name: str, value: str) -> str:
@@ -73,15 +77,16 @@ def _is_plain(text: str) -> bool:
     return text.isascii() and text.isprintable() and "=?" not in text and text == text.strip()
 
 
-def _phrase(name: str) -> list[str]:
+def phrase(name: str) -> list[str]:
+    """Return a display name as words to fold between, each with the white space before it."""
     if _PLAIN_PHRASE.fullmatch(name):
         return _WORD.findall(" " + name)
     if _is_plain(name) and fits_literally(escaped := re.sub(r'["\\]', r"\\\g<0>", name)):
         return _WORD.findall(f' "{escaped}"')
-    return _encoded_words(name)
+    return encoded_words(name)
 
 
-def _encoded_words(text: str) -> list[str]:
+def encoded_words(text: str) -> list[str]:
     return [f" =?utf-8?b?{b64encode(piece).decode()}?=" for piece in _pieces(text, 39)]
 
 
@@ -96,7 +101,7 @@ def _pieces(text: str, size: int) -> Iterator[bytes]:
         start = end
 
 
-def _fold(name: str, words: list[str]) -> str:
+def fold(name: str, words: list[str]) -> str:
     """Join words, each of which brings the white space before it."""
     lines = [f"{name}:{words[0]}"]
     for word in words[1:]:

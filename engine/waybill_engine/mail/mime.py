@@ -55,13 +55,17 @@ def _text(subtype: str, text: str, alone: bool) -> MimePart:
         or max(map(len, data.split(b"\n"))) > MAX_LINE_LENGTH
     ):
         encoding = "quoted-printable"
-        data = b2a_qp(data)
-        if unfinished:
-            data = _end_softly(data)
+        data = quoted_printable(data, end_softly=unfinished)
     return MimePart(
         f"Content-Type: text/{subtype}; charset=utf-8\r\nContent-Transfer-Encoding: {encoding}\r\n",
         data.replace(b"\n", b"\r\n"),
     )
+
+
+def quoted_printable(text: bytes, *, end_softly: bool = False) -> bytes:
+    """Encode text whose lines end in LF. So do the lines of the result."""
+    encoded = b2a_qp(text)
+    return _end_softly(encoded) if end_softly else encoded
 
 
 def _end_softly(encoded: bytes) -> bytes:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
 from waybill_engine.errors import quoted
-from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_engine.suppression_files.dates import Ambiguous, Dates, Order
 from waybill_engine.suppression_files.tables import (
     ADDRESS_COLUMNS,

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waybill_engine.mail.addresses import normal_host, parse_address, parse_mailbox, split_mailboxes
+from waybill_engine.mail.addresses import normal_host, parse_address
+from waybill_engine.mail.mailboxes import parse_mailbox, split_mailboxes
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,7 @@ def test_a_mailbox_is_read_as_people_write_it(text, name, address):
         "a@127.0.0.1",
         "a@[127.0.0.1]",
         "a b@example.com",
-        "a..b@example.com",
+        "..@example.com",
         "a@example..com",
         "a@-example.com",
         "a\r\nRCPT TO:<b@example.com",

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from waybill_engine.intake.from_json import draft_from_json
 from waybill_engine.intake.request import SendRequest
 from waybill_engine.mail import dkim, headers, mime, parse
-from waybill_engine.mail.addresses import Address, Mailbox
+from waybill_engine.mail.addresses import Address
+from waybill_engine.mail.mailboxes import Mailbox
 
 SIGNER = dkim.Signer("example.com", "s", dkim.new_key())
 RECORD = f"v=DKIM1; k=rsa; p={dkim.public_key_text(SIGNER.key)}".encode()

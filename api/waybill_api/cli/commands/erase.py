@@ -6,7 +6,7 @@ from waybill_api.cli.database_access import running_ledger, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_engine.admin import erasure
 from waybill_engine.errors import Refusal, quoted
-from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 

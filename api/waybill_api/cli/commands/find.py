@@ -9,7 +9,7 @@ import click
 from waybill_api.cli.database_access import with_database
 from waybill_api.cli.output import json_option, print_json, print_rows
 from waybill_engine.errors import quoted
-from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.accounts.find import of_messages, of_suppressions
 from waybill_storage.accounts.suppressions import Suppression

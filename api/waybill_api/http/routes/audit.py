@@ -14,7 +14,7 @@ from waybill_api.http.resource import Call, Input, Resource, View
 from waybill_api.http.routes.message_views import EventView
 from waybill_engine.admin.erasure import erase
 from waybill_engine.errors import ErrorType, Refusal
-from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_engine.proof import export
 from waybill_engine.proof.signatures import checkpoint_json
 from waybill_storage.db.errors import Unavailable

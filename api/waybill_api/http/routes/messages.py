@@ -18,7 +18,7 @@ from waybill_engine.errors import invalid
 from waybill_engine.intake.from_stored import draft_from_stored
 from waybill_engine.intake.request import Tag
 from waybill_engine.mail import parse
-from waybill_engine.mail.addresses import parse_mailbox
+from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_engine.mail.mime import Attachment
 from waybill_engine.record.attempts import AttemptStatus, PastAttempt, attempts_in
 from waybill_engine.record.waybill import Waybill

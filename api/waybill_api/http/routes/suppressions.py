@@ -10,7 +10,8 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Call, Input, Resource, View
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
-from waybill_engine.mail.addresses import MAX_MAILBOX_LENGTH, normal_host, parse_mailbox
+from waybill_engine.mail.addresses import normal_host
+from waybill_engine.mail.mailboxes import MAX_MAILBOX_LENGTH, parse_mailbox
 from waybill_storage.accounts import suppressions
 from waybill_storage.accounts.suppressions import Suppression
 from waybill_storage.ids import show_id, show_time, time_of
