@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rig.mailauth import Mailauth, why_unavailable
 from rig.node import scratch_directory
 from rig.postgres import empty_database
 from waybill_storage.db.embedded import cluster
@@ -32,3 +33,11 @@ def database(cluster_directory):
 @pytest.fixture
 def database_url(database):
     return database.url
+
+
+@pytest.fixture(scope="session")
+def mailauth():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with Mailauth() as judge:
+        yield judge

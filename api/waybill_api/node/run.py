@@ -24,6 +24,7 @@ from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.load import data_directory, load_secret
 from waybill_engine.config.settings import Settings
 from waybill_engine.delivery.job import DeliveryContext
+from waybill_engine.failures.classify import Classifier
 from waybill_engine.feedback.handler import FeedbackHandler
 from waybill_engine.housekeeping import every, run_housekeeping
 from waybill_engine.intake.accept import Intake
@@ -100,6 +101,7 @@ async def run_node(
             router,
             security,
             Sources(settings),
+            Classifier(settings.rules),
             memory,
         )
         scheduler = Scheduler(context, services.lease, services.notifications)
@@ -166,7 +168,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         account_cache=account_cache,
         intake=Intake(database, keyring, ledger, account_cache, settings),
         tails=Tails(settings.tail, database, notifications, lease, account_cache),
-        feedback=FeedbackHandler(database, keyring, ledger, settings.delivery),
+        feedback=FeedbackHandler(database, keyring, ledger, settings),
         suppression_check=SuppressionCheck(database),
         checkpointer=Checkpointer(database, keyring, data_directory(settings)),
         loader=WaybillLoader(database, keyring),
@@ -189,7 +191,7 @@ def _smtp_listeners(
     if sockets.inbound:  # anyone can connect here, so no client may take all the connections
         inbound = SmtpListener(
             server_config(settings),
-            lambda _: Inbound(services),
+            partial(Inbound, services),
             max_connections=limit,
             max_per_client=MAX_INBOUND_PER_CLIENT,
         )

@@ -1,21 +1,31 @@
 """Handle inbound mail: bounces, complaints and mail for the postmaster. Nothing is relayed."""
 
+from ipaddress import IPv4Address, IPv6Address
+
+import structlog
+
 from waybill_api.services import Services
 from waybill_api.smtp.errors import errors_as_replies
 from waybill_engine.feedback.postmaster import forward
 from waybill_engine.mail.verp import MessageRef, read_token
 from waybill_engine.smtp.server import Handler, ServerReply, Transaction
 
+log = structlog.get_logger()
+
 _ROLES = ("postmaster", "abuse")  # RFC 2142
 
 
 class Inbound(Handler):
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, client: IPv4Address | IPv6Address) -> None:
         settings = services.settings
+        self._client = client
         self._services = services
         self._domains = (settings.bounce_domain, settings.hostname)
         self._feedback_address = (settings.smtp.feedback_address or "").lower()
         self._operator = settings.smtp.postmaster
+
+    def tls_failed(self, reason: str) -> None:
+        log.info("smtp.tls_failed", listener="inbound", client=str(self._client), reason=reason)
 
     def _local_part(self, address: str) -> str | None:
         """Return the local part, or None if the address is not at one of our domains."""

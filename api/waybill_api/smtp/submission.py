@@ -2,6 +2,7 @@
 
 from ipaddress import IPv4Address, IPv6Address
 
+import structlog
 import trio
 
 from waybill_api.services import Services
@@ -15,6 +16,8 @@ from waybill_engine.smtp.server import Handler, ServerReply, Transaction
 from waybill_storage.db.errors import Unavailable
 from waybill_storage.ids import show_id
 
+log = structlog.get_logger()
+
 
 class Submission(Handler):
     takes_logins = True
@@ -23,8 +26,14 @@ class Submission(Handler):
         smtp = services.settings.smtp
         trusted = any(client in network.range for network in smtp.trusted_networks)
         self.logins_need_tls = not client.is_loopback
+        self._client = client
         self._services = services
         self._token = (smtp.trusted_key or "").strip() if trusted else ""
+
+    def tls_failed(self, reason: str) -> None:
+        log.warning(
+            "smtp.tls_failed", listener="submission", client=str(self._client), reason=reason
+        )
 
     async def log_in(self, password: str) -> ServerReply:
         try:
@@ -64,10 +73,11 @@ class Submission(Handler):
     @errors_as_replies
     async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
         recipients = [parse_address(address) for address in transaction.recipients]
+        given = content, transaction.return_path, recipients, self._services.settings.hostname
         if len(content) > LARGE_DRAFT:
-            draft = await trio.to_thread.run_sync(draft_from_smtp, content, recipients)
+            draft = await trio.to_thread.run_sync(draft_from_smtp, *given)
         else:
-            draft = draft_from_smtp(content, recipients)
+            draft = draft_from_smtp(*given)
         accepted = await self._services.intake.accept_one(await self._caller(), draft)
         verb = "already queued" if accepted.duplicate else "queued"
         others = [

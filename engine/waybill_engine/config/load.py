@@ -7,6 +7,7 @@ import tomllib
 import types
 import typing
 from collections.abc import Mapping
+from enum import EnumType
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,14 @@ from waybill_engine.files import write_atomically
 
 # The last two kinds are what Kubernetes and Docker set for a service named waybill.
 _NOT_SETTINGS = re.compile(r"WAYBILL_(?:CONFIG|URL|API_KEY|PORT(?:_\w+)?|SERVICE_\w+)")
+
+
+class _RuleName(str):
+    @classmethod
+    def parse(cls, text: str) -> str:
+        if not re.fullmatch(r"[\w.-]{1,64}", text):
+            raise ValueError("a name is up to 64 letters, digits, dots, - and _")
+        return text.lower()
 
 
 class BadSetting(Exception):
@@ -66,13 +75,19 @@ def _convert(value: Any, kind: Any, path: list[str]) -> Any:
             return tuple(_convert(item, arguments[0], [*path, str(n)]) for n, item in items)
         if origin is dict:  # always keyed by a name
             return {
-                _convert(key, Hostname, [*path, key]): _convert(item, arguments[1], [*path, key])
+                _convert(key, _RuleName if path == ["rules"] else Hostname, [*path, key]): _convert(
+                    item, arguments[1], [*path, key]
+                )
                 for key, item in _as_table(value).items()
             }
         if origin is typing.Literal:
             if (choice := str(value).strip().lower()) not in arguments:
                 raise ValueError(f"must be one of {', '.join(arguments)}")
             return choice
+        if isinstance(kind, EnumType):
+            if (choice := re.sub(r"[ -]", "_", str(value).strip().lower())) not in [*kind]:
+                raise ValueError(f"must be one of {', '.join(kind)}")
+            return kind(choice)
         if hasattr(kind, "__struct_fields__"):
             return _section(_as_table(value), kind, path)
         if hasattr(kind, "parse"):
@@ -99,6 +114,9 @@ def _section(table: dict[str, Any], kind: Any, path: list[str]) -> Any:
         if name in values:
             raise BadSetting(f"{'.'.join([*path, name])}: it is given twice")
         values[name] = _convert(value, known[name], [*path, name])
+    for field in msgspec.structs.fields(kind):
+        if field.required and field.name not in values:
+            raise ValueError(f"{field.name} is required")
     return kind(**values)
 
 

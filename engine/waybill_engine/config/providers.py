@@ -22,6 +22,12 @@ _SUFFIXES = {
 KNOWN = {name.lower(): name for name in _SUFFIXES}
 
 
+def provider_names(destinations: Mapping[str, DestinationSettings]) -> list[str]:
+    """Return the known providers and the operator's own, in lower case."""
+    own = (name for name, settings in destinations.items() if settings.mx_suffix)
+    return list(dict.fromkeys([*KNOWN, *own]))
+
+
 class Providers:
     def __init__(self, destinations: Mapping[str, DestinationSettings]) -> None:
         self._names = {suffix: name for name, text in _SUFFIXES.items() for suffix in text.split()}

@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 import platformdirs
 from msgspec import Meta, Struct, field
 
+from waybill_engine.config.refusals import DEAD_ADDRESS, Category, Scope
 from waybill_engine.config.units import Duration, HostPort, Rate
 from waybill_engine.mail.addresses import normal_host
 from waybill_engine.mail.mailboxes import parse_mailbox
@@ -29,6 +30,14 @@ class MailAddress(str):
     @classmethod
     def parse(cls, text: str) -> Self:
         return cls(parse_mailbox(text).address)
+
+
+class FieldName(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(r"[a-z0-9-]+", name := text.strip().removesuffix(":").lower()):
+            raise ValueError(f'{text!r} is not the name of a header field, like "Message-ID"')
+        return cls(name)
 
 
 class BaseUrl(str):
@@ -65,6 +74,21 @@ class Network:
     @classmethod
     def parse(cls, text: str) -> Self:
         return cls(ip_network(text.strip(), strict=False))
+
+
+class Pattern:
+    def __init__(self, expression: re.Pattern[str]) -> None:
+        self.expression = expression
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            expression = re.compile(text, re.IGNORECASE)
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression: {error}") from None
+        if expression.search(""):
+            raise ValueError("it would match every reply")
+        return cls(expression)
 
 
 class ExistingFile(str):
@@ -199,6 +223,8 @@ class Smarthost(Struct, frozen=True):
     tls: Literal["starttls", "implicit", "none"] = "starttls"
     username: str | None = None
     password: str | None = None
+    mail_from: MailAddress | None = None
+    unsigned_fields: tuple[FieldName, ...] = ()
 
     def __post_init__(self) -> None:
         if self.address is None:
@@ -207,9 +233,22 @@ class Smarthost(Struct, frozen=True):
             raise ValueError("username and password go together")
         if self.username is not None and self.tls == "none":
             raise ValueError('a password is never sent with tls = "none"')
+        if "from" in self.unsigned_fields:
+            raise ValueError("unsigned_fields cannot hold From, which DKIM must sign")
 
     def __repr__(self) -> str:
         return f"Smarthost({self.address})"
+
+
+class RuleSettings(Struct, frozen=True):
+    pattern: Pattern
+    category: Category
+    scope: Scope | None = None
+    provider: Hostname | None = None
+
+    def __post_init__(self) -> None:
+        if self.category in DEAD_ADDRESS and self.scope not in (None, Scope.RECIPIENT):
+            raise ValueError(f"the scope of {self.category} can only be recipient")
 
 
 class TailSettings(Struct, frozen=True):
@@ -258,6 +297,7 @@ class Settings(Struct, frozen=True):
     sources: dict[str, SourceSettings] = field(default_factory=dict)
     pools: dict[str, PoolSettings] = field(default_factory=dict)
     smarthosts: dict[str, Smarthost] = field(default_factory=dict)
+    rules: dict[str, RuleSettings] = field(default_factory=dict)
     tail: TailSettings = TailSettings()
     webhooks: WebhookSettings = WebhookSettings()
     guard: GuardSettings = GuardSettings()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from waybill_engine.config.providers import KNOWN
+from waybill_engine.config.providers import KNOWN, provider_names
 from waybill_engine.config.settings import DIRECT, Settings
 
 
@@ -24,6 +24,10 @@ def contradictions(settings: Settings) -> Iterator[str]:
                 yield f"{path}.mx_suffix: {suffix} is also that of {claimed[suffix]}"
         if destination.smarthost not in (None, DIRECT, *settings.smarthosts):
             yield f"{path}.smarthost: there is no [smarthosts.{destination.smarthost}]"
+    providers = provider_names(settings.destinations)
+    for name, rule in settings.rules.items():
+        if rule.provider not in (None, *providers):
+            yield f"rules.{name}.provider: it is not one of {', '.join(providers)}"
     for name, pool in settings.pools.items():
         for source in pool.sources:
             if source not in settings.sources:

@@ -9,9 +9,12 @@ import trio
 from waybill_engine import metrics
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.providers import OTHER
-from waybill_engine.delivery import ledger_entries, outcomes
+from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.job import DeliveryContext, Job
-from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.failures import outcomes
+from waybill_engine.failures.classify import Diagnosis
+from waybill_engine.failures.outcomes import Outcome
+from waybill_engine.failures.unexplained import is_last_chance
 from waybill_engine.mail.addresses import on_the_wire
 from waybill_engine.mail.verp import MessageRef, make_token
 from waybill_engine.smtp.client import Envelope, Result, SessionFailed, Stage
@@ -28,6 +31,7 @@ from waybill_storage.messages import messages
 
 log = structlog.get_logger()
 
+HISTORY_SECONDS = 2.0
 SMALL_MESSAGE = 64 * 1024  # a message up to this size needs no memory reservation
 
 
@@ -141,15 +145,25 @@ class Attempt:
         entry, ticket = self._opening
         return ticket.refused(entry.changes[0].id)
 
-    async def close(self, result: Result, *, held_back: bool = False) -> None:
-        """Decide the outcome and submit it.
+    async def close(
+        self, result: Result, diagnosis: Diagnosis | None, *, held_back: bool = False
+    ) -> None:
+        """Decide the outcome and submit it. Only a delivery has no diagnosis.
 
         This waits for `attempted` to commit or the lease to end, but not for the outcome.
         """
-        age = trio.current_time() - self.job.first_due
-        settings = self._context.settings.delivery
-        outcome = outcomes.decide(result, self._id.number, age, settings, held_back=held_back)
-        self._conclude(result, self.verdict or outcome)
+        outcome = self.verdict or Outcome("delivered")
+        if diagnosis and not self.verdict:
+            age = trio.current_time() - self.job.first_due
+            settings, number = self._context.settings.delivery, self._id.number
+            outcome = outcomes.decide(result, diagnosis, number, age, settings, held_back=held_back)
+        if outcome.unexplained and not outcome.suppress:
+            # Shielded, because the server's answer must reach the record even during a shutdown.
+            with trio.move_on_after(HISTORY_SECONDS, shield=True):
+                account, address = self._id.account_ref.number, self.job.message.address
+                if await is_last_chance(self._context.database, account, address):
+                    outcome = outcome._replace(suppress=True, repeated=True)
+        self._conclude(result, outcome)
         await self._until_recorded()  # keeps the session from running ahead of the ledger
 
     def abandon(self, why: str) -> None:
@@ -208,4 +222,4 @@ class Attempt:
 
 
 def _not_sent(why: str) -> SessionFailed:
-    return SessionFailed(Result(Stage.MESSAGE, error=f"The message was not sent: {why}"))
+    return SessionFailed(Result(Stage.MESSAGE, error=f"The message was not sent: {why}", ours=True))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.settings import Settings
+from waybill_engine.failures.classify import Classifier
 from waybill_engine.lease import NodeLease
 from waybill_engine.routing.router import Router
 from waybill_engine.routing.sources import Sources
@@ -33,4 +34,5 @@ class DeliveryContext:
     router: Router
     security: TlsPolicySelector
     sources: Sources
+    classifier: Classifier
     memory: MemoryBudget  # for large messages, which are read only when a server is ready for them

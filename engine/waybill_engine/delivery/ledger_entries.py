@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.failures.outcomes import Outcome
 from waybill_storage.ids import new_id, now, show_id, show_time
 from waybill_storage.ledger.chain import AccountRef, Detail, NewEvent, new_event
 from waybill_storage.ledger.entries import (
@@ -65,9 +65,7 @@ def concluded(
         retry_in=outcome.retry_in,
         suppressed=suppress,
     )
-    detail = {**detail, "attempt": number}
-    if outcome.category:
-        detail["category"] = outcome.category.value
+    detail = {**detail, "attempt": number, **diagnosis_detail(outcome)}
     if outcome.type == "bounced":
         detail["suppressed"] = suppress
     if late:
@@ -92,6 +90,15 @@ def concluded(
         )
         events.append(suppressed_event(account_ref, suppressions[0]))
     return Entry(events, changes=[change], suppressions=suppressions, otherwise=otherwise)
+
+
+def diagnosis_detail(outcome: Outcome) -> Detail:
+    if outcome.diagnosis is None:
+        return {}
+    category, scope, rule = outcome.diagnosis
+    flags = {"unexplained": outcome.unexplained, "repeated": outcome.repeated}
+    detail = {"category": category.value, "scope": scope.value, "rule": rule}
+    return detail | {name: True for name, is_set in flags.items() if is_set}
 
 
 def withdrawn(

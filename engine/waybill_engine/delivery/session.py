@@ -6,7 +6,8 @@ import trio
 from waybill_engine.config.settings import Smarthost
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext
-from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.failures.outcomes import Outcome, another_host_may_help
+from waybill_engine.mail.addresses import on_the_wire
 from waybill_engine.net.tls import TlsPolicy
 from waybill_engine.routing.mx import Route
 from waybill_engine.routing.sources import Source
@@ -52,7 +53,7 @@ class Session:
             log.exception("session.failed")
             problem = f"Internal error ({type(error).__name__})"
             attempt.transcript.note(problem)
-            return Result(Stage.MESSAGE, error=problem, unknown=attempt.past_the_dot)
+            return Result(Stage.MESSAGE, error=problem, unknown=attempt.past_the_dot, ours=True)
         finally:
             self.connect_finished.set()
 
@@ -72,10 +73,18 @@ class Session:
             attempt.transcript.note("Reusing a connection, which opened like this")
             attempt.transcript.repeat(connection.opening)
             result = await self._transact(attempt, connection)
-            if not (result.connection_lost and result.stage is Stage.MAIL) or attempt.verdict:
+            if result.stage is not Stage.MAIL or not self._should_try_another(attempt, result):
                 return result
-            attempt.transcript.note("The connection had gone stale")
+            if result.connection_lost:
+                attempt.transcript.note("The connection had gone stale")
         return await self._try_hosts(attempt, route)
+
+    def _should_try_another(self, attempt: Attempt, result: Result) -> bool:
+        if attempt.verdict or result.stage not in _BEFORE_THE_CONTENT:
+            return False
+        return result.connection_lost or another_host_may_help(
+            result, self._context.classifier.diagnose(result, attempt.provider)
+        )
 
     async def _may_reuse(
         self, connection: ClientConnection, route: Route, attempt: Attempt
@@ -123,8 +132,7 @@ class Session:
                 except SessionFailed as failure:
                     result = failure.result
                 else:
-                    lost_early = result.connection_lost and result.stage in _BEFORE_THE_CONTENT
-                    if attempt.verdict or not lost_early:
+                    if not self._should_try_another(attempt, result):
                         return result
                 failures.append((result, peer))
         # Report the most useful failure: a server's reply, then a failed connection, then DNS.
@@ -171,9 +179,14 @@ class Session:
         self.connect_finished.set()
         attempt.open()
         envelope = attempt.envelope
+        if self._smarthost and self._smarthost.mail_from:
+            envelope = envelope._replace(return_path=on_the_wire(self._smarthost.mail_from))
         if envelope.smtputf8 and "SMTPUTF8" not in connection.extensions:  # RFC 6531 §3.2
             problem = f"The message needs SMTPUTF8, which {connection.peer.host} does not offer"
             attempt.transcript.note(problem)
             attempt.verdict = Outcome("rejected")
             return Result(Stage.MAIL, error=problem)
+        if envelope.eight_bit and "8BITMIME" not in connection.extensions:
+            # Converting it would break the signature, and such servers take 8 bits in practice.
+            attempt.transcript.note("The message is 8-bit, and the host does not offer 8BITMIME")
         return await connection.send(envelope, attempt, attempt.transcript)

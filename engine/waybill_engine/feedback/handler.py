@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import structlog
 import trio
 
-from waybill_engine.config.settings import DeliverySettings
-from waybill_engine.delivery.ledger_entries import event_for, suppressed_event
-from waybill_engine.delivery.outcomes import suppresses
+from waybill_engine.config.settings import Settings
+from waybill_engine.delivery.ledger_entries import diagnosis_detail, event_for, suppressed_event
+from waybill_engine.failures.classify import Classifier
+from waybill_engine.failures.outcomes import Outcome, suppresses
+from waybill_engine.failures.unexplained import is_last_chance
 from waybill_engine.feedback.parse_report import FeedbackReport, read_returned
 from waybill_engine.mail.verp import UNSUBSCRIBE, MessageRef, read_token
 from waybill_storage.accounts import accounts
@@ -32,12 +34,13 @@ log = structlog.get_logger()
 
 class FeedbackHandler:
     def __init__(
-        self, database: Database, keyring: Keyring, ledger: Ledger, settings: DeliverySettings
+        self, database: Database, keyring: Keyring, ledger: Ledger, settings: Settings
     ) -> None:
         self._database = database
         self._keyring = keyring
         self._ledger = ledger
-        self._settings = settings
+        self._settings = settings.delivery
+        self._classifier = Classifier(settings.rules)
         self._readers = trio.CapacityLimiter(2)
 
     async def record_report(self, raw: bytes, references: Sequence[MessageRef]) -> None:
@@ -56,10 +59,16 @@ class FeedbackHandler:
             if found := await self._find(reference):
                 account_ref, message = found
                 report, _ = await trio.to_thread.run_sync(
-                    read_returned, raw, message.recipient, limiter=self._readers
+                    read_returned,
+                    raw,
+                    message.recipient,
+                    self._classifier,
+                    message.provider,
+                    limiter=self._readers,
                 )
                 if report:
-                    await self._ledger.write(self._entry(account_ref, message, report))
+                    outcome = await self._outcome(account_ref, message, report)
+                    await self._ledger.write(self._entry(account_ref, message, report, outcome))
                 kind = report.kind if report else "neither"
                 log.info("report.received", message=show_id("msg", message.id), kind=kind)
 
@@ -78,19 +87,43 @@ class FeedbackHandler:
         message = account and await messages.get(self._database, *reference)
         return (account.ref, message) if account and message and message.address else None
 
-    def _entry(self, account_ref: AccountRef, message: Message, report: FeedbackReport) -> Entry:
+    async def _outcome(
+        self, account_ref: AccountRef, message: Message, report: FeedbackReport
+    ) -> Outcome | None:
+        """Return what a failure means, or None for a complaint."""
+        if report.diagnosis is None:
+            return None
+        if not report.permanent:
+            return Outcome("failed", report.diagnosis)
+        suppress = suppresses(report.diagnosis.category, self._settings)
+        outcome = Outcome("bounced", report.diagnosis, suppress)
+        if (
+            outcome.unexplained
+            and not suppress
+            and await is_last_chance(self._database, account_ref.number, message.address)
+        ):
+            return outcome._replace(suppress=True, repeated=True)
+        return outcome
+
+    def _entry(
+        self,
+        account_ref: AccountRef,
+        message: Message,
+        report: FeedbackReport,
+        outcome: Outcome | None,
+    ) -> Entry:
         status: Status
         detail: Detail = {"report": report.format, "reporter": report.reporter}
-        if report.category is None:
+        if outcome is None:
             status = "complained"
             suppression = _suppression(account_ref, message, "complaint", message.stream)
             suppress = True
         else:
             status = "bounced"
             suppression = _suppression(account_ref, message, "hard_bounce", EVERY_STREAM)
-            suppress = report.permanent and suppresses(report.category, self._settings)
+            suppress = outcome.suppress
             detail |= {
-                "category": report.category.value,
+                **diagnosis_detail(outcome),
                 "code": report.code,
                 "enhancedCode": report.status,
                 "response": report.diagnostic,

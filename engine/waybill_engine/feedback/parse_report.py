@@ -3,12 +3,12 @@
 import re
 from typing import Literal, NamedTuple
 
+from waybill_engine.config.refusals import Category
+from waybill_engine.failures.classify import Classifier, Diagnosis, stage_in
 from waybill_engine.feedback import phrases
 from waybill_engine.feedback.parse_mime import Fields, ParsedPart, fields_in, parts_of
 from waybill_engine.mail.parse import decoded_field
 from waybill_engine.mail.verp import LENGTH
-from waybill_engine.smtp.classify import Category, classify_text, or_by_code
-from waybill_engine.smtp.client import Stage
 from waybill_engine.smtp.replies import MAX_TEXT_LENGTH, enhanced_code
 
 MAX_TOKENS = 20
@@ -31,11 +31,25 @@ _RECIPIENTS = ("original-recipient", "final-recipient")
 class FeedbackReport(NamedTuple):
     kind: Literal["failure", "complaint"]
     format: Literal["dsn", "arf", "text"]
-    category: Category | None = None  # of a failure
+    diagnosis: Diagnosis | None = None  # of a failure
     permanent: bool = False  # a refusal, as opposed to a relay that gave up retrying
     status: str | None = None  # RFC 3463
     code: int | None = None
     diagnostic: str | None = None
+    reporter: str | None = None
+
+    @property
+    def category(self) -> Category | None:
+        return self.diagnosis.category if self.diagnosis else None
+
+
+class _Failure(NamedTuple):
+    """What a report says about a failure, before any rule is applied."""
+
+    format: Literal["dsn", "text"]
+    text: str
+    status: str | None = None
+    context: str = ""  # the rest of what it says about this recipient
     reporter: str | None = None
 
 
@@ -44,9 +58,17 @@ class ReturnedMail(NamedTuple):
     tokens: list[str]  # whatever in it is shaped like one of ours
 
 
-def read_returned(raw: bytes, recipient: str | None = None) -> ReturnedMail:
+def read_returned(
+    raw: bytes,
+    recipient: str | None = None,
+    classifier: Classifier | None = None,
+    provider: str | None = None,
+) -> ReturnedMail:
     parts = parts_of(raw)
-    return ReturnedMail(_report(parts, (recipient or "").lower()), _tokens(parts))
+    found = _report(parts, (recipient or "").lower())
+    if isinstance(found, _Failure):
+        found = _diagnosed(found, classifier or Classifier(), provider)
+    return ReturnedMail(found, _tokens(parts))
 
 
 def _tokens(parts: list[ParsedPart]) -> list[str]:
@@ -62,7 +84,7 @@ def _tokens(parts: list[ParsedPart]) -> list[str]:
     return list(found)[:MAX_TOKENS]
 
 
-def _report(parts: list[ParsedPart], recipient: str) -> FeedbackReport | None:
+def _report(parts: list[ParsedPart], recipient: str) -> FeedbackReport | _Failure | None:
     own = [part for part in parts if not part.enclosed]
     header = parts[0].fields
     subject = decoded_field(header.get("subject", "")[:500])
@@ -85,7 +107,7 @@ def _report(parts: list[ParsedPart], recipient: str) -> FeedbackReport | None:
         return _dsn(notice, blocks, notice, recipient)
     if not _tells_of_failure(header, subject, notice):
         return None
-    return _failure("text", _passage(notice, recipient), None, "", None)
+    return _Failure("text", _passage(notice, recipient))
 
 
 def _notice(own: list[ParsedPart]) -> str:
@@ -154,7 +176,7 @@ def _blocks(status: str) -> list[Fields]:
     return [block for block in blocks if block.keys() & {"action", "status"}]
 
 
-def _dsn(status: str, blocks: list[Fields], notice: str, recipient: str) -> FeedbackReport | None:
+def _dsn(status: str, blocks: list[Fields], notice: str, recipient: str) -> _Failure | None:
     """Return the failure that a DSN reports for the recipient, if any.
 
     If no block names the recipient, the mail was forwarded and any block may be about it.
@@ -166,7 +188,7 @@ def _dsn(status: str, blocks: list[Fields], notice: str, recipient: str) -> Feed
     passage = _passage(notice, _addresses(block)[-1])
     code = enhanced_code(block.get("status", ""))
     reporter = _LABEL.sub("", fields_in(status).get("reporting-mta", ""))
-    return _failure("dsn", diagnostic or passage, code, passage, reporter)
+    return _Failure("dsn", diagnostic or passage, code, passage, reporter)
 
 
 def _addresses(block: Fields) -> list[str]:
@@ -187,26 +209,25 @@ def _passage(notice: str, recipient: str) -> str:
     return " ".join(phrases.BOILERPLATE.sub("", text).split())
 
 
-def _failure(
-    form: Literal["dsn", "text"], text: str, stated: str | None, context: str, reporter: str | None
-) -> FeedbackReport:
+def _diagnosed(failure: _Failure, classifier: Classifier, provider: str | None) -> FeedbackReport:
+    form, text, stated, context, reporter = failure
     text, context = phrases.WRAPPER.sub("", text[:MAX_REASON_LENGTH]), context[:MAX_REASON_LENGTH]
     # The remote server's own code says more than the vague one that a relay puts around it.
     quoted = enhanced_code(text)
     status = quoted if quoted and (not stated or stated[2:] in ("0.0", "1.0")) else stated
     code = int(found[1]) if (found := _CODE.search(text)) else None
-    category = classify_text(text, status=status)
-    if category is Category.OTHER:
-        stage = Stage.MESSAGE if phrases.AFTER_DATA.search(f"{text} {context}") else None
-        category = or_by_code(classify_text(context, stage, status), code)
+    stage = stage_in(f"{text} {context}")
+    diagnosis = classifier.diagnose_text(text, code, stage, provider, status)
+    if diagnosis.is_a_guess and context:
+        diagnosis = classifier.diagnose_text(context, code, stage, provider, status)
     classes = {str(said)[0] for said in (stated, status, code) if said}
     if "4" in classes or status == "5.4.7" or (code is None and phrases.GAVE_UP.search(text)):
         permanent = False
     else:
         # Words that no rule knows, with no code, are not evidence that anyone refused.
-        permanent = "5" in classes or category is not Category.OTHER
+        permanent = "5" in classes or diagnosis.category is not Category.OTHER
     diagnostic, name = _storable(text, MAX_TEXT_LENGTH), _storable(reporter or "", MAX_NAME_LENGTH)
-    return FeedbackReport("failure", form, category, permanent, status, code, diagnostic, name)
+    return FeedbackReport("failure", form, diagnosis, permanent, status, code, diagnostic, name)
 
 
 def _storable(text: str, max_length: int) -> str | None:

@@ -76,7 +76,3 @@ BOILERPLATE = _any(
 )
 # IronPort and Amazon SES put this before any refusal at all.
 WRAPPER = _any(r"5\.\d\.0 - (?:unknown address error|other mail system problem) ")
-AFTER_DATA = _any(
-    r"(?:after|to) (?:the )?end of data|failed after i sent the message",
-    r"our final data|for text command",
-)

@@ -1,7 +1,5 @@
 """Forwarding mail for postmaster@ and abuse@, through the queue like any other."""
 
-from email.utils import format_datetime
-
 from waybill_engine.accounts.cache import Caller
 from waybill_engine.config.settings import Settings
 from waybill_engine.errors import ErrorType, Refusal
@@ -10,7 +8,6 @@ from waybill_engine.intake.from_smtp import SubmittedMessage
 from waybill_engine.mail.addresses import Address, parse_address
 from waybill_storage.accounts import accounts, api_keys
 from waybill_storage.db.database import Database
-from waybill_storage.ids import now
 
 ACCOUNT = "(postmaster)"
 DAILY_LIMIT = 10_000  # anyone may write to these addresses
@@ -19,11 +16,11 @@ DAILY_LIMIT = 10_000  # anyone may write to these addresses
 async def forward(database: Database, intake: Intake, settings: Settings, raw: bytes) -> None:
     assert settings.smtp.postmaster is not None
     sender = Address("postmaster", settings.bounce_domain)
-    # Hops are counted, which ends the loop if the operator's address leads back here.
-    hop = f"Received: by {settings.hostname} (Waybill);\r\n\t{format_datetime(now())}\r\n"
-    draft = SubmittedMessage(hop.encode() + raw).draft(
-        sender, [parse_address(settings.smtp.postmaster)]
-    )
+    message = SubmittedMessage(
+        raw
+    )  # it counts hops, in case the operator's address leads back here
+    message.repair()
+    draft = message.draft(sender, [parse_address(settings.smtp.postmaster)], settings.hostname)
     answer = await intake.forward(await _caller(database), draft)
     if isinstance(answer, Refusal):  # its message could reveal the operator's address
         raise Refusal(ErrorType.INTERNAL, "This cannot be forwarded now.")

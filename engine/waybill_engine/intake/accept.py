@@ -17,6 +17,7 @@ from waybill_engine.intake.compose import AuthorizedDraft, UnsignedMessage, comp
 from waybill_engine.intake.draft import Draft, Recipient
 from waybill_engine.intake.operator_headers import OperatorHeaders
 from waybill_engine.routing.sources import Pool, Sources
+from waybill_engine.routing.unsigned_fields import UnsignedFields
 from waybill_storage.accounts import suppressions
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
@@ -78,6 +79,7 @@ class Intake:
         self._account_cache = account_cache
         self._sources = Sources(settings)
         self._operator_headers = OperatorHeaders.of(settings)
+        self._unsigned_fields = UnsignedFields(settings)
         self._sign = Batcher(_sign_in_thread, SIGNING_THREADS)
         self._memory = MemoryBudget(MEMORY_BUDGET)
 
@@ -142,9 +144,13 @@ class Intake:
         if not await self._account_cache.has_stream(caller.account, draft.stream):
             problem = f"this account has no stream {quoted(draft.stream)}"
             return Refusal(ErrorType.UNKNOWN_STREAM, problem, field="stream")
+        if draft.submitter and not await self._account_cache.sending_domain(
+            caller.account, draft.submitter.domain
+        ):
+            draft = draft.without_sender_field()  # we would be signing another's name
         live = caller.account.environment == "live"
         pool = self._sources.pool_for(caller.account, draft.stream) if live else Pool()
-        return AuthorizedDraft(draft, domain, pool, self._operator_headers)
+        return AuthorizedDraft(draft, domain, pool, self._operator_headers, self._unsigned_fields)
 
     async def _commit(
         self, caller: Caller, drafts: list[Draft], entries: list[Entry]

@@ -14,6 +14,7 @@ from waybill_engine.mail.verp import MessageRef
 from waybill_engine.record.commitments import commitments
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.routing.sources import Pool
+from waybill_engine.routing.unsigned_fields import UnsignedFields
 from waybill_storage.accounts import streams
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import new_id, show_optional_time, time_of
@@ -29,6 +30,7 @@ class AuthorizedDraft(NamedTuple):
     domain: SendingDomain | None  # None for mail that is only forwarded
     pool: Pool = Pool()
     operator_headers: OperatorHeaders = OperatorHeaders()
+    unsigned_fields: UnsignedFields | None = None
 
 
 class _UnsignedCopy(NamedTuple):
@@ -51,7 +53,7 @@ class UnsignedMessage(NamedTuple):
 
 
 def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> UnsignedMessage:
-    draft, domain, _, operator_headers = authorized
+    draft, domain, _, operator_headers, unsigned_fields = authorized
     signers = [signer for signer in (domain and domain.signer, operator_headers.signer) if signer]
     group_id = new_id()
     accepted_at = time_of(group_id)
@@ -65,16 +67,16 @@ def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> Uns
         header = recipient.own_fields + shared_header
         header = operator_headers.fields(keyring, reference, draft.stream, header) + header
         timestamp = int(accepted_at.timestamp())
-        copies.append(
-            _UnsignedCopy(id, header, [s.prepare(header, body_hash, timestamp) for s in signers])
-        )
+        unsigned = unsigned_fields.of(recipient.address.domain) if unsigned_fields else frozenset()
+        signatures = [signer.prepare(header, body_hash, timestamp, unsigned) for signer in signers]
+        copies.append(_UnsignedCopy(id, header, signatures))
     return UnsignedMessage(authorized, group_id, header_id, body, copies)
 
 
 def encrypt(
     keyring: Keyring, caller: Caller, unsigned: UnsignedMessage, signatures: list[bytes]
 ) -> Entry:
-    (draft, domain, pool, _), group_id, header_id, body, copies = unsigned
+    (draft, domain, pool, *_), group_id, header_id, body, copies = unsigned
     account = caller.account.number
     rows, events = [], []
     for recipient, copy, signature in zip(draft.recipients, copies, signatures, strict=True):
@@ -125,6 +127,8 @@ def compose(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> En
 
 def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) -> list[NewEvent]:
     details = {"accepted": {**commitments(row, draft.metadata), "contentSha256": content_hash}}
+    if draft.repairs:
+        details["accepted"]["repairs"] = list(draft.repairs)
     if row.scheduled_at:
         details["scheduled"] = {"scheduledAt": show_optional_time(row.scheduled_at)}
     return [

@@ -1,13 +1,15 @@
 """The draft: a checked send, in the same form whether it came from HTTP, SMTP or a replay."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from hashlib import sha256
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 from uuid import UUID
 
+from waybill_engine.mail import headers
 from waybill_engine.mail.addresses import Address
+from waybill_engine.repair.log import Repair, RepairLog
 from waybill_storage.accounts import streams
 
 COPY_BYTES = 4096  # a message's rows and events, apart from its own text
@@ -48,3 +50,16 @@ class Draft:
     scheduled_at: datetime | None = None
     idempotency: Idempotency | None = None
     replay_of: UUID | None = None
+    submitter: Address | None = None  # the address in its Sender field
+    repairs: tuple[str, ...] = ()
+
+    def without_sender_field(self) -> Self:
+        def render(date: datetime, header_id: str) -> Rendered:
+            rendered = self.render(date, header_id)
+            fields = headers.split_fields(rendered.header)
+            kept = (field + b"\r\n" for name, field in fields if name != b"sender")
+            return rendered._replace(header=b"".join(kept))
+
+        repairs = RepairLog(self.repairs)
+        repairs.add(Repair.FIELD_REMOVED, b"sender")
+        return replace(self, render=render, submitter=None, repairs=tuple(repairs))

@@ -1,87 +1,108 @@
-"""From a message that a client wrote to a draft, keeping its bytes."""
+"""From a message that a client wrote to a draft. What is well formed keeps its bytes."""
 
 import re
+from collections.abc import Collection
 from datetime import datetime
-from email.utils import getaddresses
-from functools import lru_cache
+from email.utils import format_datetime
 from hashlib import sha256
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
 
-from waybill_engine.errors import ErrorType, Refusal, from_validation, invalid, quoted
+from waybill_engine.errors import from_validation, invalid
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.intake.from_json import check_tags
 from waybill_engine.intake.request import IdempotencyKey, Tags
-from waybill_engine.mail import headers
-from waybill_engine.mail.addresses import Address, parse_address
-from waybill_engine.mail.parse import decoded_field
+from waybill_engine.mail import encoded_words, headers
+from waybill_engine.mail.addresses import Address
+from waybill_engine.repair.author import submitter, with_one_author
+from waybill_engine.repair.body import repair_body
+from waybill_engine.repair.fields import repair_fields, value_of
+from waybill_engine.repair.log import Repair, RepairLog
+from waybill_engine.repair.split import split_message
 from waybill_storage.accounts import streams
+from waybill_storage.ids import now
 
 T = TypeVar("T")
 
-MAX_HEADER_BYTES = 128 << 10
 MAX_HOPS = 50
+MAX_TAG_FIELDS_LENGTH = 10_000
 
-_FIELD = re.compile(rb"[!-9;-~]+[ \t]*:")
-_LINE_END = re.compile(rb"\r\n|\r|\n")
 _BOUNDARY = re.compile(rb'boundary="?([^"\s;]{1,70})', re.IGNORECASE)
-_DROPPED = (b"bcc", b"resent-bcc", b"return-path")
+_PRIVATE = (b"bcc", b"resent-bcc", b"return-path")
 _WAYBILL_FIELDS = (b"tag", b"tags", b"stream", b"idempotency-key", b"ref")
 
 
 class SubmittedMessage:
     def __init__(self, raw: bytes) -> None:
-        # A later server would rewrite a bare CR or LF and break our signature, or misread it as the
-        # end of the message.
-        if not raw.count(b"\r\n") == raw.count(b"\r") == raw.count(b"\n"):
-            raw = _LINE_END.sub(b"\r\n", raw)
-        self.raw = raw
-        header, _, self.body = (b"\r\n" + raw).partition(b"\r\n\r\n")
-        if len(header) > MAX_HEADER_BYTES:
-            raise invalid(None, f"The header is larger than {MAX_HEADER_BYTES} bytes.")
-        self.fields = headers.split_fields(header[2:])
-        for _, field in self.fields:
-            if not _FIELD.match(field):
-                line = quoted(field.decode(errors="replace"))
-                raise invalid(None, f"{line} is not a header field, nor after an empty line.")
+        self.repairs = RepairLog()
+        self.fields, self.body = split_message(raw, self.repairs)
         if len(self.values(b"received")) > MAX_HOPS:
             raise invalid("Received", "there are too many: the message is in a loop")
 
     def values(self, *names: bytes) -> list[str]:
-        found = (field.partition(b":")[2] for name, field in self.fields if name in names)
-        return [v.translate(None, b"\0\r\n").decode(errors="replace").strip() for v in found]
+        found = (field for name, field in self.fields if name in names)
+        return [value_of(field).decode(errors="replace") for field in found]
 
     def first(self, name: bytes) -> str | None:
         return next(iter(self.values(name)), None)
 
-    def draft(self, sender: Address, recipients: list[Address], **choices: Any) -> Draft:
-        kept = b"".join(
-            field + b"\r\n"
-            for name, field in self.fields
-            if name not in _DROPPED and not name.startswith(b"x-waybill-")
-        )
+    def remove(self, name: bytes) -> None:
+        if any(each == name for each, _ in self.fields):
+            self.repairs.add(Repair.FIELD_REMOVED, name)
+            self.fields = [field for field in self.fields if field[0] != name]
+
+    def repair(self) -> None:
+        """Take out the fields that are not for recipients, and make the rest deliverable."""
+        public = [f for f in self.fields if f[0] not in _PRIVATE and f[0][:10] != b"x-waybill-"]
+        fields = repair_fields(public, self.repairs)
+        self.fields, self.body = repair_body(fields, self.body, self.repairs)
+
+    def draft(
+        self, sender: Address, recipients: Collection[Address], hostname: str, **choices: Any
+    ) -> Draft:
+        """Return the draft of a repaired message."""
+        # The client's address is left out, because it would show the sender's own network.
+        hop = f"Received: by {hostname} (Waybill) with ESMTP;\r\n\t{format_datetime(now())}\r\n"
+        kept = b"".join(field + b"\r\n" for _, field in self.fields)
         present = {name for name, _ in self.fields}
-        own_id, subject = self.first(b"message-id"), self.first(b"subject")
+        own_id, subject, body = self.first(b"message-id"), self.first(b"subject"), self.body
 
         def render(date: datetime, header_id: str) -> Rendered:
             stamp = headers.split_fields(headers.stamp(date, header_id).encode())
             missing = b"".join(field + b"\r\n" for name, field in stamp if name not in present)
-            return Rendered(missing + kept, self.body, (own_id or header_id).strip("<>")[:500])
+            header = hop.encode() + missing + kept
+            return Rendered(header, body, (own_id or header_id).strip("<>")[:500])
 
         distinct = {address.key: address for address in recipients}.values()
         return Draft(
             sender=sender,
             recipients=[Recipient(address, "to") for address in distinct],
-            subject=subject and decoded_field(subject[:8000]).replace("\0", "")[:2000],
+            subject=subject and encoded_words.decode(subject[:8000]).replace("\0", "")[:2000],
             render=render,
-            size=len(self.body) + (len(kept) + COPY_BYTES) * len(recipients),
+            size=len(body) + (len(kept) + COPY_BYTES) * len(recipients),
+            repairs=tuple(self.repairs),
             **choices,
         )
 
 
-def draft_from_smtp(raw: bytes, recipients: list[Address]) -> Draft:
+def draft_from_smtp(
+    raw: bytes, envelope_sender: str, recipients: list[Address], hostname: str
+) -> Draft:
     message = SubmittedMessage(raw)
+    choices = _choices(message, recipients)
+    author, message.fields = with_one_author(message.fields, envelope_sender, message.repairs)
+    # Providers count complaints by this field, so an account must not name another in it.
+    message.remove(b"feedback-id")
+    message.repair()
+    if not (agent := submitter(message.fields)):
+        message.remove(b"sender")
+    return message.draft(author, recipients, hostname, submitter=agent, **choices)
+
+
+def _choices(message: SubmittedMessage, recipients: list[Address]) -> dict[str, Any]:
+    """Read the X-Waybill fields."""
     for name, field in message.fields:
         if (
             name.startswith(b"x-waybill-")
@@ -89,19 +110,19 @@ def draft_from_smtp(raw: bytes, recipients: list[Address]) -> Draft:
         ):
             problem = "is not one of X-Waybill-Tags, X-Waybill-Stream, X-Waybill-Idempotency-Key"
             raise invalid(field.partition(b":")[0][:80].decode(), problem)
-    listed = ",".join(map(decoded_field, message.values(b"x-waybill-tag", b"x-waybill-tags")))
-    tags = _checked("X-Waybill-Tags", [tag for tag in listed.split(",") if tag.strip()], Tags)
+    listed = ",".join(message.values(b"x-waybill-tag", b"x-waybill-tags"))
+    if len(listed) > MAX_TAG_FIELDS_LENGTH:
+        raise invalid("X-Waybill-Tags", f"is longer than {MAX_TAG_FIELDS_LENGTH} characters")
+    tags = [tag for tag in encoded_words.decode(listed).split(",") if tag.strip()]
     idempotency = None
     if key := message.first(b"x-waybill-idempotency-key"):
         key = _checked("X-Waybill-Idempotency-Key", key, IdempotencyKey)
         idempotency = Idempotency(key, _fingerprint(message, recipients))
-    return message.draft(
-        _author(message),
-        recipients,
-        stream=(message.first(b"x-waybill-stream") or streams.DEFAULT).lower()[:65],
-        tags=check_tags(tags),
-        idempotency=idempotency,
-    )
+    return {
+        "stream": (message.first(b"x-waybill-stream") or streams.DEFAULT).lower()[:65],
+        "tags": check_tags(_checked("X-Waybill-Tags", tags, Tags)),
+        "idempotency": idempotency,
+    }
 
 
 def _checked(name: str, value: T, kind: Any) -> T:
@@ -112,33 +133,11 @@ def _checked(name: str, value: T, kind: Any) -> T:
     return value
 
 
-def _author(message: SubmittedMessage) -> Address:
-    """Return the From address.
-
-    There must be exactly one, or the domain that we sign for might not be the one that a reader
-    sees.
-    """
-    fields = message.values(b"from")
-    try:
-        if len(fields) != 1 or len(fields[0]) > 1000 or fields[0].count("(") > 20:
-            raise ValueError("a message needs one From field, of at most 1,000 characters")
-        return _only_address(fields[0])
-    except ValueError as error:
-        raise Refusal(ErrorType.INVALID_ADDRESS, str(error), field="From") from None
-
-
-@lru_cache(maxsize=1000)
-def _only_address(field: str) -> Address:
-    authors = [address for _, address in getaddresses([field]) if "@" in address]
-    if len(authors) != 1:
-        raise ValueError("it must hold one address")
-    return parse_address(authors[0])
-
-
 def _fingerprint(message: SubmittedMessage, recipients: list[Address]) -> bytes:
     """Hash the message without the parts that change on a retry: dates, ids and MIME boundaries."""
     values = [message.values(name) for name in (b"from", b"to", b"cc", b"subject")]
-    body = message.body
-    for boundary in _BOUNDARY.findall(message.raw)[:20]:
+    texts, body = [*(field for _, field in message.fields), message.body], message.body
+    boundaries = (found[1] for text in texts for found in _BOUNDARY.finditer(text))
+    for boundary in islice(boundaries, 20):
         body = body.replace(boundary, b"")
     return sha256(msgspec.json.encode([values, [a.key for a in recipients]]) + body).digest()

@@ -8,8 +8,10 @@ from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipien
 from waybill_engine.mail import headers
 from waybill_engine.mail.addresses import parse_address
 from waybill_engine.record.waybill import Waybill
+from waybill_engine.repair.author import submitter, with_one_author
+from waybill_engine.repair.log import RepairLog
 
-_RENEWED = (b"dkim-signature", b"x-waybill-ref", b"date", b"message-id")
+_RENEWED = (b"dkim-signature", b"x-waybill-ref", b"feedback-id", b"date", b"message-id")
 
 
 def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> Draft:
@@ -20,16 +22,19 @@ def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> D
     if waybill.raw is None:
         raise Refusal(ErrorType.CONFLICT, "This message's content has aged out or was erased.")
     header, _, body = waybill.raw.partition(b"\r\n\r\n")
-    kept = b"".join(
-        field + b"\r\n" for name, field in headers.split_fields(header) if name not in _RENEWED
-    )
+    # What an earlier release accepted must meet today's checks before it is signed again.
+    repairs = RepairLog()
+    author, fields = with_one_author(headers.split_fields(header), message.sender, repairs)
+    agent = submitter(fields)
+    dropped = _RENEWED if agent else (*_RENEWED, b"sender")
+    kept = b"".join(field + b"\r\n" for name, field in fields if name not in dropped)
 
     def render(date: datetime, header_id: str) -> Rendered:
         return Rendered(headers.stamp(date, header_id).encode() + kept, body, header_id)
 
     fingerprint = sha256(b"replay" + message.id.bytes).digest()
     return Draft(
-        sender=parse_address(message.sender),
+        sender=author,
         recipients=[Recipient(parse_address(message.recipient), "to")],
         subject=message.subject,
         render=render,
@@ -39,4 +44,6 @@ def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> D
         metadata=message.metadata,
         idempotency=Idempotency(idempotency_key, fingerprint) if idempotency_key else None,
         replay_of=message.id,
+        submitter=agent,
+        repairs=tuple(repairs),
     )

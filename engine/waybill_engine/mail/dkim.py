@@ -43,11 +43,14 @@ class Signer(NamedTuple):
     selector: str
     key: rsa.RSAPrivateKey
 
-    def prepare(self, header: bytes, body_hash: str, timestamp: int) -> PendingSignature:
+    def prepare(
+        self, header: bytes, body_hash: str, timestamp: int, omit: frozenset[bytes] = frozenset()
+    ) -> PendingSignature:
         """Begin the DKIM-Signature field to put in front of `header`."""
         # Repeated fields are signed from the bottom up (§5.4.2).
-        fields = [field for field in reversed(split_fields(header)) if field[0] in _SIGNED]
-        names = [name for name, _ in fields] + _OVERSIGNED
+        signed = _SIGNED - omit if omit else _SIGNED
+        fields = [field for field in reversed(split_fields(header)) if field[0] in signed]
+        names = [name for name, _ in fields] + [name for name in _OVERSIGNED if name in signed]
         listed = b":\r\n\t".join(b":".join(names[n : n + 4]) for n in range(0, len(names), 4))
         unsigned = (
             "DKIM-Signature: v=1; a=rsa-sha256; c=relaxed/relaxed;\r\n"

@@ -11,6 +11,7 @@ from waybill_engine.mail import encoded_words
 from waybill_engine.mail.addresses import Address, parse_address, unquote
 
 MAX_MAILBOX_LENGTH = 1000
+MAX_COMMENT_LENGTH = 300
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _NAME_AND_ADDRESS = re.compile(rf'(.*?)<((?:{_QUOTED})?[^<>"]*)>')
@@ -44,23 +45,26 @@ def parse_mailbox(text: str) -> Mailbox:
     return Mailbox(name, parse_address(address))
 
 
-def parse_author(text: str) -> Mailbox:
+def parse_author(text: str, max_length: int = MAX_MAILBOX_LENGTH) -> Mailbox:
     """Read a From. Its domain is what we sign for, so no reader may find another address in it."""
-    author = parse_mailbox(text)
+    name, address = split_mailbox(text, max_length)
+    author = Mailbox(name, parse_address(address))
     if _HIDES_AN_ADDRESS.search(author.address.local):
         raise ValueError("the part before the @ could be read as another address")
     return author
 
 
-def split_mailbox(text: str) -> tuple[str, str]:
+def split_mailbox(text: str, max_length: int = MAX_MAILBOX_LENGTH) -> tuple[str, str]:
     """Return the decoded name, and the address as it was given."""
     text = text.strip()
-    if len(text) > MAX_MAILBOX_LENGTH:
+    if len(text) > max_length:
         raise ValueError("it is too long")
     if text.endswith(";") and (group := _GROUP.fullmatch(text)):
         text = group[1].strip()
     name = ""
-    if text.endswith(")") and (comment := _TRAILING_COMMENT.search(text)):
+    if text.endswith(")") and (
+        comment := _TRAILING_COMMENT.search(text, len(text) - MAX_COMMENT_LENGTH)
+    ):
         text, name = text[: comment.start()].rstrip(), comment[1]
     if text.endswith(">") and (match := _NAME_AND_ADDRESS.fullmatch(text)):
         text, name = match[2], _display_name(match[1].strip()) or name

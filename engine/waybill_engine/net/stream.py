@@ -1,5 +1,6 @@
 """A TCP stream for request-and-reply protocols, which halves the trips through Trio's scheduler."""
 
+import errno
 import socket
 
 import trio
@@ -55,6 +56,17 @@ class TcpStream(trio.abc.Stream):
         if self.socket.fileno() < 0:
             raise trio.ClosedResourceError
         return self.socket
+
+
+def is_local_shortage(error: OSError) -> bool:
+    """Return whether this machine ran out of descriptors, memory or ports."""
+    return error.errno in (
+        errno.EMFILE,
+        errno.ENFILE,
+        errno.ENOMEM,
+        errno.ENOBUFS,
+        errno.EADDRINUSE,
+    )
 
 
 async def connect(endpoint: HostPort, source: str | None = None) -> TcpStream:

@@ -9,6 +9,19 @@ import trio
 
 ENCRYPTED = "encrypted"
 
+# Python's own list has only forward-secret ciphers. Some mail hosts offer none of those.
+_STRONG_CIPHERS = "ECDHE+AEAD:DHE+AEAD:HIGH:!aNULL:!eNULL:!PSK:!SRP:!3DES:!MD5"
+_LEGACY_SERVER_CONNECT = 0x4  # allows a server without RFC 5746; Python names it from 3.12
+
+_TOO_OLD = "the client offers only versions older than TLS 1.2"
+_HINTS = {
+    "UNSUPPORTED_PROTOCOL": _TOO_OLD,
+    "VERSION_TOO_LOW": _TOO_OLD,
+    "NO_SHARED_CIPHER": "the client offers no cipher that we accept",
+    "WRONG_VERSION_NUMBER": "what the client sent after STARTTLS is not TLS",
+    "TLSV1_ALERT_UNKNOWN_CA": "the client does not trust the issuer of smtp.tls_cert",
+}
+
 
 class TlsPolicy(NamedTuple):
     context: ssl.SSLContext
@@ -24,12 +37,26 @@ class TlsPolicy(NamedTuple):
         return bool(self.assurance)
 
 
-@cache
-def opportunistic_context() -> ssl.SSLContext:
-    """Return a context that accepts any certificate, as the alternative is plaintext (RFC 7435)."""
+def _new_unverifying_context() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(f"{_STRONG_CIPHERS}:@SECLEVEL=2")
+    return context
+
+
+# For TLS that is required, but whose certificate is not checked against the usual authorities.
+unverifying_context = cache(_new_unverifying_context)
+
+
+@cache
+def opportunistic_context() -> ssl.SSLContext:
+    """Return a context that accepts nearly anything, as the alternative is plaintext (RFC 7435)."""
+    context = _new_unverifying_context()
+    context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
+    context.set_ciphers(f"{_STRONG_CIPHERS}:@SECLEVEL=0")
+    context.options |= _LEGACY_SERVER_CONNECT
     return context
 
 
@@ -40,6 +67,7 @@ def new_verifying_context(ca_file: str | None, *, common_name: bool = False) -> 
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(f"{_STRONG_CIPHERS}:@SECLEVEL=2")
     context.hostname_checks_common_name = common_name
     if ca_file:
         context.load_verify_locations(ca_file)
@@ -65,3 +93,9 @@ def presented_chain(stream: "trio.SSLStream[Any]") -> list[bytes]:
     # Python makes this call public only in 3.13, and Trio does not pass it on.
     chain = stream._ssl_object._sslobj.get_unverified_chain()  # type: ignore[attr-defined]
     return [ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain or ()]
+
+
+def why_the_handshake_failed(error: trio.BrokenResourceError) -> str:
+    """Describe a handshake that a client began with us."""
+    reason = getattr(error.__cause__, "reason", None) or "the client hung up"
+    return f"{reason}: {_HINTS[reason]}" if reason in _HINTS else reason

@@ -20,6 +20,8 @@ def waiting_for(waybill: Waybill) -> str:
         return _HOLDS[waiting.hold]
     if waiting.due:
         return _obstacle(waiting)
+    if waiting.postponed:
+        return f"{waiting.postponed}; the next try is at {show_time(waiting.due_at)}"
     if last := waybill.state.last_outcome:
         cause = f"{last['code']} {last.get('response')}" if last.get("code") else last.get("error")
         return f"its next retry, after attempt {last.get('attempt')} was deferred: {cause}"

@@ -13,15 +13,19 @@ import trio
 from waybill_engine import metrics
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.concurrency.wakeup import Wakeup
+from waybill_engine.config.refusals import Category, Scope
 from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.delivery.session import Session
+from waybill_engine.failures.classify import Diagnosis
+from waybill_engine.failures.outcomes import trouble_in
 from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.routing.sources import Source
-from waybill_engine.scheduler.health import HealthTracker, Trouble, trouble_in
+from waybill_engine.scheduler.health import HealthTracker
 from waybill_engine.scheduler.lanes import RoundRobin
 from waybill_engine.scheduler.limits import DeliveryLimits, Placement, place
+from waybill_engine.scheduler.sender_holds import Origin, SenderHold, SenderHolds
 from waybill_engine.scheduler.session_slots import SessionSlots
 from waybill_engine.scheduler.shaping import RateLimiter
 from waybill_engine.smtp.client import Result, Stage
@@ -45,6 +49,7 @@ class SchedulerCallbacks(NamedTuple):
     retired: Callable[["Destination"], None]
     done: Callable[[Job], None]  # its outcome was submitted to the ledger
     released: Callable[[Job], None]  # it was not attempted, so its claim must be given back
+    postponed: Callable[[Job, SenderHold, str], None]  # released, to wait with others like it
     rerouted: Callable[[Lane], None]  # its domain now belongs to another destination
 
 
@@ -101,6 +106,7 @@ class Destination:
     ) -> None:
         self.path = EgressPath(placement.destination, source.name)
         self.health = HealthTracker(placement.limits.connections, context.settings.delivery)
+        self.holds = SenderHolds(context.settings.delivery)
         self.source = source
         self._context = context
         self._slots = slots
@@ -168,6 +174,9 @@ class Destination:
         """Queue a claimed message for a session, or release it if delivery is suspended."""
         if self.suspended:
             self._callbacks.released(job)
+        elif hold := self.holds.hold_on(_origin(job), trio.current_time()):
+            self._callbacks.postponed(job, hold, self.path.destination)
+            self._callbacks.needs_mail(self)
         else:
             insort(self._ready, job, key=lambda job: job.lane.priority)
             self._changed.set()
@@ -215,7 +224,7 @@ class Destination:
 
     def _retire_at(self) -> float:
         limiters = [self._rate_limiter, *(domain.rate_limiter for domain in self._domains.values())]
-        idle_from = max(trio.current_time(), self.health.breaker.until)
+        idle_from = max(trio.current_time(), self.health.breaker.until, self.holds.last_until)
         return max(idle_from + IDLE_SECONDS, *(rate_limiter.ready_at for rate_limiter in limiters))
 
     def _next_start(self) -> float:
@@ -309,7 +318,12 @@ class Destination:
                 self.health.record_connection_limit(result, self._active_sessions)
                 self.accept(job)
                 return
-            await attempt.close(result, held_back=self._update_health(attempt, result))
+            classifier = self._context.classifier
+            diagnosis = None if result.delivered else classifier.diagnose(result, attempt.provider)
+            held_back = self._update_health(attempt, result, diagnosis)
+            await attempt.close(result, diagnosis, held_back=held_back)
+            if diagnosis and diagnosis.category is Category.TLS:
+                await state.session.hang_up()  # the next connection may manage STARTTLS
         self._callbacks.done(job)
 
     async def _is_rerouted(self, lane: Lane) -> bool:
@@ -331,7 +345,7 @@ class Destination:
 
         That does not count as an attempt: the message waits for a working connection.
         """
-        if attempt.opened or attempt.peer is None or result.stage is Stage.TLS:
+        if attempt.opened or attempt.peer is None or result.stage is Stage.TLS or result.ours:
             return False
         # A refusal arrives faster than a greeting, so wait for the connections still opening.
         with trio.move_on_after(OPENING_SECONDS):
@@ -344,28 +358,40 @@ class Destination:
         working = (state.session.connection for state in self._sessions if not state.leaving)
         return any(c and c.greeted and c.peer.endpoint == peer.endpoint for c in working)
 
-    def _update_health(self, attempt: Attempt, result: Result) -> bool:
+    def _update_health(self, attempt: Attempt, result: Result, diagnosis: Diagnosis | None) -> bool:
         """Update the destination's health from a result.
 
-        Return True if the refusal is part of a blocklisting, so that the message is deferred
-        instead of bounced.
+        Return True if the refusal is part of a block on the source or the sending domain, so that
+        the message is deferred instead of bounced.
         """
-        if attempt.job.lane.domain == SIMULATOR:
+        job = attempt.job
+        if job.lane.domain == SIMULATOR:
             return False
         health, width, now = self.health, self.health.width, trio.current_time()
-        trouble = trouble_in(result, at_provider=attempt.provider is not None)
-        if not result.delivered:
+        trouble = None
+        if diagnosis is None:
+            self.holds.record_delivery(_origin(job), now)
+        elif diagnosis.scope is not Scope.OURSELVES:
+            trouble = trouble_in(result, diagnosis, at_provider=attempt.provider is not None)
             health.last_error = str(result)
-        if trouble is None:
+        if trouble is None or not trouble.concerns_the_source:
             health.observe(result, now)
-        elif health.record_failure(trouble, attempt.job.message.id, self._active_sessions, now):
+        elif health.record_failure(trouble, job.message.id, self._active_sessions, now):
             log.warning("destination.suspended", **self.path._asdict(), cause=trouble.value)
             self._stop_starting()  # an idle connection would be a second probe
             self._callbacks.suspended(self)
         if health.width > width:
             self._changed.set()
         self._callbacks.needs_mail(self)
-        return trouble is Trouble.BLOCKED and health.breaker.tripped
+        if trouble is None or trouble.concerns_the_source:
+            return trouble is not None and health.breaker.tripped
+        if self.holds.record_refusal(trouble, origin := _origin(job), job.message.id, now):
+            account = job.message.account_ref.id
+            log.warning("sender.held", **self.path._asdict(), account=account, cause=trouble.value)
+            waiting, self._ready = self._ready, []
+            for each in waiting:
+                self.accept(each)
+        return trouble.spares_the_message and self.holds.is_established(trouble, origin)
 
     @property
     def _active_sessions(self) -> int:
@@ -395,3 +421,7 @@ class Destination:
         finally:
             if state.job is None:
                 self._idle.remove(state)
+
+
+def _origin(job: Job) -> Origin:
+    return Origin(job.lane.account, job.lane.priority, job.message.sending_domain)

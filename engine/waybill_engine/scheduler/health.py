@@ -1,41 +1,9 @@
 """Judging a destination's health from its attempts, to decide how many sessions it gets."""
 
-from enum import Enum
-
 from waybill_engine.config.settings import DeliverySettings
+from waybill_engine.failures.outcomes import Trouble
 from waybill_engine.scheduler.shaping import Breaker, Window
-from waybill_engine.smtp.classify import Category, classify
-from waybill_engine.smtp.client import Result, Stage
-from waybill_engine.smtp.replies import enhanced_code
-
-_OPENING = (Stage.CONNECT, Stage.GREETING, Stage.EHLO, Stage.AUTH)
-
-
-class Trouble(Enum):
-    UNREACHABLE = "it cannot be reached"
-    THROTTLED = "it is throttling us"
-    BLOCKED = "it refuses mail over our reputation"
-
-
-def trouble_in(result: Result, *, at_provider: bool = False) -> Trouble | None:
-    """Return what a result shows to be wrong with the destination as a whole.
-
-    Return None if it is only about its own message, recipient or domain.
-    """
-    reply = result.reply
-    if result.stage is Stage.DNS:
-        return None if reply or at_provider else Trouble.UNREACHABLE
-    if result.delivered or (reply is None and result.stage not in _OPENING):
-        return None
-    category = classify(result)
-    if category is Category.REPUTATION:
-        return Trouble.BLOCKED
-    about_a_mailbox = reply is not None and (enhanced_code(reply.text) or "")[1:4] == ".2."
-    if category in (Category.GREYLISTING, Category.MAILBOX_FULL) or about_a_mailbox:
-        return None
-    if category is Category.RATE_LIMIT or result.code == 421:
-        return Trouble.THROTTLED
-    return Trouble.UNREACHABLE if result.stage in _OPENING else None
+from waybill_engine.smtp.client import Result
 
 
 class HealthTracker:

@@ -6,7 +6,7 @@ from uuid import UUID
 import structlog
 
 from waybill_engine.delivery import ledger_entries
-from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.failures.outcomes import Outcome
 from waybill_storage.db.database import Database
 from waybill_storage.ledger.entries import Entry
 from waybill_storage.ledger.writer import Ledger

@@ -16,6 +16,7 @@ from waybill_engine.scheduler.destination import Destination, SchedulerCallbacks
 from waybill_engine.scheduler.destination_leases import DestinationLeases
 from waybill_engine.scheduler.lanes import Timetable
 from waybill_engine.scheduler.limits import Placement, place
+from waybill_engine.scheduler.sender_holds import SenderHold
 from waybill_engine.scheduler.session_slots import SessionSlots
 from waybill_engine.scheduler.source_caps import SourceCaps
 from waybill_storage.db.errors import StorageError, Unavailable
@@ -67,6 +68,7 @@ class Scheduler:
         self._suspended: set[Destination] = set()
         self._rerouted: set[Lane] = set()
         self._to_set_aside: set[Lane] = set()
+        self._to_postpone: dict[tuple[Lane, str | None], tuple[float, str]] = {}
         self._needing_mail: dict[Destination, None] = {}
         self._held: set[Job] = set()
         self._epoch = 0
@@ -120,6 +122,7 @@ class Scheduler:
         for path, destination in self._destinations.items():
             if verb == "flush" and name in ("", path.destination):
                 destination.health.breaker.until = -math.inf
+                destination.holds.end_waits()
         self._must_rescan = True
         self._woken.set()
 
@@ -180,6 +183,9 @@ class Scheduler:
         await claims.release(self._database, self._lease.current.node, self._epoch, held)
         while self._to_set_aside:
             await claims.set_aside(self._database, self._to_set_aside.pop())
+        while self._to_postpone:
+            (lane, domain), (until, reason) = self._to_postpone.popitem()
+            await claims.postpone(self._database, lane, domain, until - trio.current_time(), reason)
 
     async def _route(self, domain: str) -> None:
         self._routed[domain] = place(
@@ -233,6 +239,7 @@ class Scheduler:
             self._retire,
             self._forget,
             self._give_back,
+            self._postpone,
             self._reroute,
         )
         destination = Destination(placement, source, self._context, self._slots, callbacks)
@@ -328,6 +335,11 @@ class Scheduler:
         self._forget(job)
         self._must_release = True
         self._woken.set()
+
+    def _postpone(self, job: Job, hold: SenderHold, destination: str) -> None:
+        reason = f"{destination}, because {hold.trouble.value}"
+        self._to_postpone[job.lane, hold.domain] = hold.until, reason
+        self._give_back(job)
 
     async def _wind_down(self) -> None:
         """Stop the sessions, after a short time in which they may finish.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from waybill_engine.config.units import Rate
-from waybill_engine.delivery.retries import retry_delay
+from waybill_engine.failures.retries import retry_delay
 
 SLACK = 0.05
 MIN_SUCCESSES_PER_STEP = 25

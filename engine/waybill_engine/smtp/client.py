@@ -35,6 +35,7 @@ class Result(NamedTuple):
     reply: Reply | None = None
     error: str | None = None
     unknown: bool = False  # the final dot went out and nothing came back
+    ours: bool = False  # the fault is this node's, and not the peer's
 
     @property
     def code(self) -> int | None:

@@ -9,7 +9,7 @@ import trio
 
 from waybill_engine.config.settings import Timeouts
 from waybill_engine.config.units import HostPort
-from waybill_engine.net.stream import connect
+from waybill_engine.net.stream import connect, is_local_shortage
 from waybill_engine.net.tls import ENCRYPTED, TlsPolicy
 from waybill_engine.smtp import client
 from waybill_engine.smtp.client import Dialogue, Envelope, Result, SessionFailed, Stage
@@ -21,6 +21,8 @@ T = TypeVar("T")
 BLOCK = 64 * 1024
 RESET_SECONDS = 20
 QUIT_SECONDS = 2
+
+_SOUND_VERSIONS = ("TLSv1.2", "TLSv1.3")
 
 
 class Peer(NamedTuple):
@@ -84,6 +86,7 @@ class ClientConnection:
     async def dial(
         cls, peer: Peer, timeouts: Timeouts, transcript: Transcript, source: str | None = None
     ) -> Self:
+        ours = False
         try:
             with trio.fail_after(timeouts.connect):
                 return cls(await connect(peer.endpoint, source), peer, timeouts, transcript)
@@ -91,8 +94,9 @@ class ClientConnection:
             problem = f"Cannot connect to {peer}: no answer within {timeouts.connect:g}s"
         except OSError as error:
             problem = f"Cannot connect to {peer}: {os.strerror(error.errno or 0)}"
+            ours = is_local_shortage(error)
         transcript.note(problem)
-        raise SessionFailed(Result(Stage.CONNECT, error=problem))
+        raise SessionFailed(Result(Stage.CONNECT, error=problem, ours=ours))
 
     @property
     def greeted(self) -> bool:
@@ -102,7 +106,7 @@ class ClientConnection:
         if policy is None or not policy.required:
             return True
         proved = self._policy.assurance if self._policy else ""
-        return self.tls is not None and policy.assurance in (proved, ENCRYPTED)
+        return self.tls in _SOUND_VERSIONS and policy.assurance in (proved, ENCRYPTED)
 
     async def greet(
         self, name: str, policy: TlsPolicy | None, login: tuple[str, str] | None = None

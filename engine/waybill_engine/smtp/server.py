@@ -9,6 +9,7 @@ from typing import NamedTuple
 import trio
 
 from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.net.tls import why_the_handshake_failed
 from waybill_engine.smtp.server_input import LineReader, TooLong
 
 MAX_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
@@ -56,6 +57,9 @@ class Handler:
 
     async def log_in(self, password: str) -> ServerReply:
         raise NotImplementedError
+
+    def tls_failed(self, reason: str) -> None:
+        """Hear why a client could not start TLS. Its connection is then closed."""
 
     async def sender(self, address: str) -> ServerReply:
         return ServerReply(250, "2.1.0 Ok")
@@ -227,7 +231,11 @@ class ServerSession:
             self._stream = stream = trio.SSLStream(
                 self._stream, self._config.tls, server_side=True, https_compatible=True
             )
-            await stream.do_handshake()
+            try:
+                await stream.do_handshake()
+            except trio.BrokenResourceError as error:
+                self._handler.tls_failed(why_the_handshake_failed(error))
+                raise
             # Commands that came in the clear behind STARTTLS are dropped (RFC 3207 §4.2).
             self._reader, self._greeted = LineReader(), False
             return None

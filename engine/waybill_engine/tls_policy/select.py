@@ -64,7 +64,8 @@ class TlsPolicySelector:
                 note(f"DANE: the host must match a TLSA record of {lookup.base}")
                 return pinned  # MTA-STS has no say (RFC 8461 §2)
             note(f"DANE: no TLSA record of {lookup.base} is usable, so TLS is required")
-            policy = policy._replace(assurance=policy.assurance or tls.ENCRYPTED)
+            if not policy.required:
+                policy = TlsPolicy(tls.unverifying_context(), tls.ENCRYPTED)
         return await self._under_sts(route.domain, host, note) or policy
 
     def _configured(self, route: Route, host: str, note: Note) -> TlsPolicy:
@@ -73,7 +74,7 @@ class TlsPolicySelector:
             return tls.verified(host, self._ca_file)
         if route.require_tls:
             note("require_tls is set: no mail goes in plaintext")
-            return self._opportunistic._replace(assurance=tls.ENCRYPTED)
+            return TlsPolicy(tls.unverifying_context(), tls.ENCRYPTED)
         return self._opportunistic
 
     async def _find_tlsa(self, route: Route, host: str, note: Note) -> TlsaLookup:
@@ -133,4 +134,4 @@ def _pinned(policy: TlsPolicy, lookup: TlsaLookup, domain: str) -> TlsPolicy | N
     assurance = f"authenticated by DANE as {' or '.join(names)} (TLSA set {digest})"
     if policy.context.check_hostname:  # verify_tls is about the MX's own name, so SNI stays that
         return TlsPolicy(policy.context, f"{policy.assurance} and {assurance}", None, verify_peer)
-    return TlsPolicy(policy.context, assurance, lookup.base, verify_peer)
+    return TlsPolicy(tls.unverifying_context(), assurance, lookup.base, verify_peer)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from waybill_engine.delivery.retries import retry_delay
+from waybill_engine.failures.retries import retry_delay
 from waybill_engine.webhooks.http_client import HttpResponse
 from waybill_storage.webhooks.deliveries import CallStatus
 

@@ -146,14 +146,37 @@ async def remove(
         )
         found = [Suppression(*row) for row in rows]
         if found and all(entry.reason != "complaint" for entry in found):
-            await events.record(
-                transaction,
-                [_event(account_ref, "suppression.deleted", entry) for entry in found],
-                "delete from suppressions where account = $1 and id = any ($2)",
-                account_ref.number,
-                [entry.id for entry in found],
-            )
+            await _delete(transaction, account_ref, found)
     return found
+
+
+async def lift_bounces(database: Database, account_ref: AccountRef, ids: Sequence[UUID]) -> int:
+    """Remove these entries, except any that has become a complaint. Return how many went."""
+    async with database.transaction() as transaction:
+        rows = await transaction.fetch(
+            f"""
+            select {COLUMNS} from suppressions
+            where account = $1 and id = any ($2) and reason = 'hard_bounce'
+            order by address, stream for update
+            """,
+            account_ref.number,
+            ids,
+        )
+        if found := [Suppression(*row) for row in rows]:
+            await _delete(transaction, account_ref, found)
+    return len(found)
+
+
+async def _delete(
+    transaction: Statements, account_ref: AccountRef, found: list[Suppression]
+) -> None:
+    await events.record(
+        transaction,
+        [_event(account_ref, "suppression.deleted", entry) for entry in found],
+        "delete from suppressions where account = $1 and id = any ($2)",
+        account_ref.number,
+        [entry.id for entry in found],
+    )
 
 
 async def merge(

@@ -26,7 +26,7 @@ begin
     perform from nodes n where n.id = claimant and n.epoch = claim_epoch and not n.dead for share;
     if found then
         return query
-        update queue q set node = claimant
+        update queue q set node = claimant, postponed = null
         where q.ctid = any (array(
             select due.ctid
             from unnest(lanes, counts) as wanted (lane, count),
@@ -133,4 +133,22 @@ begin
         return next;
     end loop;
     update sources set sent = used, spent = used >= cap where name = source;
+end $$;
+
+-- Make the due mail at the head of a lane wait, so that other senders' mail can pass it. The newest
+-- message falls due first, because it is the most likely to differ from those that were refused.
+create or replace function postpone(
+    name text, sending_domain text, seconds float8, reason text, most integer
+) returns void language plpgsql as $$
+begin
+    update queue q
+    set postponed = reason, due_at = now() + make_interval(secs => seconds) + (now() - since) / 1e6
+    where ctid = any (array(
+        select ctid from queue
+        where lane = name and node is null and hold is null and due_at <= now()
+        order by due_at limit most for update skip locked
+    )) and (sending_domain is null or sending_domain = (
+        select split_part(sender, '@', -1) from messages m where m.account = q.account and m.id = q.id
+    ));
+    perform announce_lane(name, now() + make_interval(secs => seconds));
 end $$;

@@ -31,6 +31,7 @@ class Message(NamedTuple):
     status: Status
     attempts: int
     smtp_code: int | None
+    provider: str | None
     suppressed: bool
     updated_at: datetime
     metadata: dict[str, str]
@@ -90,6 +91,7 @@ class QueuePosition(NamedTuple):
     limits: str | None
     cause: str | None
     suspended_until: datetime | None
+    postponed: str | None
 
 
 class StoredMessage(NamedTuple):
@@ -156,7 +158,7 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
             select due_at, due_at <= now(), q.node is not null, domain, q.source,
                    (select reason from hold_on($1, $3, $4, domain)),
                    s.disabled is true, (s.spent and s.day = current_date) is true,
-                   destination, limits, cause, suspended_until
+                   destination, limits, cause, suspended_until, q.postponed
             from queue q
             left join placements using (domain)
             left join destinations d on d.name = destination and d.source = q.source

@@ -152,7 +152,9 @@ async def announce_flush(database: Database, selection: Selection) -> None:
     else:
         names = f"""
             select distinct destination from placements join queue q using (domain)
-            where destination in (select name from destinations where suspended_until is not null)
+            where (q.postponed is not null or destination in (
+                select name from destinations where suspended_until is not null
+            ))
             and q.since <= now() and {selection.condition(argument, "q", "q.domain")}
         """
     sql = f"select pg_notify('waybill', 'review flush ' || destination) from ({names}) names"

@@ -44,6 +44,7 @@ class Claimed(NamedTuple):
     group_id: UUID
     recipient: str
     address: str
+    sending_domain: str
     attempts: int
     smtputf8: bool
     eight_bit: bool
@@ -90,7 +91,7 @@ async def load(
     rows = await database.fetch(
         """
         select c.id, c.account, (select id from accounts where number = c.account),
-               m.group_id, m.recipient, m.address,
+               m.group_id, m.recipient, m.address, split_part(m.sender, '@', -1),
                (select attempts from statuses where account = c.account and id = c.id),
                coalesce(h.smtputf8, false), coalesce(h.eight_bit, false),
                (select reason from suppression_of(c.account, m.address, m.stream)),
@@ -127,6 +128,14 @@ async def release(database: Database, node: UUID, epoch: int, keep: Collection[U
 
 async def set_aside(database: Database, lane: Lane) -> None:
     await database.fetch("select set_aside($1, $2)", str(lane), ROWS_AT_ONCE)
+
+
+async def postpone(
+    database: Database, lane: Lane, sending_domain: str | None, seconds: float, reason: str
+) -> None:
+    """Make some of a lane's due mail wait without an attempt: all of it, or one domain's."""
+    sql = "select postpone($1, $2, $3, $4, $5)"
+    await database.fetch(sql, str(lane), sending_domain, seconds, reason, ROWS_AT_ONCE)
 
 
 async def move(database: Database, lane: Lane, sources: Sequence[str]) -> float | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from waybill_engine.config.settings import DeliverySettings
-from waybill_engine.delivery.outcomes import suppresses
+from waybill_engine.failures.outcomes import suppresses
 from waybill_engine.feedback.parse_report import read_returned
 
 CORPUS = Path(__file__).parents[4] / "shared" / "bounces"

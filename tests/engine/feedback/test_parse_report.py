@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from waybill_engine.config.settings import DeliverySettings
-from waybill_engine.delivery.outcomes import suppresses
+from waybill_engine.failures.outcomes import suppresses
 from waybill_engine.feedback.parse_report import read_returned
 
 TOKEN = "abcdefghijklmnopqrstuvwxyz234567abcdefghijklmnopqr"
@@ -50,7 +50,7 @@ def is_dead(report):
 @pytest.mark.parametrize("encoding", ENCODERS)
 def test_a_status_part_is_read_in_any_encoding(encoding):
     assert read(dsn(block(), encoding=encoding)) == (
-        *("failure", "dsn", "mailbox_unknown", True),
+        *("failure", "dsn", ("mailbox_unknown", "recipient", "no-such-mailbox"), True),
         *("5.1.1", 550, "550 No such user", "mx.example.net"),
     )
 

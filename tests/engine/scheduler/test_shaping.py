@@ -7,8 +7,9 @@ import pytest
 from waybill_engine.config.load import BadSetting, load_settings
 from waybill_engine.config.providers import Providers
 from waybill_engine.config.settings import Settings
+from waybill_engine.failures.classify import Classifier
+from waybill_engine.failures.outcomes import Trouble, trouble_in
 from waybill_engine.routing.mx import Exchanger, Route
-from waybill_engine.scheduler.health import Trouble, trouble_in
 from waybill_engine.scheduler.limits import place
 from waybill_engine.scheduler.shaping import (
     FAILURES_TO_TRIP,
@@ -97,18 +98,22 @@ def test_only_a_probe_changes_a_suspension():
         (Stage.GREETING, "421 Greylisted", None),
         (Stage.RCPT, "452 4.2.2 Mailbox full", None),
         (Stage.RCPT, "550 5.1.1 No such user", None),
-        (Stage.MESSAGE, "250 Queued, though your IP is on a blocklist", None),
+        (Stage.MESSAGE, "550 5.7.1 This looks like spam", Trouble.MESSAGES_REFUSED),
+        (Stage.MESSAGE, "552 5.3.4 Too big", None),
+        (Stage.MESSAGE, "550 5.7.26 Rejected by DMARC", Trouble.DOMAIN_REFUSED),
         (Stage.MESSAGE, None, None),
     ],
 )
 def test_trouble_is_what_concerns_the_whole_destination(stage, line, trouble):
     parser = ReplyParser(lambda _: None)
     parser.feed(f"{line}\r\n".encode() if line else b"")
-    assert trouble_in(Result(stage, parser.next_reply())) is trouble
+    result = Result(stage, parser.next_reply())
+    assert trouble_in(result, Classifier().diagnose(result), at_provider=False) is trouble
 
 
 def test_one_domains_dns_is_not_its_providers_trouble():
-    assert trouble_in(Result(Stage.DNS, error="No route"), at_provider=True) is None
+    result = Result(Stage.DNS, error="No route")
+    assert trouble_in(result, Classifier().diagnose(result), at_provider=True) is None
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,16 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from email.message import EmailMessage
-from pathlib import Path
 
 import dkim
 import pytest
 
 from rig import postfix
+from rig.mailauth import NODE_TOOLS
+from rig.sender import detail
 from rig.waiting import TIMEOUT, wait_for
 
-NODEMAILER = Path.home() / ".cache/waybill/nodemailer/node_modules/nodemailer"
+NODEMAILER = NODE_TOOLS / "node_modules/nodemailer"
 FROM = b"From: Shop <orders@shop.example.com>\r\n"
 BODY = "Grüße aus Köln \r\n.a dot\r\n".encode()
 LETTER = FROM + b"Subject: Hi\r\nContent-Type: text/plain; charset=utf-8\r\n\r\n" + BODY
@@ -132,14 +133,14 @@ LARGE = LETTER + (b"x" * 70 + b"\r\n") * 10_000
     [
         (b"Bcc: hidden@example.org,\r\n more@example.org\r\n" + ODD, ODD),
         (FROM, FROM + b"\r\n"),
-        (LETTER.replace(b"\r\n", b"\n") + b"end\r\n", LETTER + b"end\r\n"),
         (LARGE, LARGE),
     ],
-    ids=["odd", "no body", "bare LF", "large"],
+    ids=["odd", "no body", "large"],
 )
-def test_the_bytes_are_kept(client, arrival, domain, sent, kept):
-    ids(submit(client, sent, f"a@{domain}"))
+def test_the_bytes_are_kept(shop, client, arrival, domain, sent, kept):
+    (id,) = ids(submit(client, sent, f"a@{domain}"))
     mail = arrival()
+    assert "repairs" not in detail(shop.read(id), "accepted")
     assert mail.data.endswith(kept) and b"hidden@" not in mail.data
     assert len(mail.parsed.get_all("Date")) == len(mail.parsed.get_all("Message-ID")) == 1
 
@@ -169,9 +170,9 @@ def test_a_message_composed_again_under_one_key_is_sent_once(shop, client, mx, d
     ("raw", "code", "cause"),
     [
         (b"From: a@unverified.example.net\r\n\r\n", 550, "domain_not_verified"),
-        (b"Subject: no author\r\n\r\n", 553, "From"),
-        (FROM + LETTER, 553, "one From"),
-        (b"Dear reader\r\n", 550, "not a header field"),
+        (b"Subject: from the envelope\r\n\r\n", 550, "example.net is not a verified domain"),
+        (b"From: ceo@example.net\r\n" + LETTER, 553, "one From"),
+        (b"From: ceo@shop.example .com\r\n\r\n", 553, "not one address"),
         (b"X-Waybill-Stream: absent\r\n" + LETTER, 550, "unknown_stream"),
         (b"X-Waybill-Steam: news\r\n" + LETTER, 550, "X-Waybill-Steam"),
         (b"X-Waybill-Tags: " + b"t," * 11 + b"\r\n" + LETTER, 550, "X-Waybill-Tags"),

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from waybill_engine.delivery import ledger_entries
-from waybill_engine.delivery.outcomes import Outcome
+from waybill_engine.failures.outcomes import Outcome
 from waybill_engine.scheduler import recovery
 from waybill_storage.db.errors import StorageError
 from waybill_storage.db.migrate import migrate, migrations

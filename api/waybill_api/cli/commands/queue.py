@@ -21,9 +21,9 @@ from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.admin import queue_control
 from waybill_engine.admin.bulk_replay import RESULTS, BulkReplay
 from waybill_engine.config.load import load_secret
+from waybill_engine.config.refusals import Category
 from waybill_engine.intake.accept import Intake
 from waybill_engine.record.loader import WaybillLoader
-from waybill_engine.smtp.classify import Category
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import unlock
 from waybill_storage.db.notifications import Notifications

@@ -9,16 +9,18 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from waybill_api.cli.database_access import named_account, with_database
-from waybill_api.cli.output import json_option, plain, print_json
+from waybill_api.cli.database_access import current_settings, named_account, with_database
+from waybill_api.cli.output import json_option, plain, print_json, print_rows
+from waybill_engine.admin.suppression_review import doubtful_suppressions
 from waybill_engine.errors import quoted
 from waybill_engine.suppression_files import write
 from waybill_engine.suppression_files.dates import Order
 from waybill_engine.suppression_files.read import ImportOptions, read_suppression_file, slug_of
 from waybill_engine.suppression_files.tables import BadSuppressionFile
-from waybill_storage.accounts import streams
+from waybill_storage.accounts import accounts, streams
 from waybill_storage.accounts import suppressions as stored
 from waybill_storage.db.database import Database
+from waybill_storage.ids import show_id
 from waybill_storage.ledger.entries import EVERY_STREAM, SuppressionReason
 
 MAX_FILE_BYTES = 2**30
@@ -38,7 +40,7 @@ account_option = click.option("--account", required=True, help="The account's na
 
 @click.group()
 def suppressions() -> None:
-    """Import and export suppression lists."""
+    """Import, export and review suppression lists."""
 
 
 @suppressions.command("import")
@@ -137,6 +139,39 @@ async def export_list(database: Database, file: str, account: str, as_json: bool
         raise  # click ends quietly on this one
     except OSError as error:
         raise click.ClickException(f"cannot write {quoted(file)}: {error.strerror}") from None
+
+
+@suppressions.command("review")
+@click.option("--account", help="The account's name or id.  [default: every account]")
+@click.option("--lift", is_flag=True, help="Remove the suppressions that are listed.")
+@json_option
+@with_database
+async def review(database: Database, account: str | None, lift: bool, as_json: bool) -> None:
+    """List automatic suppressions that today's rules would not have made."""
+    owners = [await named_account(database, account)] if account else await accounts.every(database)
+    rows: list[dict[str, object]] = []
+    lifted = 0
+    for owner in owners:
+        async for batch in doubtful_suppressions(database, current_settings(), owner.number):
+            rows += [
+                {
+                    "account": owner.name,
+                    "address": suppression.address,
+                    "message": show_id("msg", suppression.message),
+                    **diagnosis._asdict(),
+                    "response": suppression.bounce.get("response"),
+                }
+                for suppression, diagnosis in batch
+            ]
+            if lift and batch:
+                ids = [suppression.id for suppression, _ in batch]
+                lifted += await stored.lift_bounces(database, owner.ref, ids)
+    if as_json:
+        print_json({"suppressions": rows, "lifted": lifted})
+        return
+    print_rows(rows, as_json=False, empty="Today's rules agree with every automatic suppression.")
+    if rows:
+        click.echo(f"Lifted {lifted:,}." if lift else f"Add --lift to remove these {len(rows):,}.")
 
 
 async def _csv(database: Database, account: int) -> AsyncIterator[str]:

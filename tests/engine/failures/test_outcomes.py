@@ -3,14 +3,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waybill_engine.config.settings import DeliverySettings
-from waybill_engine.delivery.outcomes import decide
+from waybill_engine.failures.classify import Classifier
+from waybill_engine.failures.outcomes import decide
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import Reply
 
 
 def outcome(stage, line, settings=None, attempt=1, age=0):
     result = Result(Stage(stage), Reply(int(line[:3]), (line[4:].encode(),)))
-    return decide(result, attempt, age, settings or DeliverySettings())
+    return decide(
+        result, Classifier().diagnose(result), attempt, age, settings or DeliverySettings()
+    )
 
 
 @pytest.mark.parametrize(
@@ -20,7 +23,7 @@ def outcome(stage, line, settings=None, attempt=1, age=0):
         ("rcpt", "550 5.1.1 <spam-quota@example.org>: no", "mailbox_unknown", True),
         ("rcpt", "550 5.7.1 Unknown recipient", "mailbox_unknown", True),
         ("message", "554 This user doesn't have an example.org account", "mailbox_unknown", True),
-        ("rcpt", "550 No", "other", True),
+        ("rcpt", "550 No", "other", False),
         ("rcpt", "550 5.7.1 Your IP has a poor reputation", "reputation", False),
         ("rcpt", "554 Client host [192.0.2.1] blocked using a DNSBL", "reputation", False),
         ("rcpt", "550 5.1.1 Rate limit exceeded", "rate_limit", False),
@@ -41,7 +44,8 @@ def outcome(stage, line, settings=None, attempt=1, age=0):
     ],
 )
 def test_a_5xx_bounces_and_suppresses_only_a_dead_address(stage, line, category, suppress):
-    assert outcome(stage, line)[:3] == ("bounced", category, suppress)
+    decided = outcome(stage, line)
+    assert (decided.type, decided.category, decided.suppress) == ("bounced", category, suppress)
     assert outcome(stage, line, DeliverySettings(suppress="every-5xx")).suppress
 
 
@@ -54,6 +58,7 @@ def test_a_5xx_bounces_and_suppresses_only_a_dead_address(stage, line, category,
         ("rcpt", "450 4.1.1 User unknown"),
         ("greeting", "554 No service"),
         ("ehlo", "550 Go away"),
+        ("mail", "530 5.7.0 Must issue a STARTTLS command first"),
     ],
 )
 def test_these_defer_and_suppress_nobody(stage, line):
