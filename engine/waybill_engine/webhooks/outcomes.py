@@ -9,6 +9,10 @@ from waybill_engine.webhooks.http_client import HttpResponse
 from waybill_storage.webhooks.deliveries import CallStatus
 
 MAX_RETRY_AFTER = 86_400
+GONE = 410  # the receiver wants no more calls (Standard Webhooks)
+
+# These refuse the payload itself. Any other answer may come from a deploy or a proxy, and pass.
+_REFUSALS = (400, 413, 415, 422)
 
 
 def judge(
@@ -21,7 +25,7 @@ def judge(
     code = response.code
     if code is not None and 200 <= code < 300:
         return "success", None
-    if code is not None and code not in (408, 429) and code < 500:
+    if code == GONE or code in _REFUSALS:
         return "failed-permanent", None
     if failures >= len(schedule):
         return "dead-letter", None

@@ -13,7 +13,7 @@ from waybill_engine.lease import NodeLease
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.scheduler.shaping import Breaker
 from waybill_engine.webhooks.http_client import HttpClient
-from waybill_engine.webhooks.outcomes import judge
+from waybill_engine.webhooks.outcomes import GONE, judge
 from waybill_engine.webhooks.payloads import payload
 from waybill_engine.webhooks.signing import Secrets
 from waybill_engine.webhooks.targets import Target
@@ -103,12 +103,13 @@ class WebhookSender:
             failing_seconds = await deliveries.record(
                 self._database, self._account_ref.number, self._endpoint.id, finished
             )
+            if any(call.code == GONE for call in finished):
+                await self._disable("gone")
+            elif failing_seconds >= self._settings.disable_after:
+                await self._disable("failing")
+            # Forget the calls last, so that a database failure repeats both steps.
             del self._finished[: len(finished)]
             self._in_progress -= {call.id for call in finished}
-            if failing_seconds >= self._settings.disable_after:
-                await endpoints.disable(self._database, self._account_ref, self._endpoint.id)
-                log.warning("webhook.disabled", webhook=show_id("whk", self._endpoint.id))
-                self._stopping = True
         if self._stopping or not self.lease.valid:
             return 1 if self._in_progress or not self._stopping else 0
         if (suspended := self._breaker.until - trio.current_time()) > 0:
@@ -123,6 +124,13 @@ class WebhookSender:
             self._in_progress.add(delivery.webhook_event.id)
             calls.start_soon(self._deliver, delivery)
         return math.inf if wait is None or len(due) == room else max(wait, 0)
+
+    async def _disable(self, reason: endpoints.DisableReason) -> None:
+        self._stopping = True
+        if await endpoints.disable(self._database, self._account_ref, self._endpoint, reason):
+            log.warning(
+                "webhook.disabled", webhook=show_id("whk", self._endpoint.id), reason=reason
+            )
 
     async def _deliver(self, delivery: WebhookDelivery) -> None:
         async with self._connections:

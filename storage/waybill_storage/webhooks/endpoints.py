@@ -14,6 +14,7 @@ from waybill_storage.ledger.chain import AccountRef, Detail, NewEvent, new_event
 MAX_ENDPOINTS = 20  # for each account
 
 EndpointStatus = Literal["active", "disabled"]
+DisableReason = Literal["failing", "gone"]
 
 
 class WebhookEndpoint(NamedTuple):
@@ -106,12 +107,16 @@ async def rotate(
     )
 
 
-async def disable(database: Statements, account_ref: AccountRef, id: UUID) -> None:
-    await events.record(
+async def disable(
+    database: Statements, account_ref: AccountRef, endpoint: WebhookEndpoint, reason: DisableReason
+) -> bool:
+    """Disable an active endpoint, unless it has left the URL that gave the reason."""
+    return await events.record(
         database,
-        _event(account_ref, "disabled", id, reason="failing"),
-        "update endpoints set status = 'disabled' where id = $1 and status = 'active'",
-        id,
+        _event(account_ref, "disabled", endpoint.id, reason=reason),
+        "update endpoints set status = 'disabled' where id = $1 and url = $2 and status = 'active'",
+        endpoint.id,
+        endpoint.url,
     )
 
 

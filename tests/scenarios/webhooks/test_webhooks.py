@@ -160,10 +160,11 @@ def test_the_status_decides_whether_and_when_a_call_is_repeated(sender, serve, t
         serve(Answer(408), Answer()): [("failed", 408), ("success", 200)],
         serve(Answer(503, {"Retry-After": "soon"}), Answer()): [("failed", 503), ("success", 200)],
         busy: [("failed", 429), ("success", 200)],
-        serve(Answer(404)): [("failed-permanent", 404)],
-        serve(Answer(302, moved)): [("failed-permanent", 302)],
-        serve(Answer(307, moved)): [("failed-permanent", 307)],
     }
+    for code in (301, 302, 307, 401, 403, 404, 405, 409):
+        expected[serve(Answer(code, moved), Answer())] = [("failed", code), ("success", 200)]
+    for code in (400, 413, 415, 422):
+        expected[serve(Answer(code))] = [("failed-permanent", code)]
     hooks = {endpoint: subscribe(sender, endpoint) for endpoint in expected}
     sender.send(to)
     [id] = dispatched(sender)
@@ -173,6 +174,34 @@ def test_the_status_decides_whether_and_when_a_call_is_repeated(sender, serve, t
     first, second = busy.requests
     assert second.at - first.at >= 1
     assert (second.body, second.headers["posthaste-attempt"]) == (first.body, "2")
+
+
+def test_an_endpoint_that_is_gone_is_disabled_at_once(sender, serve, to):
+    hook = subscribe(sender, gone := serve(Answer(410)))
+    subscribe(sender, other := serve())
+    sender.send(to)
+    path = f"/v1/webhooks/{hook['id']}"
+    wait_for(lambda: get(sender, path)["status"] == "disabled", "the endpoint to be disabled")
+    sender.send(to)
+    first, _ = dispatched(sender, 2)
+
+    assert outcomes(sender, first, hook) == [("failed-permanent", 410)]
+    assert (len(gone.requests), len(other.requests)) == (1, 2)
+    audit = sender.request("GET", "/v1/audit/events").text
+    assert audit.count("webhook.disabled") == 1 and "gone" in audit
+
+
+def test_a_410_from_the_old_url_does_not_disable_the_new_one(sender, serve, to):
+    hook = subscribe(sender, old := serve(Answer(410, held=True)))
+    sender.send(to)
+    old.request(1)
+    change(sender, hook, url=(new := serve()).url)
+    old.release()
+    dispatched(sender)
+    sent = sender.send(to)
+
+    assert new.request(1).event["data"]["message"]["id"] == sent["id"]
+    assert get(sender, f"/v1/webhooks/{hook['id']}")["status"] == "active"
 
 
 def test_a_connection_is_kept_unless_it_is_out_of_step(sender, serve, to):
@@ -204,7 +233,7 @@ def test_replays_by_message_and_by_range_carry_replay_of(sender, serve, to):
 
 
 @pytest.mark.parametrize(
-    "last", [Answer(404, held=True), Answer(503, {"Retry-After": "999"}, True)]
+    "last", [Answer(400, held=True), Answer(503, {"Retry-After": "999"}, True)]
 )
 def test_a_replay_outlives_the_call_that_was_open(sender, serve, to, last):
     subscribe(sender, endpoint := serve(last, Answer()))
