@@ -15,6 +15,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # Group 1 matches what must be kept: an escaped backslash, or a complete surrogate pair.
 # The other alternative matches a lone surrogate.
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+_NO_BODY = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:(?:\{\s*\}|null)\s*)?")
 _UNSTORABLE_PROBLEM = "must not contain NUL or half of a surrogate pair"
 
 
@@ -33,6 +34,12 @@ def decode_json(data: bytes | msgspec.Raw, kind: type[T], *, allow_nul: bool = F
             return decode_json(rewritten, kind, allow_nul=allow_nul)
         raise invalid(None, f"The body is not valid UTF-8 JSON ({error}).") from None
     return value
+
+
+def require_no_body(data: bytes) -> None:
+    """Refuse a body that a route would ignore. Some clients always send `{}` or `null`."""
+    if not _NO_BODY.fullmatch(data):
+        raise invalid(None, "This route takes no body. Send none, or `{}`.")
 
 
 def _refuse_unstorable(value: object, path: list[str]) -> None:

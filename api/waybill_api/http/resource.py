@@ -10,7 +10,7 @@ from uuid import UUID
 from msgspec import Struct
 from quart import Blueprint, Request, Response, current_app, request
 
-from waybill_api.http.decoding import decode_json, decode_query
+from waybill_api.http.decoding import decode_json, decode_query, require_no_body
 from waybill_api.http.errors import json_response, not_found
 from waybill_api.services import Services
 from waybill_engine.accounts.cache import Caller
@@ -92,9 +92,11 @@ class HttpRoute(NamedTuple):
             arguments["query"] = decode_query(current.args, self.types["query"])
         elif current.query_string and self.scope:
             decode_query(current.args, Input)
+        data = typing.cast(bytes, current.scope.get("waybill.body"))
         if kind := self.types.get("body"):
-            data = typing.cast(bytes, current.scope.get("waybill.body"))
             arguments["body"] = decode_json(data, kind, allow_nul=hasattr(kind, "decoded_by_item"))
+        elif self.scope is not None:  # a one-click unsubscribe has no key, and posts a form
+            require_no_body(data)
 
         result = await self.handler(**arguments)
         if isinstance(result, Response):
