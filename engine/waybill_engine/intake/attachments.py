@@ -1,12 +1,14 @@
 """Checking and decoding the attachments of a send."""
 
-import mimetypes
 import re
 from base64 import b64decode
 
-from waybill_engine.errors import ErrorType, Refusal
+from waybill_engine.errors import ErrorType, Refusal, quoted
 from waybill_engine.intake.request import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
-from waybill_engine.mail.mime import Attachment
+from waybill_engine.mail import media_types, parameters
+from waybill_engine.mail.mime import CALENDAR_TYPES, TOKEN, Attachment
+
+MAX_CONTENT_TYPE_LENGTH = 800
 
 # The large mailbox providers refuse a message that carries one of these.
 _EXECUTABLE = frozenset(
@@ -17,6 +19,9 @@ _EXECUTABLE = frozenset(
 )
 _TOKEN = r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}"
 _CONTENT_TYPE = re.compile(f"{_TOKEN}/{_TOKEN}")
+_PARAMETERS = re.compile(r'[^;]*(?:;\s*(?:[^\s;="]+\s*=\s*(?:[^\s;"]+|"(?:[^"\\]|\\.)*")\s*)?)*')
+_PARAMETER_NAME = re.compile(r"[a-z0-9][a-z0-9_.+-]{0,39}(?:\*[0-9]{1,2})?\*?")
+_METHOD = re.compile(rb"^METHOD:([a-z-]{1,40})[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 _CID = re.compile(r"[!-;=?-~]{1,200}")
 _FORBIDDEN_IN_NAMES = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -41,15 +46,17 @@ def _check(request: AttachmentRequest, path: str) -> Attachment:
     if not 0 < len(filename) <= 255 or _FORBIDDEN_IN_NAMES.search(filename):
         raise bad("filename", "must be 1 to 255 characters, without slashes or control characters")
     _, dot, extension = filename.rstrip(". ").lower().rpartition(".")
-    if dot and extension in _EXECUTABLE:
+    extension = extension if dot else ""
+    if extension in _EXECUTABLE:
         problem = f"mailbox providers refuse .{extension} files"
         raise Refusal(ErrorType.ATTACHMENT_TYPE_BLOCKED, problem, field=f"{path}.filename")
 
-    content_type = (request.content_type or "").strip().lower()
-    if not content_type:
-        content_type = mimetypes.types_map.get(f".{extension}", "application/octet-stream")
-    if not _CONTENT_TYPE.fullmatch(content_type):
-        raise bad("contentType", "must be type/subtype, without parameters")
+    try:
+        content_type, given = _content_type(
+            (request.content_type or "").strip() or media_types.of_extension(extension)
+        )
+    except ValueError as error:
+        raise bad("contentType", str(error)) from None
 
     cid = (request.cid or "").strip().removeprefix("cid:").strip("<>") or None
     if cid and not _CID.fullmatch(cid):
@@ -62,4 +69,38 @@ def _check(request: AttachmentRequest, path: str) -> Attachment:
         content = b64decode(encoded + b"=" * (-len(encoded) % 4), validate=True)
     except ValueError:
         raise bad("content", "is not base64") from None
-    return Attachment(filename, content_type, content, inline, cid)
+    described = _implied_parameters(content_type, content) | given
+    return Attachment(filename, content_type, content, inline, cid, tuple(described.items()))
+
+
+def _content_type(text: str) -> tuple[str, dict[str, str]]:
+    """Return a type and its parameters, without any that would give the file a second name."""
+    if len(text) > MAX_CONTENT_TYPE_LENGTH or not text.expandtabs().isprintable():
+        raise ValueError(f"must be one line of at most {MAX_CONTENT_TYPE_LENGTH} characters")
+    content_type, given = parameters.split(text)
+    if not (_CONTENT_TYPE.fullmatch(content_type) and _PARAMETERS.fullmatch(text)):
+        raise ValueError("must be type/subtype, and may go on with `; name=value`")
+    for name, value in given:
+        if not _PARAMETER_NAME.fullmatch(name) or ("*" in name and not TOKEN.fullmatch(value)):
+            raise ValueError(f"the parameter {quoted(name)} is malformed")
+    if len(dict(given)) < len(given):
+        raise ValueError("has the same parameter twice")
+    return content_type, {
+        name: value for name, value in given if name.partition("*")[0] not in ("name", "filename")
+    }
+
+
+def _implied_parameters(content_type: str, content: bytes) -> dict[str, str]:
+    """Return what a reader needs to be told, and the file itself shows."""
+    implied = {}
+    is_calendar = content_type in CALENDAR_TYPES
+    # Text without a charset is read as ASCII (RFC 2046 §4.1.2). A wrong label is worse than none.
+    if (is_calendar or content_type.startswith("text/")) and _is_utf8(content):
+        implied["charset"] = "utf-8"
+    if is_calendar and (method := _METHOD.search(content)):  # RFC 6047 §2.4
+        implied["method"] = method[1].decode().upper()
+    return implied
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content

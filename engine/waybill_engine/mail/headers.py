@@ -20,7 +20,7 @@ _FIELD_END = re.compile(rb"\r\n(?![ \t])")
 
 def literal(name: str, value: str) -> str:
     """Return a field with its words unencoded, however long, and folded between them."""
-    if len(name) + len(value) + 2 <= WIDTH:
+    if len(name) + len(value) + 2 <= WIDTH and "=?" not in value:
         return f"{name}: {value}\r\n"
     return fold(name, _WORD.findall(" " + value))
 
@@ -64,6 +64,22 @@ def parameter(name: str, value: str) -> str:
     return "".join(f";\r\n {name}*{number}*={piece}" for number, piece in enumerate(pieces))
 
 
+def quoted_parameter(name: str, value: str) -> str:
+    """Return a MIME parameter in one piece. The value must be printable ASCII."""
+    return f';\r\n {name}="{_escaped(value)}"'
+
+
+def name_parameter(filename: str) -> str:
+    """Return the `name` of a Content-Type, for clients that do not read RFC 2231.
+
+    RFC 2047 §5 forbids encoded words here, but they are all that some versions of Outlook read.
+    """
+    if _is_plain(filename):
+        return quoted_parameter("name", filename)
+    words = "\r\n".join(encoded_words(filename)).lstrip()
+    return f';\r\n name="{words}"'
+
+
 def split_fields(block: bytes) -> list[tuple[bytes, bytes]]:
     """Split a header block into pairs of a lower-case name and the field without its CRLF."""
     return [
@@ -77,11 +93,15 @@ def _is_plain(text: str) -> bool:
     return text.isascii() and text.isprintable() and "=?" not in text and text == text.strip()
 
 
+def _escaped(text: str) -> str:
+    return re.sub(r'["\\]', r"\\\g<0>", text)
+
+
 def phrase(name: str) -> list[str]:
     """Return a display name as words to fold between, each with the white space before it."""
     if _PLAIN_PHRASE.fullmatch(name):
         return _WORD.findall(" " + name)
-    if _is_plain(name) and fits_literally(escaped := re.sub(r'["\\]', r"\\\g<0>", name)):
+    if _is_plain(name) and fits_literally(escaped := _escaped(name)):
         return _WORD.findall(f' "{escaped}"')
     return encoded_words(name)
 
@@ -103,7 +123,7 @@ def _pieces(text: str, size: int) -> Iterator[bytes]:
 
 def fold(name: str, words: list[str]) -> str:
     """Join words, each of which brings the white space before it."""
-    lines = [f"{name}:{words[0]}"]
+    lines = [f"{name}:{words[0] if words else ''}"]
     for word in words[1:]:
         if len(lines[-1]) + len(word) > WIDTH - 2:  # encoded words allow 76 (RFC 2047 §2)
             lines.append(word)

@@ -1,16 +1,23 @@
 """A small MIME writer. All that it writes is 7-bit, in lines that no relay needs to fold."""
 
 import os
+import re
 from base64 import encodebytes
 from binascii import b2a_qp
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from waybill_engine.mail import headers
+from waybill_engine.mail import headers, media_types
 
 MAX_LINE_LENGTH = 900  # some relays break lines a little short of 998
+MAX_INVITATION_BYTES = 1 << 20  # an invitation travels twice
+CALENDAR_TYPES = ("text/calendar", "application/ics")
+TOKEN = re.compile(r"[\w!#$%&'*+.^`{|}~-]+", re.ASCII)  # RFC 2045 §5.1
 
 _TEXT_BYTES = bytes([9, 10, *range(32, 127)])
+_LONG_LINE = re.compile(rb"^[^\r\n]{%d}" % (MAX_LINE_LENGTH + 1), re.MULTILINE)
+_LONG_ENCODED_LINE = re.compile(rb"^.{77,}", re.MULTILINE)
+_FIELD_NAME = re.compile(rb"[!-9;-~]+:")
 
 
 class Attachment(NamedTuple):
@@ -19,6 +26,7 @@ class Attachment(NamedTuple):
     content: bytes
     inline: bool = False
     cid: str | None = None
+    parameters: tuple[tuple[str, str], ...] = ()  # of the content type, except its `name`
 
 
 class MimePart(NamedTuple):
@@ -27,7 +35,11 @@ class MimePart(NamedTuple):
 
 
 def compose(text: str | None, html: str | None, attachments: Sequence[Attachment]) -> MimePart:
-    """Nest as mail clients expect: mixed(alternative(text, related(html, images)), files)."""
+    """Nest as mail clients expect: mixed(alternative(text, related(html, images)), files).
+
+    The first invitation among the files is also the last alternative. That is where Gmail and
+    Outlook look for one, to show it with buttons for the answer.
+    """
     images = [file for file in attachments if file.inline and file.cid and html is not None]
     files = [file for file in attachments if not any(file is image for image in images)]
     alone = not attachments and (text is None or html is None)
@@ -38,6 +50,8 @@ def compose(text: str | None, html: str | None, attachments: Sequence[Attachment
     if html is not None:
         page = [_text("html", html, alone), *map(_file, images)]
         versions.append(_multipart('related; type="text/html"', page))
+    if invitation := next(filter(_is_invitation, attachments), None):
+        versions.append(_calendar(invitation))
     return _multipart("mixed", [_multipart("alternative", versions), *map(_file, files)])
 
 
@@ -64,8 +78,20 @@ def _text(subtype: str, text: str, alone: bool) -> MimePart:
 
 def quoted_printable(text: bytes, *, end_softly: bool = False) -> bytes:
     """Encode text whose lines end in LF. So do the lines of the result."""
-    encoded = b2a_qp(text)
+    # b2a_qp escapes a line's last space after it has measured the line.
+    encoded = _LONG_ENCODED_LINE.sub(lambda line: _broken(line[0]), b2a_qp(text))
     return _end_softly(encoded) if end_softly else encoded
+
+
+def _broken(line: bytes) -> bytes:
+    """Break an encoded line softly into lines of at most 76 characters (RFC 2045 §6.7)."""
+    lines, start = [], 0
+    while len(line) - start > 76:
+        escape = line.find(b"=", start + 73, start + 75)
+        end = start + 75 if escape < 0 else escape
+        lines.append(line[start:end])
+        start = end
+    return b"=\n".join([*lines, line[start:]])
 
 
 def _end_softly(encoded: bytes) -> bytes:
@@ -75,19 +101,65 @@ def _end_softly(encoded: bytes) -> bytes:
     return encoded[:-last] + b"=\n" + encoded[-last:] + b"=\n"
 
 
+def _is_invitation(file: Attachment) -> bool:
+    """A calendar that is only published asks for no answer (RFC 5546 §3.2.1), so it is a file."""
+    return (
+        file.content_type in CALENDAR_TYPES
+        and dict(file.parameters).get("method", "").upper() not in ("", "PUBLISH")
+        and len(file.content) <= MAX_INVITATION_BYTES
+    )
+
+
+def _calendar(file: Attachment) -> MimePart:
+    lines = file.content.removeprefix(b"\xef\xbb\xbf").splitlines()
+    return _base64(
+        f"Content-Type: text/calendar{_parameters(file)}\r\n", b"\r\n".join([*lines, b""])
+    )
+
+
 def _file(file: Attachment) -> MimePart:
-    content_type = file.content_type
-    if content_type.startswith(("message/", "multipart/")):
+    content_type = file.content_type + _parameters(file)
+    is_enclosed = file.content_type == "message/rfc822" and _can_be_enclosed(file.content)
+    if file.content_type.startswith(("message/", "multipart/")) and not is_enclosed:
         # These may not be base64 (RFC 2046 §5.1, §5.2.1), and the bytes must arrive unchanged.
-        content_type = "application/octet-stream"
+        content_type = media_types.UNKNOWN
     disposition = "inline" if file.inline else "attachment"
-    return MimePart(
-        f"Content-Type: {content_type}{headers.parameter('name', file.filename)}\r\n"
+    fields = (
+        f"Content-Type: {content_type}{headers.name_parameter(file.filename)}\r\n"
         f"Content-Disposition: {disposition}{headers.parameter('filename', file.filename)}\r\n"
         + (f"Content-ID: <{file.cid}>\r\n" if file.cid else "")
-        + "Content-Transfer-Encoding: base64\r\n",
-        encodebytes(file.content).replace(b"\n", b"\r\n"),
     )
+    if is_enclosed:
+        return MimePart(fields + "Content-Transfer-Encoding: 7bit\r\n", file.content)
+    return _base64(fields, file.content)
+
+
+def _can_be_enclosed(message: bytes) -> bool:
+    """Return whether this is a message that every relay will pass on as it is (RFC 2045 §2.7)."""
+    return (
+        _FIELD_NAME.match(message) is not None
+        and message.isascii()
+        and b"\0" not in message
+        and message.count(b"\r\n") == message.count(b"\r") == message.count(b"\n")
+        and not _LONG_LINE.search(message)
+    )
+
+
+def _parameters(file: Attachment) -> str:
+    return "".join(_parameter(name, value) for name, value in file.parameters)
+
+
+def _parameter(name: str, value: str) -> str:
+    # A starred parameter is already in the form of RFC 2231. In any other, a bare `'` or `*`
+    # would make some parsers look for that form.
+    if TOKEN.fullmatch(value) and ("*" in name or not {"'", "*"} & set(value)):
+        return f";\r\n {name}={value}"
+    return headers.parameter(name, value)
+
+
+def _base64(fields: str, content: bytes) -> MimePart:
+    encoded = encodebytes(content).replace(b"\n", b"\r\n")
+    return MimePart(fields + "Content-Transfer-Encoding: base64\r\n", encoded)
 
 
 def _multipart(subtype: str, parts: list[MimePart]) -> MimePart:

@@ -62,7 +62,13 @@ def test_the_longest_name_and_cid_are_kept_whole():
         (file("a\r\nb.txt"), "filename"),
         (file("a\u202etxt.pdf"), "filename"),
         (file(content_type="text"), "contentType"),
-        (file(content_type="text/plain; charset=utf-8"), "contentType"),
+        (file(content_type="text/plain; charset"), "contentType"),
+        (file(content_type='text/plain; a="b'), "contentType"),
+        (file(content_type="text/plain; a=1; A=2"), "contentType"),
+        (file(content_type="text/plain; é=1"), "contentType"),
+        (file(content_type='text/plain; a*="b c"'), "contentType"),
+        (file(content_type='text/plain; a="b\r\nBcc: c"'), "contentType"),
+        (file(content_type="text/plain; a=" + "b" * 800), "contentType"),
         (file(cid="c" * 201), "cid"),
         (file(cid="a b"), "cid"),
         (file(content="Y"), "content"),
@@ -90,3 +96,41 @@ def test_every_common_form_of_base64_gives_the_same_bytes(content, encode):
 
     assert checked(file(content=padded)).content == content
     assert checked(file(content=padded.replace("=", ""))).content == content
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("a.ics", "text/calendar"),
+        ("a.DOCX", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"),
+        ("a.xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+        ("a.tar.gz", "application/gzip"),
+        ("a.webp", "image/webp"),
+        ("a.unheard-of", "application/octet-stream"),
+        ("pdf", "application/octet-stream"),
+    ],
+)
+def test_the_extension_gives_the_type_on_any_machine(name, expected, monkeypatch):
+    monkeypatch.setattr("mimetypes.types_map", {})
+
+    assert checked(file(name)).content_type == expected
+
+
+@pytest.mark.parametrize(
+    ("content_type", "content", "expected"),
+    [
+        ("text/csv", "é".encode(), {"charset": "utf-8"}),
+        ("text/csv", b"\xe9", {}),
+        (
+            'Text/CSV; Charset="latin1"; header=present;',
+            b"a",
+            {"charset": "latin1", "header": "present"},
+        ),
+        ("text/calendar", b"A:1\nMETHOD:CANCEL\n", {"charset": "utf-8", "method": "CANCEL"}),
+        ("application/pdf; name=a.exe; name*=utf-8''a.exe; filename*0=a.exe", b"a", {}),
+    ],
+)
+def test_parameters_are_kept_and_completed_from_the_file(content_type, content, expected):
+    request = file(content=b64encode(content).decode(), content_type=content_type)
+
+    assert dict(checked(request).parameters) == expected
