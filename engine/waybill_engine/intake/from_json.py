@@ -13,7 +13,8 @@ from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.intake.attachments import check_attachments
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.intake.request import MAX_RECIPIENTS, SendRequest
-from waybill_engine.mail import headers, mime
+from waybill_engine.mail import headers, mime, unsubscribe
+from waybill_engine.mail.encode_field import encode_field
 from waybill_engine.mail.mailboxes import Mailbox, parse_author, parse_mailbox, split_mailboxes
 from waybill_engine.mail.parse import is_reserved
 from waybill_storage.accounts import streams
@@ -24,15 +25,15 @@ CUSTOM_HEADER_BYTES = 32 << 10
 
 _FIELD_NAME = re.compile(r"[!-9;-~]{1,76}")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_UNSUBSCRIBE_URI = re.compile(r"(?:https?://|mailto:)[!-;=?-~]{1,880}", re.IGNORECASE)
 
 RecipientKind = Literal["to", "cc", "bcc"]
 
 
-def draft_from_json(request: SendRequest, *, private_to: bool = False) -> Draft:
+def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Draft:
     """Check a request and return its draft.
 
-    With `private_to`, each copy's To field shows only its own recipient.
+    `to_may_be_bcc` is for a client that fills an empty `to` with the first of its Bcc recipients.
+    Where it may have done so, each copy's To field shows only its own recipient.
     """
     if request.template is not None or request.template_version is not None or request.variables:
         raise Refusal(ErrorType.UNKNOWN_TEMPLATE, "Waybill has no templates", field="template")
@@ -40,6 +41,7 @@ def draft_from_json(request: SendRequest, *, private_to: bool = False) -> Draft:
         raise invalid("text", "a message needs text, html or an attachment")
     sender = _mailbox("from", request.sender, parse_author)
     lists = _recipients(request)
+    private_to = to_may_be_bcc and len(lists["to"]) == 1 and bool(request.bcc)
     attachments = check_attachments(request.attachments or [])
 
     fields = [headers.mailboxes("From", [sender])]
@@ -155,7 +157,10 @@ def _custom_field(name: str, value: str) -> str:
     if _CONTROL.search(value):
         raise invalid(path, "must not hold a line break or another control character")
     if not value.isascii():
-        return headers.unstructured(name, value.strip() or value)
+        value = value.strip() or value
+        field = encode_field(name, value)
+        # An international address in an optional field must not make the message need SMTPUTF8.
+        return field if field.isascii() else headers.unstructured(name, value)
     if not headers.fits_literally(value := value.strip()):
         raise invalid(path, f"has a word of more than {headers.MAX_WORD_LENGTH} characters")
     return headers.literal(name, value)
@@ -163,15 +168,11 @@ def _custom_field(name: str, value: str) -> str:
 
 def _unsubscribe_fields(value: str) -> str:
     """Return the List-Unsubscribe fields. The value may be in RFC 2369 syntax, or bare URIs."""
-    uris = re.findall(r"<([^<>]*)>", value) or re.split(
-        r"\s*,\s*(?=https?:|mailto:)", value.strip()
-    )
-    if _CONTROL.search(value) or not all(map(_UNSUBSCRIBE_URI.fullmatch, uris)):
+    uris = unsubscribe.uris_in(value)
+    if _CONTROL.search(value) or not all(map(unsubscribe.URI.fullmatch, uris)):
         raise invalid("listUnsubscribe", "must be https: or mailto: URIs of up to 880 characters")
-    field = headers.literal("List-Unsubscribe", ", ".join(f"<{uri}>" for uri in uris))
-    if any(uri.lower().startswith("https:") for uri in uris):  # RFC 8058 §3.1
-        field += "List-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n"
-    return field
+    has_https = any(uri.lower().startswith("https:") for uri in uris)
+    return unsubscribe.fields(uris, one_click=has_https)  # RFC 8058 §3.1
 
 
 def _metadata(metadata: dict[str, str]) -> dict[str, str]:

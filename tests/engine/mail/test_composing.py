@@ -3,7 +3,9 @@
 import email
 import email.header
 import email.policy
+import quopri
 import re
+from base64 import b64encode
 from datetime import UTC, datetime
 
 import dkim as dkimpy
@@ -12,7 +14,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from waybill_engine.intake.from_json import draft_from_json
-from waybill_engine.intake.request import SendRequest
+from waybill_engine.intake.request import AttachmentRequest, SendRequest
 from waybill_engine.mail import dkim, headers, mime, parse
 from waybill_engine.mail.addresses import Address
 from waybill_engine.mail.mailboxes import Mailbox
@@ -136,3 +138,102 @@ def test_any_white_space_is_canonicalised_as_dkimpy_does(pieces):
         b"From: a@example.com\r\nSUBJECT:" + subject + b"\r\nReferences: 1\r\nReferences: 2\r\n"
     )
     assert verifies(signed(header, text + b"\r\n" if text else b""))
+
+
+def with_file(name, content, content_type=None):
+    file = AttachmentRequest(name, b64encode(content).decode(), content_type)
+    raw = composed(text="See the file.", attachments=[file])
+    assert_safe_for_any_relay(raw)
+    assert verifies(raw)
+    return raw
+
+
+@given(
+    st.lists(
+        st.sampled_from([b" ", b"\t", b"\n", b"=", b".", b"\xe9", b"x", b"x" * 70]), max_size=30
+    ).map(b"".join),
+    st.booleans(),
+)
+@example(b"x" * 75 + b" \n", False)
+@example(b"x" * 74 + b"\t\n", False)
+@example(b"x" * 71 + b"\xe9 \nx", True)
+def test_quoted_printable_lines_have_at_most_76_characters(text, end_softly):
+    encoded = mime.quoted_printable(text, end_softly=end_softly)
+
+    assert quopri.decodestring(encoded) == text
+    for line in encoded.split(b"\n"):
+        assert len(line) <= 76
+        assert re.fullmatch(rb"(?:[\t -<>-~]|=[0-9A-F]{2})*=?(?<![ \t])", line)
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=255))
+@example("März.pdf")
+@example("a" * 200 + ".pdf")
+def test_a_client_without_rfc_2231_reads_the_name_too(name):
+    name = name.strip('"<>') or "file"  # the standard library takes these for quotes
+    part = mime.compose("a", None, [mime.Attachment(name, "application/pdf", b"")])
+    _, file = email.message_from_bytes(f"{part.fields}\r\n".encode() + part.body).get_payload()
+
+    assert " name*" not in file["Content-Type"].partition('name="')[0]
+    assert str(email.header.make_header(email.header.decode_header(file.get_param("name")))) == name
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]) | st.just(" "), max_size=100))
+@example("it's*")
+def test_a_parameter_keeps_its_value(value):
+    value = value.strip('"<> ')
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
+    raw = with_file("a.bin", b"1", f'application/x-thing; note="{escaped}"')
+
+    assert next(parsed(raw).iter_attachments())["Content-Type"].params["note"] == value
+
+
+@pytest.mark.parametrize(
+    ("method", "subtypes"),
+    [
+        ("METHOD:REQUEST\n", "mixed alternative plain calendar calendar"),
+        ("METHOD:CANCEL\n", "mixed alternative plain calendar calendar"),
+        ("METHOD:PUBLISH\n", "mixed plain calendar"),
+        ("", "mixed plain calendar"),
+    ],
+)
+def test_only_a_calendar_that_concerns_the_reader_is_an_alternative(method, subtypes):
+    calendar = f"BEGIN:VCALENDAR\n{method}END:VCALENDAR\n".encode()
+    parts = list(parsed(with_file("a.ics", calendar)).walk())
+
+    assert [part.get_content_subtype() for part in parts] == subtypes.split()
+    assert parts[-1].get_payload(decode=True) == calendar
+
+
+@pytest.mark.parametrize("end", [b"", b"\r\n", b"\r\n\r\n"])
+def test_a_seven_bit_message_is_enclosed_as_it_is(end):
+    message = b"Subject: Inner\r\n\r\nText" + end
+    raw = with_file("a.eml", message)
+
+    assert next(parsed(raw).iter_attachments()).get_content()["Subject"] == "Inner"
+    assert b"\r\n\r\n" + message + b"\r\n--=_" in raw
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"",
+        b"no header",
+        b"A: 1\n\nLF\n",
+        b"A: \xe9\r\n",
+        b"A: \0\r\n",
+        b"A: 1\r\n\r\n" + b"x" * 999,
+    ],
+)
+def test_a_message_that_a_relay_would_change_goes_as_bytes(message):
+    file = next(parsed(with_file("a.eml", message)).iter_attachments())
+
+    assert (file.get_content_type(), file.get_content()) == ("application/octet-stream", message)
+
+
+@pytest.mark.parametrize("value", ["é@example.com", f"é <{'a' * 2000}@example.com>"])
+def test_a_custom_field_without_a_seven_bit_structure_still_arrives(value):
+    raw = composed(text="", headers={"Disposition-Notification-To": value})
+
+    assert_safe_for_any_relay(raw)
+    assert parsed(raw)["Disposition-Notification-To"] == value

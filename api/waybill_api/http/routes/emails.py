@@ -128,7 +128,7 @@ def _draft(call: Call, request: SendRequest) -> Draft:
     # When a message has no To, the posthaste-django backend moves a Bcc recipient into `to`.
     # It assumes that the other recipients will not see that address.
     django = "posthaste-django/" in call.request.headers.get("User-Agent", "")
-    return draft_from_json(request, private_to=django)
+    return draft_from_json(request, to_may_be_bcc=django)
 
 
 def _batch_draft(call: Call, index: int, item: msgspec.Raw) -> Draft | Refusal:
