@@ -65,7 +65,7 @@ def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> Uns
     for recipient in draft.recipients:
         reference = MessageRef(caller.account.number, id := new_id())
         header = recipient.own_fields + shared_header
-        header = operator_headers.fields(keyring, reference, draft.stream, header) + header
+        header = operator_headers.added_to(keyring, reference, draft.stream, header)
         timestamp = int(accepted_at.timestamp())
         unsigned = unsigned_fields.of(recipient.address.domain) if unsigned_fields else frozenset()
         signatures = [signer.prepare(header, body_hash, timestamp, unsigned) for signer in signers]
