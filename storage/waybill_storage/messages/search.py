@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 from uuid import UUID
 
 from waybill_storage.db.connection import Statements
@@ -14,10 +15,22 @@ MAX_MATCHES = 10_000
 
 _COLUMNS = ", ".join("m.id" if name == "id" else name for name in Message._fields)
 
+# The SDK's two further filters each select a part of one stored status.
+StatusFilter = Literal[Status, "scheduled", "canceled"]
+_PART_OF_A_STATUS = {
+    "scheduled": "s.status = 'queued' and s.attempts = 0 and m.scheduled_at > now()",
+    "canceled": """
+        s.status = 'rejected' and m.scheduled_at is not null and exists (
+            select from events c
+            where c.account = m.account and c.message = m.id and c.type = 'schedule_canceled'
+        )
+    """,
+}
+
 
 @dataclass(frozen=True, slots=True)
 class MessageFilter:
-    statuses: Sequence[Status] = ()
+    statuses: Sequence[StatusFilter] = ()
     tags: Sequence[str] = ()
     stream: str | None = None
     metadata: Sequence[tuple[str, str]] = ()
@@ -33,7 +46,8 @@ class MessageFilter:
         conditions = [f"{column} = {bind(v)}" for column, v in equal.items() if v is not None]
         conditions += [f"m.metadata ->> {bind(key)}::text = {bind(v)}" for key, v in self.metadata]
         if self.statuses:
-            conditions.append(f"s.status in ({', '.join(map(bind, self.statuses))})")
+            tests = [_PART_OF_A_STATUS.get(s) or f"s.status = {bind(s)}" for s in self.statuses]
+            conditions.append(f"({' or '.join(tests)})")
         if self.tags:
             conditions.append(f"m.tags @> {bind(self.tags)}")
         if self.search:
@@ -54,7 +68,7 @@ async def page(
     async with database.transaction(SNAPSHOT) as snapshot:
         for status in statuses:
             found += await _page(snapshot, account, replace(filter, statuses=[status]), limit)
-    return sorted(found, reverse=True)[:limit]
+    return sorted({message.id: message for message in found}.values(), reverse=True)[:limit]
 
 
 async def _page(

@@ -24,8 +24,8 @@ from waybill_engine.record.attempts import AttemptStatus, PastAttempt, attempts_
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import first_id_at, show_id, show_optional_id, show_time
 from waybill_storage.ledger import events
-from waybill_storage.ledger.entries import Status
 from waybill_storage.messages import messages, search
+from waybill_storage.messages.search import StatusFilter
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ Pair = Annotated[str, Meta(max_length=1100, description="`key:value`")]
 class LogQuery(Input):
     limit: Annotated[int, Meta(ge=1, le=100)] = 25
     before: str | None = None
-    status: Annotated[list[Status], Meta(max_length=7)] = field(default_factory=list)
+    status: Annotated[list[StatusFilter], Meta(max_length=9)] = field(default_factory=list)
     to: str | None = None
     search: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
     domain: str | None = None

@@ -14,8 +14,7 @@ from waybill_engine.record.event_json import event_json
 from waybill_engine.record.tail import Bye, Heartbeat, Tail
 from waybill_storage.ids import now, show_time
 from waybill_storage.ledger import events
-from waybill_storage.ledger.entries import Status
-from waybill_storage.messages.search import MessageFilter
+from waybill_storage.messages.search import MessageFilter, StatusFilter
 
 resource = Resource("tail")
 
@@ -27,7 +26,7 @@ Seq = Annotated[int, Meta(ge=0, le=2**53)]
 class TailQuery(Input):
     tag: Annotated[list[Tag], Meta(max_length=10)] = field(default_factory=list)
     stream: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
-    status: Annotated[list[Status], Meta(max_length=7)] = field(default_factory=list)
+    status: Annotated[list[StatusFilter], Meta(max_length=9)] = field(default_factory=list)
     replay: Annotated[int, Meta(ge=0, le=100)] = 20
     after: Seq | None = None
 
