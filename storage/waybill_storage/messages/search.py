@@ -8,6 +8,7 @@ from uuid import UUID
 from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import SNAPSHOT, Arguments, Database
 from waybill_storage.ledger.entries import Status
+from waybill_storage.messages import letter_case
 from waybill_storage.messages.messages import Message
 
 RECENT = 4000  # a search reads so many rows in order before it turns to its index
@@ -51,11 +52,17 @@ class MessageFilter:
         if self.tags:
             conditions.append(f"m.tags @> {bind(self.tags)}")
         if self.search:
-            phrase = f"lower({bind(self.search)})"
-            conditions.append(
-                f"(strpos(lower(recipient), {phrase}) > 0 or strpos(lower(subject), {phrase}) > 0)"
-            )
+            conditions.append(_holds_phrase(self.search, bind))
         return conditions
+
+
+def _holds_phrase(phrase: str, bind: Arguments) -> str:
+    texts = [f"lower({text})" for text in (bind(phrase), "recipient", "subject")]
+    if not phrase.isascii():
+        forms = ", ".join(map(bind, letter_case.translation(phrase)))
+        texts = [f"translate({text}, {forms})" for text in texts]
+    wanted, recipient, subject = texts
+    return f"(strpos({recipient}, {wanted}) > 0 or strpos({subject}, {wanted}) > 0)"
 
 
 async def page(
@@ -93,18 +100,39 @@ async def _holding_trigrams(
 ) -> list[UUID] | None:
     """Find candidates in the trigram index. Return None if there are too many to be of use."""
     bind = Arguments()
+    test = await _index_test(database, filter.search or "", bind)
     rows = await database.fetch(
         f"""
         with matches as materialized (
             select id from messages where account = {bind(account)}
-            and searchable(recipient || ' ' || coalesce(subject, ''))
-                like '%' || searchable({bind(filter.search)}) || '%'
+            and searchable(recipient || ' ' || coalesce(subject, '')) {test}
         )
         select id from matches limit {MAX_MATCHES + 1}
         """,
         *bind,
     )
     return [row[0] for row in rows] if len(rows) <= MAX_MATCHES else None
+
+
+async def _index_test(database: Statements, phrase: str, bind: Arguments) -> str:
+    """Return an operator and a pattern that the indexed text of every match satisfies."""
+    if not phrase.isascii():
+        # The database's locale decides which forms of a letter the index keeps apart.
+        rows = await database.fetch(
+            "select searchable(forms) from unnest($1::text[]) with ordinality as t (forms, n) "
+            "order by n",
+            [letter_case.forms_of(letter) for letter in phrase],
+        )
+        letters = [sorted(set(row[0])) for row in rows]
+        if any(len(forms) > 1 for forms in letters):
+            return f"~ {bind(''.join(map(_any_of, letters)))}"
+    return f"like '%' || searchable({bind(phrase)}) || '%'"
+
+
+def _any_of(forms: list[str]) -> str:
+    escaped = "".join(f"\\U{ord(form):08x}" for form in forms)
+    # ICU lowers a dotted capital I to two characters, of which the second is this dot.
+    return f"[{escaped}]{{1,2}}" if "\u0307" in forms else f"[{escaped}]"
 
 
 async def _select(
