@@ -27,19 +27,45 @@ MAX_DETAIL_LENGTH = 100_000
 
 # Strongest first: of two rows for one address and stream, the stronger is kept.
 _SPELLINGS: dict[SuppressionReason, str] = {
-    "complaint": "complaint complaints complained spamcomplaint spamreport spamreports spam fbl",
+    "complaint": "complaint complaints complained spamcomplaint spamreport spamreports spam fbl "
+    "contactflaggedasspam",
     "spam_trap": "spamtrap",
     "unsubscribe": "unsubscribe unsubscribes unsubscribed unsub optout listunsubscribe "
-    "unsubscribelink linkunsubscribe globalunsubscribe groupunsubscribe",
+    "unsubscribelink linkunsubscribe globalunsubscribe groupunsubscribe "
+    "unsubscribedviaemail unsubscribedviama unsubscribedviaapi",
     "hard_bounce": "hardbounce hardbounced bounce bounces bounced bouncerule invalid invalidemail "
-    "bademailaddress",
-    "manual": "manual manualsuppression manuallyadded manuallydeactivated compliance",
+    "bademailaddress hardbounces cleaned",
+    "manual": "manual manualsuppression manuallyadded manuallydeactivated compliance custom "
+    "adminblocked",
 }
 _REASONS = {name: reason for reason, names in _SPELLINGS.items() for name in names.split()}
 _RANKS = {reason: rank for rank, reason in enumerate(_SPELLINGS)}
 
+# Failures that say nothing against the address, even when their reply has a 5xx code.
+_SOFT = frozenset(
+    "soft softbounce softbounces softbounced transient transientbounce temporary temporarybounce "
+    "temporaryfailure tempfail deferred deferral delayed undetermined mailboxfull messagetoolarge "
+    "contentrejected attachmentrejected autoresponder autoreply dnserror spamnotification "
+    "virusnotification challengeverification dmarcpolicy addresschange openrelaytest smtpapierror "
+    "inbounderror templaterenderingfailed".split()
+)
+# A receiver's block is such a failure too. But people also write "blocked" for their own decision.
+_BLOCKS = ("block", "blocks", "blocked")
+# A list of contacts, or a log, also has rows for people who still get mail.
+_ACTIVE = ("subscribed", "subscribe", "active", "sent", "delivered")
+
 _REASON_COLUMNS = ("suppressionreason", "reason", "type", "source")
+_BOUNCE_KIND_COLUMNS = ("type", "bouncetype", "severity")
+_STATE_COLUMNS = ("status", "state", "event")
+# Mailchimp names no reason, but has a column for the time of each.
+_EVENT_TIMES: dict[str, SuppressionReason] = {
+    "unsubtime": "unsubscribe",
+    "unsubscribedat": "unsubscribe",
+    "cleantime": "hard_bounce",
+}
 _DATE_COLUMNS = (
+    *_EVENT_TIMES,
+    "blockedat",
     "createdat",
     "created",
     "createddate",
@@ -53,14 +79,35 @@ _DATE_COLUMNS = (
     "lastupdatetime",
     "updatedat",
     "updated",
+    "lastchanged",
+    "modifiedat",
 )
 _STREAM_COLUMNS = ("stream", "messagestream", "groupname")
-_DETAIL_COLUMNS = ("detail", "error", "details", "description")
+_DETAIL_COLUMNS = (
+    "detail",
+    "error",
+    "details",
+    "description",
+    "bouncedetail",
+    "unsubreasonother",
+    "unsubreason",
+    "unsubscribereason",
+)
 _STATUS_COLUMNS = ("smtpstatus", "status", "code")
+_DECIDING_COLUMNS = (
+    *ADDRESS_COLUMNS,
+    *_REASON_COLUMNS,
+    *_BOUNCE_KIND_COLUMNS,
+    *_STATE_COLUMNS,
+    *_DATE_COLUMNS,
+    *_STREAM_COLUMNS,
+    *_STATUS_COLUMNS,
+)
 _KINDS_OF_MAIL = {"transactional": "transactional", "nontransactional": "non_transactional"}
 
-_ENHANCED = re.compile(r"(?:\d{3}[\s-]+#?)?([245]\.\d{1,3}\.\d{1,3})(?![.\d])")
-_PERMANENT = re.compile(r"(?:smtp; ?)?(?:5\d\d\b|5\.\d{1,3}\.\d)")
+_ENHANCED = re.compile(r"(?i:smtp; ?)?(?:\d{3}[\s-]+#?)?([245]\.\d{1,3}\.\d{1,3})(?![.\d])")
+_PERMANENT = re.compile(r"(?:smtp; ?)?(?:5\d\d\b|5\.\d{1,3}\.\d)", re.IGNORECASE)
+_TEMPORARY = re.compile(r"(?:smtp; ?)?(?:4\d\d\b|4\.\d{1,3}\.\d)", re.IGNORECASE)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -79,7 +126,7 @@ class ImportOptions:
 
 class SuppressionFile(NamedTuple):
     suppression_rows: list[SuppressionRow]
-    counts: Counter[str]  # rows, repeated, invalid and undated
+    counts: Counter[str]  # rows, repeated, invalid, soft, active and undated
 
 
 class _NoAddress(ValueError):
@@ -95,7 +142,7 @@ def read_suppression_file(text: str, options: ImportOptions) -> SuppressionFile:
     reader = _Reader(options)
     # A later row may show whether days or months come first.
     ambiguous = []
-    for number, row in read_rows(text):
+    for number, row in read_rows(text, _DECIDING_COLUMNS):
         reader.counts["rows"] += 1
         if reader.counts["rows"] > MAX_ROWS:
             raise BadSuppressionFile(f"the file has more than {MAX_ROWS:,} rows; split it")
@@ -118,6 +165,9 @@ class _Reader:
         self.problems: list[str] = []
 
     def take(self, number: int, row: FileRow, *, may_wait: bool) -> bool:
+        if cause := _cause_to_skip(row, self._options.reason):
+            self.counts[cause] += 1
+            return True
         try:
             self._keep(self._parse_row(row))
         except ValueError as error:
@@ -139,9 +189,7 @@ class _Reader:
         self.suppression_rows[key] = row
 
     def _parse_row(self, row: FileRow) -> SuppressionRow:
-        address, named = _address(row), _named_reason(row)
-        said = row.get("reason", "")
-        detail = _first(row, _DETAIL_COLUMNS) or ("" if normal_name(said) in _REASONS else said)
+        address, named, detail = _address(row), _named_reason(row), _detail(row)
         if len(detail) > MAX_DETAIL_LENGTH or _UNSTORABLE.search(detail):
             raise ValueError(f"the detail is over {MAX_DETAIL_LENGTH:,} characters, or holds a NUL")
         reason = named or self._options.reason or _implied_reason(row, detail)
@@ -184,20 +232,67 @@ def _first(row: FileRow, columns: tuple[str, ...]) -> str:
     return ""
 
 
+def _words(row: FileRow, columns: tuple[str, ...]) -> list[str]:
+    return [normal_name(value) for name in columns if (value := row.get(name))]
+
+
+def _detail(row: FileRow) -> str:
+    said = row.get("reason", "")
+    return _first(row, _DETAIL_COLUMNS) or ("" if normal_name(said) in _REASONS else said)
+
+
 def _address(row: FileRow) -> str:
-    if not any(name in row for name in ADDRESS_COLUMNS):
+    """Return the first value that is an address, since a column's name can mislead."""
+    texts = [row[name] for name in ADDRESS_COLUMNS if name in row]
+    if not texts:
         raise ValueError("it has no field named address, email or recipient")
-    text = _first(row, ADDRESS_COLUMNS)
-    try:
-        return parse_mailbox(text.removeprefix("mailto:")).address.key
-    except ValueError as error:
-        advice = "mend it, or give --skip-invalid"
-        raise _NoAddress(f"{quoted(text)} is not an address ({error}); {advice}") from None
+    problems = []
+    for text in [text for text in texts if "@" in text] or texts[:1]:
+        try:
+            return parse_mailbox(text.removeprefix("mailto:")).address.key
+        except ValueError as error:
+            problems.append(f"{quoted(text)} is not an address ({error})")
+    raise _NoAddress(f"{problems[0]}; mend it, or give --skip-invalid")
+
+
+def _cause_to_skip(row: FileRow, given: SuppressionReason | None) -> str | None:
+    """Return the count that a row belongs to if it is no reason to suppress its address."""
+    named = _named_reason(row)
+    stated = named or _stated_reason(row)
+    if stated not in (None, "hard_bounce"):
+        return None  # a person's wish holds, whatever else the row says
+    kinds, states = _words(row, _BOUNCE_KIND_COLUMNS), _words(row, _STATE_COLUMNS)
+    said = _words(row, _REASON_COLUMNS)
+    if not _SOFT.isdisjoint(kinds + states + said) or any(kind in _BLOCKS for kind in kinds):
+        return "soft"
+    if "typecode" in row and not named and normal_name(row.get("inactive", "")) == "false":
+        return "soft"  # Postmark itself still sends to the address
+    if stated or given:
+        return None
+    reply = _first(row, _STATUS_COLUMNS) or _detail(row)
+    blocked = any(word in _BLOCKS for word in said + states)
+    if _TEMPORARY.match(reply) or (blocked and _PERMANENT.match(_detail(row))):
+        return "soft"
+    if any(state in _ACTIVE for state in states) or _words(row, ("emailblacklisted",)) == ["false"]:
+        return "active"
+    return None
+
+
+def _stated_reason(row: FileRow) -> SuppressionReason | None:
+    """Return the reason that a contact's state gives, in a list of contacts or a log."""
+    for column, reason in _EVENT_TIMES.items():
+        if row.get(column):
+            return reason
+    if _words(row, ("emailblacklisted",)) == ["true"]:
+        return "unsubscribe"
+    return next(filter(None, map(_REASONS.get, _words(row, _STATE_COLUMNS))), None)
 
 
 def _named_reason(row: FileRow) -> SuppressionReason | None:
     for column in _REASON_COLUMNS:
         if reason := _REASONS.get(normal_name(row.get(column, ""))):
+            if (column, reason) == ("source", "manual") and _stated_reason(row):
+                continue  # in a list of contacts, it says how the person joined
             # Postmark calls an unsubscribe a manual suppression that the recipient made.
             by_recipient = reason == "manual" and normal_name(row.get("origin", "")) == "recipient"
             return "unsubscribe" if by_recipient else reason
@@ -209,6 +304,8 @@ def _implied_reason(row: FileRow, detail: str) -> SuppressionReason:
 
     SendGrid and Mailgun export one list for each reason, and do not name the reason in it.
     """
+    if stated := _stated_reason(row):
+        return stated
     said = _first(row, _REASON_COLUMNS)
     if _PERMANENT.match(_first(row, _STATUS_COLUMNS) or detail):
         return "hard_bounce"

@@ -4,17 +4,19 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-ADDRESS_COLUMNS = ("address", "email", "emailaddress", "recipient", "recipientemail")
+# Best first: beside a column that says "email", one named "address" is usually postal.
+ADDRESS_COLUMNS = ("email", "emailaddress", "address", "recipient", "recipientemail")
 MAX_TITLE_ROWS = 50
 
 # Matches a cell that a spreadsheet would run as a formula, even if apostrophes already escape it.
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _LISTS = "items results data suppressions suppresseddestinationsummaries bounces".split()
+_LISTS += ["members", "unsubscribes", "contacts"]
 _SPACE = re.compile(r"\s*")
 
 FileRow = dict[str, str]
@@ -38,13 +40,16 @@ def unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
-def read_rows(text: str) -> Iterator[tuple[int, FileRow]]:
-    """Yield each row that is not empty, with its row number or its position in the JSON."""
+def read_rows(text: str, used: Collection[str]) -> Iterator[tuple[int, FileRow]]:
+    """Yield each row that is not empty, with its row number or its position in the JSON.
+
+    Some providers repeat a column. That is an error only where it is `used` and the two disagree.
+    """
     if re.match(r"\s*[\[{]", text):
         records = (record for document in _documents(text) for record in _records(document))
         numbered = ((n, _json_row(n, record)) for n, record in enumerate(records, 1))
         return ((number, row) for number, row in numbered if any(row.values()))
-    return _csv_rows(text)
+    return _csv_rows(text, used)
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -79,11 +84,16 @@ def _json_row(number: int, record: Any) -> FileRow:
         return {"address": (record or "").strip()}
     if not isinstance(record, dict):
         raise BadSuppressionFile(f"row {number}: expected an object or an address")
-    return {normal_name(name): "" if v is None else str(v).strip() for name, v in record.items()}
+    row = {normal_name(name): "" if v is None else str(v).strip() for name, v in record.items()}
+    if isinstance(reason := record.get("reason"), dict):  # as Brevo writes it
+        row["reason"] = str(reason.get("code") or "")
+        row.setdefault("detail", str(reason.get("message") or ""))
+    return row
 
 
-def _csv_rows(text: str) -> Iterator[tuple[int, FileRow]]:
+def _csv_rows(text: str, used: Collection[str]) -> Iterator[tuple[int, FileRow]]:
     separator, skipped, names = _layout(text[:100_000])
+    unique = set(used) - ({"address"} if {"email", "emailaddress"} & set(names) else set())
     lines = io.StringIO(text, newline="")
     for _ in range(skipped):
         lines.readline()
@@ -97,12 +107,21 @@ def _csv_rows(text: str) -> Iterator[tuple[int, FileRow]]:
                     f"row {number}: it has more cells than the header has names; "
                     f"quote any value that holds {separator!r}"
                 )
-            row = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
             # Files that were joined repeat their header.
             if any(cells) and not all(map(_is_name, cells, names)):
-                yield number, row
+                yield number, _csv_row(number, names, cells, unique)
     except csv.Error as error:
         raise BadSuppressionFile(f"row {number + 1}: not valid CSV: {error}") from None
+
+
+def _csv_row(number: int, names: list[str], cells: list[str], unique: set[str]) -> FileRow:
+    row = dict.fromkeys(names, "")
+    for name, cell in zip(names, cells, strict=False):
+        if not row[name]:
+            row[name] = cell
+        elif cell and cell != row[name] and name in unique:
+            raise BadSuppressionFile(f"row {number}: two columns are named {name}, and they differ")
+    return row
 
 
 def _is_name(cell: str, name: str) -> bool:
@@ -125,8 +144,6 @@ def _layout(start: str) -> tuple[str, int, list[str]]:
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
             names = ["" if "@" in cell else normal_name(cell) for cell in cells]
             if any(name in ADDRESS_COLUMNS for name in names) and "@" not in line:
-                if twice := next((n for n in names if n and names.count(n) > 1), None):
-                    raise BadSuppressionFile(f"row {number}: two columns are named {twice}")
                 if any(_is_lone_address(above) for above in lines[: number - 1]):
                     raise BadSuppressionFile(f"row {number}: there are addresses above this header")
                 return separator, number, names

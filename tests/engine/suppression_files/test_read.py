@@ -119,7 +119,7 @@ def test_only_a_time_without_an_offset_is_in_the_given_zone():
         ),
         ("a@example.org,manual,1.71E+09", "row 2: the date"),
         ("a@example.org,manual,2999-01-01", "row 2: .*future"),
-        ("\na@example.org,soft bounce,", "row 3: the reason 'soft bounce' is unknown.*--reason"),
+        ("\na@example.org,moved away,", "row 3: the reason 'moved away' is unknown.*--reason"),
         ("a@example.org,,", "row 2: it gives no reason"),
         ("nobody,manual,", "row 2: 'nobody' is not an address"),
         ("a@example.org,manual,,b@example.org", "row 2: it has more cells"),
@@ -135,6 +135,62 @@ def test_a_status_is_found_in_a_reply_pasted_from_a_web_page():
     (listing,) = read("email,reason\na@example.org,550\xa05.1.1\xa0Gone")
 
     assert (listing.reason, listing.smtp_status) == ("hard_bounce", "5.1.1")
+
+
+def brevo(code):
+    row = {"email": ANN, "reason": {"code": code, "message": "Why"}, "blockedAt": ISO}
+    return json.dumps({"count": 1, "contacts": [row]})
+
+
+MAILCHIMP = f"Email Address,Address,SOURCE,Date,{{}}\n{ANN},1 Main St @ Rear,Manual,2020-01-01,{{}}"
+MANDRILL = f"email,reason,detail,created_at,expires_at,expires_at\n{ANN},{{}},,{ISO},a,b"
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (MAILCHIMP.format("UNSUB_TIME,UNSUB_REASON,UNSUB_REASON", f"{ISO},,SPAM"), "unsubscribe"),
+        (MAILCHIMP.format("CLEAN_TIME,Address", f"{ISO},2 Side St"), "hard_bounce"),
+        (f"email_address,status,last_changed\n{ANN},cleaned,{ISO}", "hard_bounce"),
+        (f"address,email,reason,date\n{ANN},yes,manual,{ISO}", "manual"),
+        (f"email,reason,type,date\n{ANN},complaint,soft,{ISO}", "complaint"),
+        (MANDRILL.format("hard-bounce"), "hard_bounce"),
+        (MANDRILL.format("custom"), "manual"),
+        (brevo("contactFlaggedAsSpam"), "complaint"),
+        (brevo("unsubscribedViaMA"), "unsubscribe"),
+        (brevo("adminBlocked"), "manual"),
+    ],
+)
+def test_the_columns_that_matter_are_found_among_others(text, reason):
+    assert [row[:4] for row in read(text)] == [("ann@example.org", "", reason, WHEN)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "count", "with_reason"),
+    [
+        ("reason,detail", "soft-bounce,smtp;552 5.2.2 Full", "soft", 0),
+        ("Type,Details", "SoftBounce,550 5.2.2 Full", "soft", 0),
+        ("Type,Details", "Blocked,554 5.7.1 Listed", "soft", 0),
+        ("Type,TypeCode,Inactive", "Unknown,2048,false", "soft", 0),
+        ("reason,bounceType", "Bounce,Transient", "soft", 0),
+        ("Status,Bounce Detail", "soft-bounced,550 Full", "soft", 0),
+        ("event,reason", "softBounces,550 Full", "soft", 0),
+        ("reason,detail", "blocked,554 Listed", "soft", 1),
+        ("status,reason", "4.2.2,Full", "soft", 1),
+        ("status", "subscribed", "active", 1),
+        ("emailBlacklisted", "false", "active", 1),
+    ],
+)
+def test_a_row_that_is_no_reason_to_suppress_is_counted(columns, cells, count, with_reason):
+    text = f"email,{columns}\n{ANN},{cells}"
+
+    assert read_suppression_file(text, ImportOptions(())) == ([], {"rows": 1, count: 1})
+    assert len(read(text, reason="hard_bounce")) == with_reason
+
+
+def test_two_address_columns_of_one_name_must_agree():
+    with pytest.raises(BadSuppressionFile, match="row 2: two columns are named email"):
+        read("email,Email\na@example.org,b@example.org", reason="manual")
 
 
 def test_text_before_json_is_named_as_the_cause():

@@ -32,6 +32,8 @@ _COUNTS = {
     "present": "already suppressed",
     "repeated": "repeated in the file",
     "invalid": "skipped for an invalid address",
+    "soft": "skipped as a soft bounce or a block",
+    "active": "skipped as still receiving mail",
     "undated": "without a date, so dated now",
 }
 
