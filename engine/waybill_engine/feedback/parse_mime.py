@@ -23,8 +23,7 @@ Fields = dict[str, str]
 _FIELD = re.compile(r"^([\w-]{1,80})[ \t]*+:(.*+(?:\n(?![\w-]{1,80}[ \t]*+:).++)*)", re.MULTILINE)
 _BOUNDARY = re.compile(r'boundary ?= ?(?:"([^"]{1,200})"|([^\s;"]{1,200}))', re.IGNORECASE)
 _FIRST_DELIMITER = re.compile(r"^--(\S{1,200})\ncontent-", re.IGNORECASE | re.MULTILINE)
-# Python also has codecs that are no charset of mail, and some of them take quadratic time.
-_CHARSET = re.compile(r'charset="?((?:utf|iso|windows|cp|koi|euc|shift|gb|big5|ks)[\w-]*)')
+_CHARSET = re.compile(r'charset ?= ?"?([a-z0-9_.:-]{1,60})')
 _MARKUP = re.compile(r"<(/?[a-z!][^<>@\s]*+)(?:\s[^<>]*+)?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&#?\w{1,8};")
 _TAGS = {"blockquote": "\nOriginal message\n", "br": "\n", "br/": "\n", "/p": "\n", "/div": "\n"}

@@ -9,6 +9,9 @@ from waybill_engine.mail import charsets
 # The charset may be followed by a language (RFC 2231 §5).
 WORD = re.compile(r"=\?([^?*\s]{1,40})(?:\*[^?\s]{0,40})?\?([bq])\?([ ->@-~]*)\?=", re.I | re.A)
 
+# Each word in these starts afresh, with a byte-order mark or outside base64.
+_NEVER_JOINED = re.compile(r"utf-?(?:7|16|32)$")
+
 
 def decode(text: str) -> str:
     """Return `text` with its encoded words decoded. A malformed word is left as it is."""
@@ -20,9 +23,13 @@ def decode(text: str) -> str:
         if (data := _bytes_of(word)) is None:
             continue
         between = text[position : word.start()]
-        if between.strip() or not pieces:  # white space between two words is not text (§6.2)
+        if between.strip(" \t\r\n") or not pieces:  # space between two words is not text (§6.2)
             pieces.append((None, between))
-        pieces.append((word[1].lower(), data))
+        charset = word[1].lower()
+        if _NEVER_JOINED.search(charset):
+            pieces.append((None, charsets.decode(data, charset)))
+        else:
+            pieces.append((charset, data))
         position = word.end()
     pieces.append((None, text[position:]))
     # Some clients cut a character in two, so neighbours in one charset are decoded together.

@@ -8,14 +8,23 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from waybill_engine.mail import headers, parameters
+from waybill_engine.mail import headers, parameters, transfer_encodings
 
 MAX_DEPTH = 20
 MAX_PARTS = 1000
 MAX_HEADER_BYTES = 256 << 10  # more than submission allows, to leave room for our own fields
 
 _NOT_A_FIELD = re.compile(rb"\r\n(?![ \t]|[!-9;-~]{1,200}[ \t]*:)")
-_AS_THEY_ARE = ("7bit", "8bit", "binary")
+
+
+class OutlineLimits(NamedTuple):
+    depth: int = MAX_DEPTH
+    parts: int = MAX_PARTS
+    header_bytes: int = MAX_HEADER_BYTES  # of one header; all together may have twice as many
+    enclosed: bool = True  # whether to look inside a message/rfc822
+
+
+_USUAL_LIMITS = OutlineLimits()
 
 
 class Entity(NamedTuple):
@@ -26,9 +35,8 @@ class Entity(NamedTuple):
     end: int
     fields: dict[bytes, bytes]  # the first Content-* field of each name, unfolded
     media_type: str
-    children: tuple[
-        "Entity", ...
-    ] = ()  # a multipart's parts, or the message inside a message/rfc822
+    # A multipart's parts, or the message inside a message/rfc822.
+    children: tuple["Entity", ...] = ()
     cut_short: bool = False  # a limit was reached, so some of its children are not listed
 
     def value(self, name: bytes) -> str:
@@ -36,7 +44,8 @@ class Entity(NamedTuple):
 
     @property
     def encoding(self) -> str:
-        return parameters.split(self.value(b"content-transfer-encoding"))[0] or "7bit"
+        value, _ = parameters.split(self.value(b"content-transfer-encoding"))
+        return parameters.token(value) or "7bit"
 
     def walk(self) -> Iterator["Entity"]:
         yield self
@@ -44,15 +53,15 @@ class Entity(NamedTuple):
             yield from child.walk()
 
 
-def header_length(raw: bytes, start: int = 0, end: int | None = None) -> int:
+def header_length(
+    raw: bytes, start: int = 0, end: int | None = None, most: int = MAX_HEADER_BYTES
+) -> int:
     """Return the length of the header fields at `start`, with their CRLFs.
 
     They end at the first line that is not a field, even if it is not empty.
     """
-    limit = min(len(raw) if end is None else end, start + MAX_HEADER_BYTES)
-    if raw.startswith((b" ", b"\t"), start):
-        return 0
-    if raw.startswith(b"\r\n", start):
+    limit = min(len(raw) if end is None else end, start + most)
+    if raw.startswith((b" ", b"\t", b"\r\n"), start):
         return 0
     if (blank := raw.find(b"\r\n\r\n", start, limit)) >= 0:
         limit = blank + 2
@@ -60,19 +69,20 @@ def header_length(raw: bytes, start: int = 0, end: int | None = None) -> int:
     return found.start() if found else limit - start
 
 
-def outline(raw: bytes) -> Entity:
-    return _Outliner(raw).part(0, len(raw), "text/plain", 0)
+def outline(raw: bytes, limits: OutlineLimits = _USUAL_LIMITS) -> Entity:
+    return _Outliner(raw, limits).part(0, len(raw), "text/plain", 0)
 
 
 class _Outliner:
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, limits: OutlineLimits) -> None:
         self._raw = raw
-        self._parts_left = MAX_PARTS
-        self._header_bytes_left = 2 * MAX_HEADER_BYTES
+        self._limits = limits
+        self._parts_left = limits.parts
+        self._header_bytes_left = 2 * limits.header_bytes
 
     def part(self, start: int, end: int, default_type: str, depth: int) -> Entity:
-        raw = self._raw
-        header_end = start + header_length(raw, start, end)
+        raw, limits = self._raw, self._limits
+        header_end = start + header_length(raw, start, end, limits.header_bytes)
         self._parts_left -= 1
         self._header_bytes_left -= header_end - start
         fields = {
@@ -82,21 +92,27 @@ class _Outliner:
         }
         # Latin-1 gives the boundary's bytes back unchanged.
         media_type, given = parameters.split(fields.get(b"content-type", b"").decode("latin-1"))
-        media_type = media_type.split()[0] if "/" in media_type else default_type
+        media_type = parameters.token(media_type)
+        if media_type.count("/") != 1:
+            media_type = default_type
         body_start = header_end + 2 * raw.startswith(b"\r\n", header_end, end)
         part = Entity(start, body_start, end, fields, media_type)
 
-        boundary = next((value for name, value in given if name == "boundary"), "").rstrip()
+        boundary = parameters.find(given, "boundary").rstrip(" \t")
         if media_type.startswith("multipart/") and 0 < len(boundary) <= 200:
-            spans = self._spans(boundary.encode("latin-1"), body_start, end)
-        elif media_type == "message/rfc822" and part.encoding in _AS_THEY_ARE:
+            spans = self._spans(boundary.encode("latin-1", "replace"), body_start, end)
+        elif (
+            limits.enclosed
+            and media_type == "message/rfc822"
+            and part.encoding in transfer_encodings.IDENTITY
+        ):
             spans = iter([(body_start, end)])
         else:
             return part
         inner_type = "message/rfc822" if media_type == "multipart/digest" else "text/plain"
         children: list[Entity] = []
         for span in spans:
-            if depth >= MAX_DEPTH or self._parts_left <= 0 or self._header_bytes_left <= 0:
+            if depth >= limits.depth or self._parts_left <= 0 or self._header_bytes_left <= 0:
                 return part._replace(children=tuple(children), cut_short=True)
             children.append(self.part(*span, inner_type, depth + 1))
         return part._replace(children=tuple(children))

@@ -4,7 +4,7 @@ import { download } from "../lib/api.js";
 import { h, put } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
 import { action } from "./forms.js";
-import { card, empty, quiet } from "./layout.js";
+import { card, empty, notice, quiet } from "./layout.js";
 
 const MAX_SHOWN_CHARACTERS = 200_000;
 
@@ -48,5 +48,6 @@ export function contentCard({ id, content }) {
   const files = content.attachments.map((file) =>
     action(`${file.filename} (${bytes(file.sizeBytes)})`, outcome, () =>
       download(`messages/${id}/attachments/${file.id}`, file.filename)));
-  return card("Content", h("div", { class: "tools" }, tabs), panel, h("div", { class: "tools" }, files), outcome);
+  const gaps = content.notShown?.length > 0 && notice("warn", `${content.notShown.join(" ")} The source has everything.`);
+  return card("Content", gaps, h("div", { class: "tools" }, tabs), panel, h("div", { class: "tools" }, files), outcome);
 }

@@ -52,6 +52,7 @@ class ContentView(View):
     reply_to: str | None
     headers: dict[str, str]
     attachments: list[AttachmentView]
+    not_shown: list[str]
     raw: str | None = None
     raw_base64: str | UnsetType = UNSET
 
@@ -139,19 +140,19 @@ def attachment_id(message: UUID, position: int) -> str:
 
 
 def _content(message: UUID, raw: bytes) -> ContentView:
-    text, html, reply_to, headers, files = parse.parse_message(raw)
+    text, html, reply_to, headers, files, not_shown = parse.parse_message(raw)
     attachments = [
         AttachmentView(
-            id=attachment_id(message, position),
+            id=attachment_id(message, file.position),
             filename=file.filename,
             content_type=file.content_type,
             disposition="inline" if file.inline else "attachment",
             cid=file.cid,
             size_bytes=len(file.content),
         )
-        for position, file in enumerate(files)
+        for file in files
     ]
-    content = ContentView(text, html, reply_to, headers, attachments)
+    content = ContentView(text, html, reply_to, headers, attachments, not_shown)
     try:
         content.raw = raw.decode()
     except UnicodeDecodeError:

@@ -19,7 +19,6 @@ from waybill_engine.intake.from_stored import draft_from_stored
 from waybill_engine.intake.request import Tag
 from waybill_engine.mail import parse
 from waybill_engine.mail.mailboxes import parse_mailbox
-from waybill_engine.mail.mime import Attachment
 from waybill_engine.record.attempts import AttemptStatus, PastAttempt, attempts_in
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import first_id_at, show_id, show_optional_id, show_time
@@ -111,10 +110,12 @@ async def list_attempts(call: Call, message: UUID, query: AttemptsQuery) -> Atte
 async def download_attachment(call: Call, message: UUID, attachment: str) -> Response:
     """Download an attachment, byte for byte as it was sent."""
 
-    def find(waybill: Waybill) -> Attachment:
-        for position, file in enumerate(parse.parse_message(waybill.raw or b"").attachments):
-            if message_views.attachment_id(message, position) == attachment.lower():
-                return file
+    def is_wanted(position: int) -> bool:
+        return message_views.attachment_id(message, position) == attachment.lower()
+
+    def find(waybill: Waybill) -> parse.ParsedAttachment:
+        if file := parse.find_attachment(waybill.raw or b"", is_wanted):
+            return file
         raise not_found("attachment")
 
     file = await _load(call, message, find)
