@@ -11,7 +11,8 @@ from itertools import groupby
 from urllib.parse import quote
 
 from waybill_engine.mail import encoded_words, headers, mime, parameters
-from waybill_engine.mail.addresses import normal_host, unquote
+from waybill_engine.mail.addresses import normal_host, parse_address, unquote
+from waybill_engine.mail.mailboxes import split_mailbox
 
 MAX_LINE_LENGTH = 998  # RFC 5322 §2.1.1
 
@@ -150,7 +151,18 @@ def _encoded_item(tokens: list[str], has_addresses: bool) -> str:
             written.append(_encoded_name(list(run)))
         else:
             written += [_encoded_token(token, has_addresses) for token in run]
-    return "".join(written)
+    if (item := "".join(written)).isascii() or _is_a_mailbox(item):
+        return item
+    # It only looks like an address, so it is shown as an empty group (RFC 6857 §3.1.8).
+    return _phrase("".join(tokens)) + ":;"
+
+
+def _is_a_mailbox(text: str) -> bool:
+    try:
+        address = parse_address(split_mailbox(text, max_length=len(text))[1])
+    except ValueError:
+        return False
+    return not address.local.isascii()
 
 
 def _encoded_name(tokens: list[str]) -> str:

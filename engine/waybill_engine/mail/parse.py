@@ -91,10 +91,13 @@ def parse_message(raw: bytes) -> ParsedMessage:
         notes.append("Some parts are not shown: there are too many, or they are nested too deeply.")
     bodies: dict[str, list[str]] = {"text/plain": [], "text/html": []}
     attachments = []
-    for leaf in _leaves(root):
+    leaves = list(_leaves(root))
+    has_calendar_file = any(_filename(leaf.part).lower().endswith(".ics") for leaf in leaves)
+    for leaf in leaves:
+        is_invitation = leaf.part.media_type == "text/calendar" and not _filename(leaf.part)
         if leaf.is_body:
             bodies[leaf.part.media_type].append(_text(raw, leaf.part, notes))
-        else:
+        elif not (is_invitation and has_calendar_file):  # which is the same invitation
             attachments.append(_attachment(raw, leaf, notes))
     notes = list(dict.fromkeys(notes))
     if len(notes) > MAX_NOTES:

@@ -17,7 +17,7 @@ from waybill_engine.mail.mailboxes import (
     reads_one_way,
     split_mailbox,
 )
-from waybill_engine.repair.fields import legacy_charset, text_of, value_of
+from waybill_engine.repair.fields import field_text, legacy_charset, value_of
 from waybill_engine.repair.log import Repair, RepairLog
 from waybill_engine.repair.split import Field
 
@@ -69,7 +69,7 @@ def _read(field: bytes, charset: str, envelope_sender: str) -> tuple[Address, by
     """Return the address, the field to send, and the repair that this took."""
     if len(field) > MAX_FIELD_LENGTH:
         raise ValueError(f"it is longer than {MAX_FIELD_LENGTH} bytes")
-    text = _CONTROL.sub(" ", text_of(field, charset))
+    text = _CONTROL.sub(" ", field_text(field, charset))
     name, address = split_mailbox(text, MAX_FIELD_LENGTH)
     if _NO_DOMAIN.fullmatch(address.strip()):
         author = _from_envelope(envelope_sender)

@@ -27,7 +27,7 @@ def value_of(field: bytes) -> bytes:
     return field.partition(b":")[2].translate(None, b"\0\r\n").strip(b" \t")
 
 
-def text_of(field: bytes, charset: str) -> str:
+def field_text(field: bytes, charset: str) -> str:
     """Return a field's value, which is UTF-8 (RFC 6532) unless an older client wrote it."""
     try:
         return value_of(field).decode()
@@ -90,7 +90,7 @@ def _encode(name: bytes, field: bytes, charset: str, log: RepairLog) -> bytes:
     if field.isascii():
         return field
     label = field.partition(b":")[0].decode()
-    encoded = encode_field(label, text_of(field, charset)).encode().removesuffix(b"\r\n")
+    encoded = encode_field(label, field_text(field, charset)).encode().removesuffix(b"\r\n")
     if encoded.translate(None, _ASCII) == field.translate(None, _ASCII):
         return field  # only its addresses are 8-bit, and they have no other form
     log.add(Repair.FIELD_ENCODED, name)

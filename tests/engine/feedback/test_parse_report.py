@@ -172,3 +172,17 @@ def test_nothing_enclosed_makes_a_persons_mail_a_report(words, enclosed):
 def test_exchange_onlines_access_denied_means_an_unknown_recipient(address):
     said = f"550 5.4.1 {address}Recipient address rejected: Access denied"
     assert read(dsn(block(status="5.4.1", said=said))).category == "mailbox_unknown"
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "554 5.2.122 The recipient is over their limit for the hour",
+        "550 5.1.1 User unknown (in reply to MAIL FROM command)",
+        "554 Invalid address (in reply to end of DATA command)",
+    ],
+)
+def test_a_report_follows_the_same_rules_as_a_live_reply(said):
+    status = f"Action: failed\nStatus: 5.0.0\nDiagnostic-Code: smtp; {said}\n"
+    report = read_returned(f"Content-Type: message/delivery-status\n\n{status}".encode()).report
+    assert report.permanent and not suppresses(report.category, DeliverySettings())
