@@ -1,5 +1,6 @@
 """Handle mail that an application submits over SMTP. The password is an API key."""
 
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
 import structlog
@@ -73,11 +74,11 @@ class Submission(Handler):
     @errors_as_replies
     async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
         recipients = [parse_address(address) for address in transaction.recipients]
-        given = content, transaction.return_path, recipients, self._services.settings.hostname
-        if len(content) > LARGE_DRAFT:
-            draft = await trio.to_thread.run_sync(draft_from_smtp, *given)
-        else:
-            draft = draft_from_smtp(*given)
+        hostname, sender = self._services.settings.hostname, transaction.return_path
+        prepare = partial(
+            draft_from_smtp, content, sender, recipients, hostname, transaction.smtputf8
+        )
+        draft = await trio.to_thread.run_sync(prepare) if len(content) > LARGE_DRAFT else prepare()
         accepted = await self._services.intake.accept_one(await self._caller(), draft)
         verb = "already queued" if accepted.duplicate else "queued"
         others = [

@@ -19,7 +19,7 @@ async def forward(database: Database, intake: Intake, settings: Settings, raw: b
     message = SubmittedMessage(
         raw
     )  # it counts hops, in case the operator's address leads back here
-    message.repair()
+    message.repair(smtputf8=False)
     draft = message.draft(sender, [parse_address(settings.smtp.postmaster)], settings.hostname)
     answer = await intake.forward(await _caller(database), draft)
     if isinstance(answer, Refusal):  # its message could reveal the operator's address

@@ -17,7 +17,7 @@ from waybill_engine.intake.request import IdempotencyKey, Tags
 from waybill_engine.mail import encoded_words, headers
 from waybill_engine.mail.addresses import Address
 from waybill_engine.repair.author import submitter, with_one_author
-from waybill_engine.repair.body import repair_body
+from waybill_engine.repair.body import repair_body, with_ascii_boundary
 from waybill_engine.repair.fields import repair_fields, value_of
 from waybill_engine.repair.log import Repair, RepairLog
 from waybill_engine.repair.split import split_message
@@ -53,11 +53,12 @@ class SubmittedMessage:
             self.repairs.add(Repair.FIELD_REMOVED, name)
             self.fields = [field for field in self.fields if field[0] != name]
 
-    def repair(self) -> None:
+    def repair(self, *, smtputf8: bool) -> None:
         """Take out the fields that are not for recipients, and make the rest deliverable."""
         public = [f for f in self.fields if f[0] not in _PRIVATE and f[0][:10] != b"x-waybill-"]
-        fields = repair_fields(public, self.repairs)
-        self.fields, self.body = repair_body(fields, self.body, self.repairs)
+        public, body = with_ascii_boundary(public, self.body, self.repairs)
+        fields = repair_fields(public, body, self.repairs, smtputf8=smtputf8)
+        self.fields, self.body = repair_body(fields, body, self.repairs)
 
     def draft(
         self, sender: Address, recipients: Collection[Address], hostname: str, **choices: Any
@@ -88,14 +89,22 @@ class SubmittedMessage:
 
 
 def draft_from_smtp(
-    raw: bytes, envelope_sender: str, recipients: list[Address], hostname: str
+    raw: bytes,
+    envelope_sender: str,
+    recipients: list[Address],
+    hostname: str,
+    smtputf8: bool = False,
 ) -> Draft:
     message = SubmittedMessage(raw)
     choices = _choices(message, recipients)
-    author, message.fields = with_one_author(message.fields, envelope_sender, message.repairs)
+    author, message.fields = with_one_author(
+        message.fields, message.body, envelope_sender, message.repairs
+    )
     # Providers count complaints by this field, so an account must not name another in it.
     message.remove(b"feedback-id")
-    message.repair()
+    # Nothing is gained by hiding addresses from a server that must take them in the envelope.
+    ordinary = author.local.isascii() and any(each.local.isascii() for each in recipients)
+    message.repair(smtputf8=smtputf8 or not ordinary)
     if not (agent := submitter(message.fields)):
         message.remove(b"sender")
     return message.draft(author, recipients, hostname, submitter=agent, **choices)

@@ -24,7 +24,7 @@ def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> D
     header, _, body = waybill.raw.partition(b"\r\n\r\n")
     # What an earlier release accepted must meet today's checks before it is signed again.
     repairs = RepairLog()
-    author, fields = with_one_author(headers.split_fields(header), message.sender, repairs)
+    author, fields = with_one_author(headers.split_fields(header), body, message.sender, repairs)
     agent = submitter(fields)
     dropped = _RENEWED if agent else (*_RENEWED, b"sender")
     kept = b"".join(field + b"\r\n" for name, field in fields if name not in dropped)

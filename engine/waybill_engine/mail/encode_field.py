@@ -1,7 +1,7 @@
 """Writing a field that holds non-ASCII text in 7 bits, without hiding its structure.
 
 Only names and comments become encoded words (RFC 2047 §5). A non-ASCII local part has no 7-bit
-form, so it stays as it is, and its message needs SMTPUTF8.
+form, so it stays as it is if the message may need SMTPUTF8, and otherwise becomes a name.
 """
 
 import re
@@ -45,19 +45,19 @@ def is_structured(name: str) -> bool:
     )
 
 
-def encode_field(name: str, value: str) -> str:
+def encode_field(name: str, value: str, *, smtputf8: bool = True) -> str:
     """Return the whole field, folded. Encoded words that are already in `value` keep their text.
 
     A field with an item too long for any line is encoded whole, as nothing else would arrive.
     """
     if is_structured(name):
-        field = _structured(name, value.strip())
+        field = _structured(name, value.strip(), smtputf8)
         if max(map(len, field.encode().split(b"\r\n"))) <= MAX_LINE_LENGTH:
             return field
     return headers.unstructured(name, encoded_words.decode(value))
 
 
-def _structured(name: str, value: str) -> str:
+def _structured(name: str, value: str, smtputf8: bool) -> str:
     kind = name.lower()
     if kind in _WITH_PARAMETERS:
         return _with_parameters(name, value)
@@ -68,7 +68,7 @@ def _structured(name: str, value: str) -> str:
     else:
         has_addresses = bool(_WITH_ADDRESSES.fullmatch(kind))
         items = _items(value, has_addresses)
-        written = "".join(_encoded_item(tokens, has_addresses) for tokens in items)
+        written = "".join(_encoded_item(tokens, has_addresses, smtputf8) for tokens in items)
     return headers.literal(name, written.strip())
 
 
@@ -140,7 +140,7 @@ def _is_in_an_address(token: str) -> bool:
     return "@" in token and token[0] not in '"('
 
 
-def _encoded_item(tokens: list[str], has_addresses: bool) -> str:
+def _encoded_item(tokens: list[str], has_addresses: bool, smtputf8: bool) -> str:
     if all(token.isascii() for token in tokens):
         return "".join(tokens)
     has_brackets = any(token[0] == "<" for token in tokens)
@@ -151,9 +151,9 @@ def _encoded_item(tokens: list[str], has_addresses: bool) -> str:
             written.append(_encoded_name(list(run)))
         else:
             written += [_encoded_token(token, has_addresses) for token in run]
-    if (item := "".join(written)).isascii() or _is_a_mailbox(item):
+    if (item := "".join(written)).isascii() or (smtputf8 and _is_a_mailbox(item)):
         return item
-    # It only looks like an address, so it is shown as an empty group (RFC 6857 §3.1.8).
+    # It cannot travel as an address, so it is shown as an empty group (RFC 6857 §3.1.8).
     return _phrase("".join(tokens)) + ":;"
 
 

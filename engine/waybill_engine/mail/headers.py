@@ -99,7 +99,7 @@ def _escaped(text: str) -> str:
 
 def phrase(name: str) -> list[str]:
     """Return a display name as words to fold between, each with the white space before it."""
-    if _PLAIN_PHRASE.fullmatch(name):
+    if _PLAIN_PHRASE.fullmatch(name) and fits_literally(name):
         return _WORD.findall(" " + name)
     if _is_plain(name) and fits_literally(escaped := _escaped(name)):
         return _WORD.findall(f' "{escaped}"')

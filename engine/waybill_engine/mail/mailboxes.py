@@ -19,6 +19,9 @@ _TRAILING_COMMENT = re.compile(r"\(((?:[^()\\]|\\.|\([^()]*\))*)\)\Z")
 _GROUP = re.compile(rf'(?:{_QUOTED}|[^"<>@:;,])*:(.*);')
 _LIST_ITEM = re.compile(r'(?:"(?:[^"\\]|\\.)*"?|[^,;"]++)+')
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_QUOTED_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"?|\([^()]*\)')
+_SOURCE_ROUTE = re.compile(r"<@[\w.,@-]+:")
+_WORD = re.compile(r'[^\s<>()",;:]+')
 
 # The part of RFC 5322's grammar on which parsers agree.
 _ATEXT = r"[\w!#$%&'*+/=?^`{|}~-]"
@@ -47,11 +50,35 @@ def parse_mailbox(text: str) -> Mailbox:
 
 def parse_author(text: str, max_length: int = MAX_MAILBOX_LENGTH) -> Mailbox:
     """Read a From. Its domain is what we sign for, so no reader may find another address in it."""
-    name, address = split_mailbox(text, max_length)
-    author = Mailbox(name, parse_address(address))
+    try:
+        name, address = split_mailbox(text, max_length)
+        author = Mailbox(name, parse_address(address))
+    except ValueError:
+        if len(text) > max_length or not (found := _only_address(text)):
+            raise
+        author = found
     if _HIDES_AN_ADDRESS.search(author.address.local):
         raise ValueError("the part before the @ could be read as another address")
     return author
+
+
+def _only_address(text: str) -> Mailbox | None:
+    """Read a mailbox whose punctuation is wrong, if it holds one address and no text after it."""
+    if _CONTROL.search(text):
+        return None
+    outside = _QUOTED_OR_COMMENT.sub(lambda found: " " * len(found[0]), text)
+    outside = _SOURCE_ROUTE.sub(lambda found: "<".rjust(len(found[0])), outside)
+    if "@" not in outside:  # the whole of it is in quotes
+        outside = text.replace('"', " ")
+    words = [word for word in _WORD.finditer(outside) if "@" in word[0]]
+    if len(words) != 1 or outside[words[0].end() :].strip(" >,;"):
+        return None
+    before = outside[: words[0].start()].rstrip().removesuffix("mailto:")
+    if before.strip() and not before.endswith("<"):  # `ann smith@example.com` is not smith's
+        return None
+    name = text[: len(before.rstrip("< "))] if before.strip("< ") else text[: words[0].start()]
+    name = encoded_words.decode(name.replace('"', "").strip("()< "))
+    return Mailbox(_CONTROL.sub(" ", name), parse_address(words[0][0]))
 
 
 def split_mailbox(text: str, max_length: int = MAX_MAILBOX_LENGTH) -> tuple[str, str]:

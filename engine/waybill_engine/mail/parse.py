@@ -92,7 +92,7 @@ def parse_message(raw: bytes) -> ParsedMessage:
     bodies: dict[str, list[str]] = {"text/plain": [], "text/html": []}
     attachments = []
     leaves = list(_leaves(root))
-    has_calendar_file = any(_filename(leaf.part).lower().endswith(".ics") for leaf in leaves)
+    has_calendar_file = any(_is_calendar_file(leaf.part) for leaf in leaves)
     for leaf in leaves:
         is_invitation = leaf.part.media_type == "text/calendar" and not _filename(leaf.part)
         if leaf.is_body:
@@ -118,6 +118,10 @@ def find_attachment(raw: bytes, is_wanted: Callable[[int], bool]) -> ParsedAttac
         if leaf.position >= 0 and is_wanted(leaf.position):
             return _attachment(raw, leaf, [])
     return None
+
+
+def _is_calendar_file(part: Entity) -> bool:
+    return part.media_type in ("text/calendar", "application/ics") and bool(_filename(part))
 
 
 def _outline(raw: bytes) -> Entity:

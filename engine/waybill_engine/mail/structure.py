@@ -14,7 +14,7 @@ MAX_DEPTH = 20
 MAX_PARTS = 1000
 MAX_HEADER_BYTES = 256 << 10  # more than submission allows, to leave room for our own fields
 
-_NOT_A_FIELD = re.compile(rb"\r\n(?![ \t]|[!-9;-~]{1,200}[ \t]*:)")
+_NOT_A_FIELD = re.compile(rb"\r\n(?![ \t]|[!-9;-~]{1,200}[ \t]*:(?!//))")
 
 
 class OutlineLimits(NamedTuple):

@@ -2,8 +2,9 @@
 
 from base64 import encodebytes
 from binascii import a2b_qp
+from hashlib import sha256
 
-from waybill_engine.mail import headers, mime, structure
+from waybill_engine.mail import headers, mime, parameters, structure
 from waybill_engine.mail.structure import Entity
 from waybill_engine.repair.lines import fits_smtp, folded, has_only_crlf, long_lines
 from waybill_engine.repair.log import Repair, RepairLog
@@ -11,6 +12,22 @@ from waybill_engine.repair.split import Field
 
 _ENCODING = b"content-transfer-encoding"
 _CONTAINERS = ("multipart/", "message/")  # these may not be encoded (RFC 2045 §6.4)
+
+
+def with_ascii_boundary(
+    fields: list[Field], body: bytes, log: RepairLog
+) -> tuple[list[Field], bytes]:
+    """Rename an 8-bit boundary, because readers would not match an encoded one with the body."""
+    content_type = next((field for name, field in fields if name == b"content-type"), b"")
+    if content_type.isascii():
+        return fields, body
+    given = dict(parameters.split(content_type.decode("latin-1"))[1])
+    if (old := given.get("boundary", "").encode("latin-1")).isascii():
+        return fields, body
+    log.add(Repair.FIELD_SYNTAX, b"content-type")
+    new = sha256(old).hexdigest()[: len(old) + 8].encode()
+    renamed = [(name, f.replace(old, new) if f is content_type else f) for name, f in fields]
+    return renamed, body.replace(b"--" + old, b"--" + new, structure.MAX_PARTS)
 
 
 def repair_body(fields: list[Field], body: bytes, log: RepairLog) -> tuple[list[Field], bytes]:

@@ -41,6 +41,7 @@ OK = ServerReply(250, "2.0.0 Ok")
 @dataclass(slots=True)
 class Transaction:
     return_path: str
+    smtputf8: bool = False
     recipients: list[str] = field(default_factory=list)
 
 
@@ -284,7 +285,7 @@ class ServerSession:
                 return self._too_large
         answer = await self._handler.sender(address := path[2] or path[3] or "")
         if answer.code == 250:
-            self._transaction = Transaction(address)
+            self._transaction = Transaction(address, "SMTPUTF8" in (path[4] or "").upper().split())
         return answer
 
     async def _rcpt(self, argument: str) -> ServerReply:

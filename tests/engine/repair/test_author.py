@@ -41,6 +41,13 @@ def test_a_well_formed_from_keeps_its_bytes(submit, value):
         (b"Team: a@example.com;", "", "a@example.com", "from_rewritten"),
         ("Jörg <a@bücher.example>".encode(), "Jörg", "a@xn--bcher-kva.example", "from_rewritten"),
         (b"J\xf6rg <a@example.com>", "Jörg", "a@example.com", "from_rewritten"),
+        (b"(Cron Daemon) a@example.com", "Cron Daemon", "a@example.com", "from_rewritten"),
+        (b'"J, @ A" via B <a@example.com>,', "J, @ A via B", "a@example.com", "from_rewritten"),
+        (b"I <3 Shop <<mailto:a@example.com", "I <3 Shop", "a@example.com", "from_rewritten"),
+        (b'"App <a@example.com>"', "App", "a@example.com", "from_rewritten"),
+        (b"App <@relay.example:a@example.com>", "App", "a@example.com", "from_rewritten"),
+        (b"=?utf-8?q?App_=3Ca=40example.com=3E?=", "App", "a@example.com", "from_rewritten"),
+        ("社員 <a@example.com>".encode("iso-2022-jp"), "社員", "a@example.com", "from_rewritten"),
         (b"root (Cron Daemon)", "Cron Daemon", "app@example.com", "from_envelope"),
         (b"Scanner <scan@localhost>", "Scanner", "app@example.com", "from_envelope"),
         (b"Front Desk", "Front Desk", "app@example.com", "from_envelope"),
@@ -65,7 +72,7 @@ def test_a_careless_from_is_written_again(submit, value, name, address, repair):
         b'"ceo@a.example"@example.com',
         b"=?utf-8?q?ceo=40a.example=3E?=@example.com",
         b"ceo@a.example@example.com",
-        b"<@example.com:ceo@a.example>",
+        b"ann smith@example.com",
         b"a@example.com\r\nFrom: ceo@a.example",
     ],
 )
@@ -82,7 +89,15 @@ def test_with_no_author_anywhere_the_refusal_says_so(submit):
 PIECES = st.sampled_from(
     [
         *'"\\<>()[]@,;:. \t\0\x0b\x7f\x85\xa0\u2028＠ö',
-        *["\r\n ", "a", "ceo@bank.example", "<ceo@bank.example>", '"ceo@bank.example"', "(c)"],
+        *[
+            "\r\n ",
+            "a",
+            "x" * 999,
+            "ceo@bank.example",
+            "<ceo@bank.example>",
+            '"ceo@bank.example"',
+            "(c)",
+        ],
         *["=?utf-8?q?", "?=", "=?utf-8?q?=3Cceo=40bank.example=3E?=", "=?utf-8?q?=0D=0A?=", '""'],
     ]
 )

@@ -41,6 +41,9 @@ def test_any_line_ending_counts_once_and_bcc_stays_private(submit, ending):
     [
         FROM
         + b"Subject: a\r\nbroken line\r\nBcc: hidden@example.org,\r\n hidden@b.example\r\n\r\nx",
+        FROM + b"Bcc: one@example.org,\r\nhidden@example.org\r\n\r\nx",
+        FROM + b"    Bcc: hidden@example.org\r\n\r\nx",
+        FROM + b"\xef\xbb\xbfBcc: hidden@example.org\r\n\r\nx",
         b"\r\n" + FROM + b"Bcc: hidden@example.org\r\n\r\nx",
         b"\xef\xbb\xbfBcc: hidden@example.org\r\n" + FROM + b"\r\nx",
         b"From app Thu Jan  1 00:00:00 2026\r\nBCC : hidden@example.org\r\n" + FROM + b"\r\nx",
@@ -63,6 +66,10 @@ def test_a_damaged_header_does_not_show_bcc(submit, raw):
         (b"Subject: " + b"word " * 500 + b"end", "Subject", "word " * 500 + "end"),
         (b"Cc: " + b",".join([b"a@example.org"] * 99), "Cc", ", ".join(["a@example.org"] * 99)),
         (b"To: a@example.org\r\nTo: b@example.org", "To", "a@example.org, b@example.org"),
+        ("Subject: Привет".encode()[:-1], "Subject", "Приве\ufffd"),
+        ("Subject: 社員".encode("iso-2022-jp"), "Subject", "社員"),
+        ("Reply-To: zoë@example.org".encode(), "Reply-To", '"zoë@example.org":;'),
+        (b"Subject:\r\nSubject: two", "Subject", "two"),
         (b"Subject: one\r\nSubject: two", "Subject", "one"),
         (b"Subject : a\0b\r\n ", "Subject", "ab"),
         (b"Message-ID: 1@example.com", "Message-ID", "<1@example.com>"),
@@ -76,9 +83,31 @@ def test_a_repaired_field_reads_as_it_was_meant(submit, field, name, text):
     assert [repair.partition(":")[2] for repair in draft.repairs] == [name.lower()]
 
 
-def test_only_an_address_keeps_a_header_8_bit(submit):
+def test_a_line_break_in_a_subject_does_not_end_the_header(submit):
+    draft, sent = submit(b"Subject: one\r\ntwo\r\nFrom: a@example.com\r\n\r\nx\r\n")
+    assert (draft.subject, str(draft.sender), parsed(sent).get_content()) == (
+        "one two",
+        "a@example.com",
+        "x\r\n",
+    )
+
+
+def test_a_link_straight_after_the_header_is_the_body(submit):
+    assert submit(FROM + b"https://example.com/\r\n")[1].endswith(
+        b"\r\n\r\nhttps://example.com/\r\n"
+    )
+
+
+def test_a_multiparts_8_bit_header_is_read_in_the_charset_of_its_text(submit):
+    fields = b'Subject: \xe4\xc1\r\nContent-Type: multipart/mixed; boundary="\xfc"\r\n\r\n'
+    body = b"--\xfc\r\nContent-Type: text/plain; charset=koi8-r\r\n\r\nx\r\n--\xfc--\r\n"
+    draft, sent = submit(FROM + fields + body)
+    assert (draft.subject, parsed(sent).get_body().get_content()) == ("Да", "x")
+
+
+def test_only_an_address_under_smtputf8_keeps_a_header_8_bit(submit):
     raw = FROM + "To: zoë@example.org\r\n\r\nx\r\n".encode()
-    draft, sent = submit(raw)
+    draft, sent = submit(raw, smtputf8=True)
     assert sent.endswith(raw) and not draft.repairs
 
 
