@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from waybill_engine.config.refusals import DEAD_ADDRESS, Category, Scope
 from waybill_engine.config.settings import RuleSettings
-from waybill_engine.failures.rules import AFTER_RCPT, RULES, Rule
+from waybill_engine.failures.rules import AFTER_RCPT, DOUBT, RULES, Rule
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import enhanced_code
 
@@ -133,6 +133,8 @@ def _by_built_in_rules(
 
 def _holds(rule: Rule, words: str, detail: str, stage: Stage | None) -> bool:
     if stage not in rule.stages or rule.only_with_code not in (None, detail):
+        return False
+    if rule.category in DEAD_ADDRESS and DOUBT.search(words):
         return False
     return bool(
         (rule.codes and rule.codes.fullmatch(detail)) or (rule.words and rule.words.search(words))

@@ -39,11 +39,14 @@ def _rule(
     *phrases: str,
     codes: str = "",
     at: Stages = ANY_STAGE,
+    only_with_code: str | None = None,
 ) -> Rule:
     words = re.compile("|".join(phrases)) if phrases else None
     # A server cannot be speaking of a recipient whom it has not yet been given.
     stages = at & AFTER_RCPT if scope is Scope.RECIPIENT else at
-    return Rule(name, category, scope, words, re.compile(codes) if codes else None, stages)
+    return Rule(
+        name, category, scope, words, re.compile(codes) if codes else None, stages, only_with_code
+    )
 
 
 _WHO = "(?:user|recipient|rcpt|mail ?box|account|address|alias|addressee)"
@@ -52,7 +55,21 @@ _LIST = "(?:block|black|deny)[ -]?list"
 _OUR_DOMAIN = r"(?:sending|sender(?:'s)?|mail ?from|from|your|dkim|spf|envelope) domain"
 _OUR_HOST = r"(?:\bip\b|ip_address|(?:client|sending|your) (?:host|server|mta|network)|netblock)"
 
+# With any of these in a reply, no built-in rule calls the address dead.
+DOUBT = re.compile(
+    r"relay(?:ing)? (?:access )?(?:denied|disallowed|not)|try (?:again )?later|again later|temporar"
+    r"|lookup (?:fail|error)|\bas spam|by policy|for your|mailing list|inbounds|external"
+)
+
 RULES = (
+    # Both the words and the code are plain, so any advice that follows them does not count.
+    _rule(
+        "no-such-user",
+        Category.MAILBOX_UNKNOWN,
+        Scope.RECIPIENT,
+        r"^\W*(?:recipient address rejected: )?(?:user unknown|unknown user|no such user)",
+        only_with_code="1.1",
+    ),
     _rule(
         "greylisting",
         Category.GREYLISTING,
@@ -67,7 +84,8 @@ RULES = (
         r"(?:mail ?box|inbox|folder|disk|account)\W+(?:\w+ ){0,3}full",
         r"over[ -]?quota|over (?:the |its |their )?(?:storage|quota)|out of storage",
         r"(?<!sending )(?<!send )(?<!daily )quota (?:has been |is )?(?:exceed|violation|full)",
-        r"exceed\w* (?:\w+ ){0,3}(?:storage|(?<!sending )quota)|mailbox size limit|quotaexceeded",
+        r"exceed\w* (?:\w+ ){0,3}(?:storage|(?<!sending )quota(?! for sending))",
+        r"mailbox size limit|quotaexceeded",
         r"insufficient (?:disk|storage) space|not enough (?:disk|storage) space",
         r"postfach (?:ist )?voll|bo[iî]te (?:\w+ ){0,3}pleine|buz[oó]n (?:\w+ )?lleno",
         r"casella (?:\w+ )?piena|ящик переполнен|メールボックスが(?:いっぱい|一杯)|邮箱已满",
@@ -78,6 +96,7 @@ RULES = (
         Scope.RECIPIENT,
         r"receiving (?:e?mail|messages) (?:too|at a rate)|too many recent messages",
         rf"{_PERSON} (?:has |is )?(?:exceeded|reached|over|rate)\b.{{0,40}}\blimit",
+        r"recipient address rejected: rate ?limit",
         r"(?:to|for) (?:this|that|the same) (?:recipient|user|mailbox) per",
         rf"too many (?:\w+ ){{1,2}}(?:to|for) (?:this|that|the) {_PERSON}",
         codes=r"2\.12[12]",
@@ -86,14 +105,15 @@ RULES = (
         "recipient-policy",
         Category.POLICY,
         Scope.RECIPIENT,
-        rf"(?:personal|user'?s?|recipient'?s?|tenant allow/|address) ?(?:\w+ )?{_LIST}(?!ed)",
+        rf"(?:personal|user'?s?|recipient'?s?|tenant allow/|customer) ?(?:\w+ )?{_LIST}(?!ed)",
         r"(?:blocked|rejected|refused|listed) by (?:the |this )?(?:recipient|user|mailbox owner)",
         r"envelope blocked|blocked senders|anti-?spoofing|\bgcdp\b|transport\.rules|resolver\.rst",
         r"(?:recipient address|rcpt) rejected: blocked",
         r"not (?:in|on) (?:\w+ )?(?:white|allow) ?list",
         r"(?:restricted|not (?:authenticated|allowed)) ?(?:to|for) ?(?:group|mailbox|distribution)",
+        r"^sender address blocked|\(or from\) has a policy|in a hosted tenant|domain policy size",
         r"geo[ -]?(?:block|ip|graphic)|host network not allowed",
-        codes=r"7\.(?:12|12[1-9]|13[2-9]|193|703)",
+        codes=r"7\.(?:12|12[1-9]|13[2-9]|193|513|520|703)|1\.90",
     ),
     _rule(
         "size",
@@ -156,7 +176,8 @@ RULES = (
         "links-or-content",
         Category.CONTENT,
         Scope.MESSAGE,
-        r"url domain|same message-id|\b(?:uribl|surbl)\b|(?:url|uri|link)s?\b.{0,40}(?:list|block)",
+        r"url domain|same message-id|\b(?:uribl|surbl)\b",
+        r"\b(?:url|uri|link)s?\b.{0,40}(?:list|block)",
         r"(?:message|mail) (?:is|was|looks) (?:likely |probably |like )?(?:unsolicited|spam)",
         r"nature of the content|\[(?:ph|cs|hm)\d\d\]|\bofr\w*_506\b",
     ),
@@ -181,9 +202,10 @@ RULES = (
         rf"{_OUR_HOST}.{{0,60}}\b(?:blocked|banned|listed|rejected|not (?:authori[sz]ed|allowed))",
         rf"\b(?:blocked|banned|listed|not (?:be )?accepted|unsolicited)\b.{{0,40}}{_OUR_HOST}",
         r"connections? (?:will |is |are )?not (?:be )?accepted|\(ip based\)|banned send",
-        r"^blocked(?:$| -)|blocked using|messages from \S+ weren.t sent",  # Proofpoint, Microsoft
+        r"blocked using|messages from \S+ weren.t sent",
         codes=r"7\.(?:511|6[0-4]\d|708)",
     ),
+    _rule("proofpoint-block", Category.REPUTATION, Scope.SOURCE, r"^blocked", only_with_code="7.0"),
     _rule(
         "login-required",
         Category.AUTHENTICATION,
@@ -271,6 +293,14 @@ RULES = (
         r"пользователь не (?:найден|существует)",
         r"ユーザー?が(?:存在しません|見つかりません)|用户不存在",
     ),
+    _rule("mailbox-full-code", Category.MAILBOX_FULL, Scope.RECIPIENT, codes=r"2\.2"),
+    _rule(
+        "mailbox-refuses-us",
+        Category.POLICY,
+        Scope.RECIPIENT,
+        r"mailbox unavailable",
+        only_with_code="7.1",
+    ),
     # After the dot, these could be about any address in the message, or about our own account.
     _rule(
         "bad-recipient",
@@ -289,16 +319,23 @@ RULES = (
         r"^(?:\W*(?:is )?no longer (?:valid|available|in use)|\W*does not exist)",
         at=_AT_RCPT,
     ),
-    # Exchange Online says this of an address that is not in its directory.
-    Rule(
+    # Exchange Online and Cisco's gateways say these of an address that is not in the directory.
+    _rule(
+        "not-in-exchange",
+        Category.MAILBOX_UNKNOWN,
+        Scope.RECIPIENT,
+        r"recipient address(?:es)? rejected ?: access denied",
+        at=_AT_RCPT,
+        only_with_code="4.1",
+    ),
+    _rule(
         "not-in-directory",
         Category.MAILBOX_UNKNOWN,
         Scope.RECIPIENT,
-        re.compile(r"recipient address(?:es)? rejected ?: access denied"),
-        stages=_AT_RCPT,
-        only_with_code="4.1",
+        r"^address rejected\W*$",
+        at=_AT_RCPT,
+        only_with_code="1.0",
     ),
-    _rule("mailbox-full-code", Category.MAILBOX_FULL, Scope.RECIPIENT, codes=r"2\.2"),
     _rule("size-code", Category.SIZE, Scope.MESSAGE, codes=r"2\.3"),
     _rule(
         "content",

@@ -27,7 +27,8 @@ def decode(text: str) -> str:
             pieces.append((None, between))
         charset = word[1].lower()
         if _NEVER_JOINED.search(charset):
-            pieces.append((None, charsets.decode(data, charset)))
+            decoded = charsets.decode(data, charset)
+            pieces.append((None, word[0] if charsets.REPLACEMENT in decoded else decoded))
         else:
             pieces.append((charset, data))
         position = word.end()

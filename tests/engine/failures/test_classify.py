@@ -46,6 +46,15 @@ rcpt    mailbox_unknown recipient       550 5.4.1 Recipient address rejected: Ac
 rcpt    policy          recipient       554 5.7.1 Recipient address rejected: Access denied
 rcpt    mailbox_unknown recipient       550 Requested action not taken: mailbox unavailable
 rcpt    policy          recipient       550 Mailbox unavailable or access denied
+rcpt    policy          recipient       550 Access to this account is not allowed for your host
+rcpt    policy          recipient       550 5.7.1 Recipient rejected: Relaying denied, unknown
+rcpt    system          recipient       550 5.3.0 User lookup failed: LDAP server not found
+rcpt    mailbox_full    recipient       550 5.2.2 Mailbox unavailable
+rcpt    policy          recipient       550 5.7.513 Client host blocked using Customer Block list
+rcpt    policy          recipient       421 Sender address blocked
+rcpt    policy          recipient       550 Blocked
+rcpt    mailbox_unknown recipient       550 5.1.1 No such user here (client IP address 192.0.2.1)
+rcpt    mailbox_unknown recipient       550 #5.1.0 Address rejected.
 rcpt    policy          recipient       550 5.2.1 Account temporarily disabled
 """
 

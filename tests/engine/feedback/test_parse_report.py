@@ -50,7 +50,7 @@ def is_dead(report):
 @pytest.mark.parametrize("encoding", ENCODERS)
 def test_a_status_part_is_read_in_any_encoding(encoding):
     assert read(dsn(block(), encoding=encoding)) == (
-        *("failure", "dsn", ("mailbox_unknown", "recipient", "no-such-mailbox"), True),
+        *("failure", "dsn", ("mailbox_unknown", "recipient", "no-such-user"), True),
         *("5.1.1", 550, "550 No such user", "mx.example.net"),
     )
 

@@ -177,7 +177,7 @@ def test_the_audit_log_filters_by_type(shop):
     [
         ("messages", "limit", ["0", "101", "ten", "1.5", ["1", "2"]]),
         ("messages", "before", [NO_DOMAIN, "msg_short"]),
-        ("messages", "status", ["scheduled", ["queued", "lost"]]),
+        ("messages", "status", ["postponed", ["queued", "lost"]]),
         ("messages", "search", ["", "x" * 201, "a\0b"]),
         ("messages", "to", ["a\0@example.org"]),
         ("messages", "domain", ["example.com", "msg_" + "A" * 22]),
