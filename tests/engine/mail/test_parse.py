@@ -87,7 +87,7 @@ def test_utf_16_follows_its_byte_order_mark():
         ("a =?utf-8*de?b?w6Q?= b", "a ä b"),
         ("=?utf-8?q?a?=\u3000=?utf-8?q?b?=", "a\u3000b"),
         ("=?utf-8?b?a?=", "=?utf-8?b?a?="),
-        ("=?utf-7?q?+2AA-?=", "\ufffd"),
+        ("=?utf-7?q?+2AA-?=", "=?utf-7?q?+2AA-?="),
         ("a\r\n b", "a b"),
     ],
 )
