@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 import signal
 import socket
 from collections.abc import Awaitable, Callable
@@ -30,6 +29,7 @@ from waybill_engine.housekeeping import every, run_housekeeping
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.rcpt_check import SuppressionCheck
 from waybill_engine.lease import LeaseKeeper
+from waybill_engine.net.descriptors import raise_open_file_limit
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.proof import checkpoint_task
 from waybill_engine.proof.checkpointer import Checkpointer
@@ -73,7 +73,7 @@ async def run_node(
     Cancellation, or an error in any task, skips the drain. The node's claims are then recovered
     after its lease expires, as they are after a crash.
     """
-    _raise_open_file_limit()
+    raise_open_file_limit()
     async with location.open() as database, trio.open_nursery() as background:
         services = await _assemble(settings, database)
         smtp_listeners = _smtp_listeners(services, sockets)
@@ -229,12 +229,6 @@ async def _shut_down(services: Services, signing: checkpoint_task.CheckpointTask
         log.warning("node.stopped_without_database")
     else:
         log.info("node.stopped")
-
-
-def _raise_open_file_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _tune_gc() -> None:
