@@ -26,6 +26,7 @@ _STAGE_WORDS = {
         r"|for text command",
         re.IGNORECASE,
     ),
+    Stage.DATA: re.compile(r"in reply to data command|after data:", re.IGNORECASE),
     Stage.MAIL: re.compile(_STAGE_NOTE.pattern, re.IGNORECASE),
     Stage.GREETING: re.compile(r"after initial connection|refused to talk to me", re.IGNORECASE),
 }
@@ -103,6 +104,7 @@ class Classifier:
         if not self._operator_rules:
             return None
         # As it was sent, and as it reads with the codes only at its start.
+        text = _ADDRESS.sub("", text)
         first = f"{code} " if code and not text.startswith(str(code)) else ""
         forms = [first + text, f"{code or ''} {status} {_CODES.sub('', text)}"]
         forms = [" ".join(form.split()) for form in forms]

@@ -89,7 +89,8 @@ def another_host_may_help(result: Result, diagnosis: Diagnosis) -> bool:
 def trouble_in(result: Result, diagnosis: Diagnosis, *, at_provider: bool) -> Trouble | None:
     """Return what a failure says about other mail to its destination, if anything."""
     category, scope = diagnosis.category, diagnosis.scope
-    if scope is Scope.OURSELVES or category in (Category.GREYLISTING, Category.TLS):
+    is_passing = category in (Category.GREYLISTING, Category.TLS) and not diagnosis.by_the_operator
+    if scope is Scope.OURSELVES or is_passing:
         return None
     if result.stage is Stage.DNS:  # one customer's DNS says nothing about a provider
         return None if result.reply or at_provider else Trouble.UNREACHABLE

@@ -49,8 +49,9 @@ def _rule(
     )
 
 
-_WHO = "(?:user|recipient|rcpt|mail ?box|account|address|alias|addressee)"
-_PERSON = "(?:user|recipient|rcpt|mail ?box|alias|addressee)"
+# Postfix starts every refusal at RCPT with "Recipient address rejected", which names nobody.
+_PERSON = "(?:user|recipient(?! address rejected)|rcpt|mail ?box|alias|addressee)"
+_WHO = f"(?:{_PERSON}|account|address(?! rejected))"
 _LIST = "(?:block|black|deny)[ -]?list"
 _OUR_DOMAIN = r"(?:sending|sender(?:'s)?|mail ?from|from|your|dkim|spf|envelope) domain"
 _OUR_HOST = r"(?:\bip\b|ip_address|(?:client|sending|your) (?:host|server|mta|network)|netblock)"
@@ -168,9 +169,9 @@ RULES = (
         "domain-authentication",
         Category.AUTHENTICATION,
         Scope.SENDING_DOMAIN,
-        r"\b(?:spf|dkim|dmarc)\b|unauthenticated|authentication (?:checks|level|information)",
+        r"(?<!\w\.)\b(?:spf|dkim|dmarc)\b|unauthenticated|authentication (?:checks|level|information)",
         r"sender policy framework",
-        codes=r"7\.(?:2[0-467]|3[02]|40|509|515)",
+        codes=r"7\.(?:2[0-467]|3[02]|40|509|515|9)",
     ),
     _rule(
         "links-or-content",
@@ -316,6 +317,7 @@ RULES = (
         rf"{_WHO} (?:\w+ ){{0,2}}not (?:recogni[sz]ed|valid)",
         rf"{_WHO} (?:you entered )?could(?:n.t| not) be found|no such (?:person|e-?mail)",
         r"mailbox (?:is )?unavailable(?!.*(?:polic|spam|block|denied))|mailbox name not allowed",
+        r"address rejected: (?:inactive|unknown|not found|does not exist|invalid)\W*(?:$|\()",
         r"^(?:\W*(?:is )?no longer (?:valid|available|in use)|\W*does not exist)",
         at=_AT_RCPT,
     ),

@@ -202,6 +202,8 @@ def test_an_operators_rule_decides_and_explain_agrees(start_node, new_sender, go
     assert (told["rule"], told["suppresses"]) == ("rules.gone", True)
     assert "3 different days" in node.run("explain", "550 Code E42").stdout
     assert "not suppressed" in node.run("explain", "550 No such user", "--stage", "MAIL").stdout
+    logged = "delays=0.1/0/1/430, dsn=4.7.0, status=deferred (host mx said: 421 4.7.0 Later)"
+    assert json.loads(node.run("explain", logged, "--json").stdout)["code"] == 421
     assert "no reply code" in node.run("explain", "No such user", check=False).stderr
 
 

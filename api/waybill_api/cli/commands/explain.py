@@ -19,6 +19,7 @@ MAX_REPLY_LENGTH = 32_000
 _STAGES = {
     "greeting": Stage.GREETING,
     "ehlo": Stage.EHLO,
+    "starttls": Stage.TLS,
     "auth": Stage.AUTH,
     "mail": Stage.MAIL,
     "rcpt": Stage.RCPT,
@@ -66,6 +67,7 @@ def explain(reply: tuple[str, ...], stage: str | None, provider: str | None, as_
 
 def _reply_in(text: str) -> Reply:
     """Find the reply in text that may have been pasted from a log or a bounce."""
+    text = text.partition(" said: ")[2] or text
     found, status = _CODE.search(text), enhanced_code(text)
     if found and (not status or found.start() < text.find(status)):
         code, text = int(found[1]), text[found.end() :]

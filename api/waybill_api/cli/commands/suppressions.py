@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
+from textwrap import shorten
 from typing import BinaryIO, get_args
 from zoneinfo import ZoneInfo
 
@@ -161,6 +162,7 @@ async def review(database: Database, account: str | None, lift: bool, as_json: b
                     "address": suppression.address,
                     "message": show_id("msg", suppression.message),
                     **diagnosis._asdict(),
+                    "code": suppression.bounce.get("code"),
                     "response": suppression.bounce.get("response"),
                 }
                 for suppression, diagnosis in batch
@@ -171,6 +173,7 @@ async def review(database: Database, account: str | None, lift: bool, as_json: b
     if as_json:
         print_json({"suppressions": rows, "lifted": lifted})
         return
+    rows = [row | {"response": shorten(str(row["response"] or ""), 80)} for row in rows]
     print_rows(rows, as_json=False, empty="Today's rules agree with every automatic suppression.")
     if rows:
         click.echo(f"Lifted {lifted:,}." if lift else f"Add --lift to remove these {len(rows):,}.")
