@@ -94,7 +94,8 @@ class Gate:
 class Receiver:
     """Accepts all mail, except where `script` says otherwise.
 
-    The script's keys are "greeting", a command's verb, and "." for the final dot. It may be
+    The script's keys are "greeting", a command's verb, and "." for the final dot. A step for
+    "content" runs before the message is read, and has no reply. The script may be
     changed while the server runs. `mail` lists every message whose final dot arrived, whatever
     the reply was.
     """
@@ -235,6 +236,8 @@ class _Conversation:
 
     def _take_mail(self, sender: str, recipient: str) -> None:
         session = self.session
+        if callable(step := self.receiver.script.get("content")):
+            step(session)
         self.buffer[:0] = b"\r\n"
         data = self._read_until(b"\r\n.\r\n").replace(b"\r\n.", b"\r\n")[2:] + b"\r\n"
         session.lines.append(("C", b"."))

@@ -19,7 +19,6 @@ from waybill_api.smtp.submission import Submission
 from waybill_api.sockets import Sockets
 from waybill_engine import metrics
 from waybill_engine.accounts.cache import AccountCache
-from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.load import data_directory, load_secret
 from waybill_engine.config.settings import Settings
 from waybill_engine.delivery.job import DeliveryContext
@@ -51,7 +50,6 @@ from waybill_storage.ledger.writer import Ledger
 
 log = structlog.get_logger()
 
-LARGE_MESSAGE_MEMORY = 192 << 20
 LAST_WRITES_SECONDS = 15
 MAX_INBOUND_PER_CLIENT = 50
 
@@ -91,7 +89,6 @@ async def run_node(
             services.resolver,
             await background.start(Simulator(services.feedback, services.keyring).serve),
         )
-        memory = MemoryBudget(LARGE_MESSAGE_MEMORY)
         security = TlsPolicySelector(settings, services.resolver, database)
         context = DeliveryContext(
             settings,
@@ -102,7 +99,6 @@ async def run_node(
             security,
             Sources(settings),
             Classifier(settings.rules),
-            memory,
         )
         scheduler = Scheduler(context, services.lease, services.notifications)
         dispatcher = Dispatcher(

@@ -108,7 +108,7 @@ class Doctor:
             normal_domain(name)
         except ValueError:
             return "fail", "Set `hostname` to a full name, like mta.example.com."
-        ips, failure = await mx.find_addresses(self._resolver, name)
+        ips, failure, _ = await mx.find_addresses(self._resolver, name)
         if not ips:
             return "fail", f"Cannot tell: {failure}." if failure else "It has no A or AAAA record."
         return "pass", f"It is at {', '.join(sorted(ips))}."

@@ -1,13 +1,15 @@
 """Recording one attempt to deliver a message, and supplying the message's content."""
 
+import math
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from hashlib import sha256
 
 import structlog
 import trio
 
 from waybill_engine import metrics
-from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.fair_share import Share
 from waybill_engine.config.providers import OTHER
 from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.job import DeliveryContext, Job
@@ -18,7 +20,7 @@ from waybill_engine.failures.unexplained import is_last_chance
 from waybill_engine.mail.addresses import on_the_wire
 from waybill_engine.mail.verp import MessageRef, make_token
 from waybill_engine.smtp.client import Envelope, Result, SessionFailed, Stage
-from waybill_engine.smtp.client_connection import Peer
+from waybill_engine.smtp.client_connection import Payload, Peer
 from waybill_engine.smtp.replies import enhanced_code
 from waybill_engine.smtp.transcript import Transcript
 from waybill_storage.db.errors import StorageError
@@ -38,26 +40,27 @@ SMALL_MESSAGE = 64 * 1024  # a message up to this size needs no memory reservati
 class Attempt:
     """One attempt, from its `attempted` event to its outcome.
 
-    Only the task of one session uses it. The session calls `open` before MAIL FROM, and the
-    connection calls `content` and `clear_for_dot`. The destination then calls `close`, or the
+    Only the task of one session uses it. The session may call `open` before MAIL FROM, and the
+    connection calls `content` and `clear_for_dot`. The task then calls `close`, or the
     session calls `abandon` if it is cancelled. Entries are handed to the ledger without waiting,
     and the ledger outlives the sessions, so cancellation does not take an entry back.
     """
 
-    def __init__(self, job: Job, context: DeliveryContext, memory: MemoryBudget) -> None:
+    def __init__(self, job: Job, context: DeliveryContext) -> None:
         message = job.message
         self.job = job
         self.transcript = Transcript()
         self.peer: Peer | None = None
         self.tls: str | None = None
         self.provider: str | None = None
-        self.past_the_dot = False
+        self.greeted = self.past_the_dot = False
+        self.progress_at = trio.current_time()
+        self.reserved_bytes = 0
         self.verdict: Outcome | None = None  # an outcome that we decided, not the server
         self._id = ledger_entries.AttemptId(
             message.account_ref, message.id, job.lease.node, message.attempts + 1
         )
         self._context = context
-        self._memory = memory
         self._opening: tuple[Entry, Ticket] | None = None
 
     @property
@@ -87,7 +90,7 @@ class Attempt:
             )
             self._opening = entry, self._context.ledger.submit(entry)
 
-    def content(self) -> AbstractAsyncContextManager[bytes]:
+    def content(self) -> AbstractAsyncContextManager[Payload]:
         if not self.job.prefetched:
             return self._read_now()
         message = self.job.message
@@ -97,12 +100,22 @@ class Attempt:
         return nullcontext(self._decrypt(sealed))
 
     @asynccontextmanager
-    async def _read_now(self) -> AsyncIterator[bytes]:
-        async with AsyncExitStack() as stack:
-            if self.job.size > SMALL_MESSAGE:
-                await stack.enter_async_context(self._memory.holding(self.job.size))
-                await stack.enter_async_context(self._context.memory.holding(self.job.size))
+    async def _read_now(self) -> AsyncIterator[Payload]:
+        context, size = self._context, self.job.size
+        if size <= SMALL_MESSAGE:
             yield self._decrypt(await self._fetch())
+            return
+        share = Share(self.job.lane.account, self.job.lane.priority)
+        async with context.memory.holding(share, size):
+            self.progress_at = math.inf  # our own reading is not the server's stall
+            # Reading makes copies for a moment, so only a few messages are read at once.
+            async with context.readers.holding(share):
+                payload = await trio.to_thread.run_sync(self._decrypt, await self._fetch())
+            self.reserved_bytes, self.progress_at = size, trio.current_time()
+            try:
+                yield payload
+            finally:
+                self.reserved_bytes = 0
 
     async def _fetch(self) -> messages.Sealed:
         message = self.job.message
@@ -113,18 +126,23 @@ class Attempt:
         except StorageError:
             raise _not_sent("the database is unavailable") from None
 
-    def _decrypt(self, sealed: messages.Sealed) -> bytes:
+    def _decrypt(self, sealed: messages.Sealed) -> Payload:
         try:
-            return sealed.open(self._context.keyring).raw
+            raw = sealed.open(self._context.keyring).raw
+            return Payload(raw, sha256(raw).hexdigest())
         except DecryptionFailed:
             self.verdict = Outcome("failed")
             raise _not_sent("its stored content is missing or has been altered") from None
+
+    def block_sent(self) -> None:
+        self.progress_at = trio.current_time()
 
     async def clear_for_dot(self) -> None:
         """Wait until `attempted` is committed, so that every possible duplicate is on record.
 
         Raise `SessionFailed` if this node no longer has the right to send the message.
         """
+        self.open()
         await self._until_recorded()
         if not self.job.lease.valid:
             raise _not_sent("this node lost its lease")
@@ -152,6 +170,7 @@ class Attempt:
 
         This waits for `attempted` to commit or the lease to end, but not for the outcome.
         """
+        self.open()
         outcome = self.verdict or Outcome("delivered")
         if diagnosis and not self.verdict:
             age = trio.current_time() - self.job.first_due

@@ -1,8 +1,8 @@
 """A claimed message, and the services that sessions need to deliver it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.shared_budget import SharedBudget
 from waybill_engine.config.settings import Settings
 from waybill_engine.failures.classify import Classifier
 from waybill_engine.lease import NodeLease
@@ -35,4 +35,6 @@ class DeliveryContext:
     security: TlsPolicySelector
     sources: Sources
     classifier: Classifier
-    memory: MemoryBudget  # for large messages, which are read only when a server is ready for them
+    # For large messages, which are read only when a server is ready for them.
+    memory: SharedBudget = field(default_factory=lambda: SharedBudget(128 << 20, reserve=16 << 20))
+    readers: SharedBudget = field(default_factory=lambda: SharedBudget(3, reserve=1))

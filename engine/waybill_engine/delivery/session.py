@@ -12,7 +12,7 @@ from waybill_engine.net.tls import TlsPolicy
 from waybill_engine.routing.mx import Route
 from waybill_engine.routing.sources import Source
 from waybill_engine.smtp.client import Result, SessionFailed, Stage
-from waybill_engine.smtp.client_connection import ClientConnection, Peer
+from waybill_engine.smtp.client_connection import BLOCK, ClientConnection, Peer
 
 log = structlog.get_logger()
 
@@ -25,7 +25,7 @@ _BEFORE_THE_CONTENT = (Stage.MAIL, Stage.RCPT, Stage.DATA)
 class Session:
     """Finds a host for each message, and keeps the connection open for the next one.
 
-    One task of a `Destination` owns it, and calls `deliver` for one message at a time. That task
+    One `SessionTask` owns it, and calls `deliver` for one message at a time. That task
     must call `hang_up` at the end, even when it is cancelled. Other tasks only read `connection`
     and wait for `connect_finished`.
     """
@@ -37,7 +37,7 @@ class Session:
         self.connection: ClientConnection | None = None
         self.connect_finished = trio.Event()  # set when connecting has succeeded or failed
 
-    async def deliver(self, attempt: Attempt) -> Result:
+    async def deliver(self, attempt: Attempt, route: Route) -> Result:
         """Try to send one message, and return the result for the caller to record.
 
         Any error, even a bug, becomes this message's result and affects no other. On cancellation
@@ -45,7 +45,7 @@ class Session:
         sent.
         """
         try:
-            return await self._deliver(attempt)
+            return await self._deliver(attempt, route)
         except trio.Cancelled:
             attempt.abandon("The node shut down during the attempt")
             raise
@@ -62,8 +62,7 @@ class Session:
         if connection:
             await connection.close()
 
-    async def _deliver(self, attempt: Attempt) -> Result:
-        route = await self._context.router.route(attempt.job.lane.domain)
+    async def _deliver(self, attempt: Attempt, route: Route) -> Result:
         attempt.provider = route.provider
         if route.failure:
             attempt.transcript.note(str(route.failure))
@@ -177,7 +176,11 @@ class Session:
     async def _transact(self, attempt: Attempt, connection: ClientConnection) -> Result:
         attempt.peer, attempt.tls = connection.peer, connection.tls
         self.connect_finished.set()
-        attempt.open()
+        attempt.greeted = True
+        # Once it is on record the session cannot yield, so a server must first have shown that it
+        # works.
+        if connection.transactions and attempt.job.size <= BLOCK:
+            attempt.open()
         envelope = attempt.envelope
         if self._smarthost and self._smarthost.mail_from:
             envelope = envelope._replace(return_path=on_the_wire(self._smarthost.mail_from))

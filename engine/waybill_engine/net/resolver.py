@@ -1,6 +1,6 @@
 """DNS look-ups, cached for their TTL, with one query in flight for each question."""
 
-import time
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,9 +16,9 @@ import dns.resolver
 import trio
 
 from waybill_engine.config.settings import DnsSettings
+from waybill_engine.net.stream import is_local_shortage
 
-CACHED_QUESTIONS = 50_000
-QUERIES_AT_ONCE = 500
+CACHED_QUESTIONS = 20_000
 MAX_TTL = 3600
 MIN_TTL = 1  # failures are cached this long, so that waiting mail shares one timeout
 
@@ -28,6 +28,8 @@ class DnsAnswer(NamedTuple):
     exists: bool = True  # false for NXDOMAIN
     failure: str | None = None  # if this is set, ignore the other fields
     secure: bool = False  # the resolver validated it with DNSSEC
+    ours: bool = False  # it failed because this machine ran short of something
+    expires: float = 0.0  # on Trio's clock
 
     @property
     def texts(self) -> list[str]:
@@ -50,9 +52,8 @@ class Resolver:
         self._resolver.lifetime = settings.timeout
         self._resolver.use_edns(0, payload=1232)
         self._resolver.set_flags(dns.flags.RD | dns.flags.AD)  # RFC 6840 §5.7
-        self._cache: dict[tuple[str, str], tuple[float, DnsAnswer]] = {}
+        self._cache: OrderedDict[tuple[str, str], DnsAnswer] = OrderedDict()
         self._asking: dict[tuple[str, str], trio.Event] = {}
-        self._limiter = trio.Semaphore(QUERIES_AT_ONCE)
 
     async def lookup(self, name: str, type: str) -> DnsAnswer:
         """Return the cached answer, or query DNS.
@@ -62,8 +63,8 @@ class Resolver:
         """
         question = name, type
         while True:
-            expires, answer = self._cache.get(question, (0, None))
-            if answer is not None and expires > time.monotonic():
+            answer = self._cache.get(question)
+            if answer is not None and answer.expires > trio.current_time():
                 return answer
             if question not in self._asking:
                 break
@@ -76,13 +77,12 @@ class Resolver:
 
     async def ask(self, name: str, type: str) -> DnsAnswer:
         """Query DNS even if the answer is cached, and cache the new answer."""
-        async with self._limiter:
-            answer, ttl = await self._query(name, type)
+        answer, ttl = await self._query(name, type)
         self._cache.pop((name, type), None)
         if len(self._cache) >= CACHED_QUESTIONS:
-            del self._cache[next(iter(self._cache))]
-        expires = time.monotonic() + min(max(ttl, MIN_TTL), MAX_TTL)
-        self._cache[name, type] = expires, answer
+            self._cache.popitem(last=False)
+        expires = trio.current_time() + min(max(ttl, MIN_TTL), MAX_TTL)
+        self._cache[name, type] = answer = answer._replace(expires=expires)
         return answer
 
     async def _query(self, name: str, type: str) -> tuple[DnsAnswer, float]:
@@ -100,7 +100,9 @@ class Resolver:
             return DnsAnswer(failure=f"the {type} query for {name} timed out"), 0
         except (dns.exception.DNSException, OSError) as error:
             why = " with SERVFAIL" if "SERVFAIL" in str(error) else ""
-            return DnsAnswer(failure=f"the {type} query for {name} failed{why}"), 0
+            causes = [error, *(each[3] for each in getattr(error, "kwargs", {}).get("errors", ()))]
+            ours = any(isinstance(cause, OSError) and is_local_shortage(cause) for cause in causes)
+            return DnsAnswer(failure=f"the {type} query for {name} failed{why}", ours=ours), 0
         answer = DnsAnswer(tuple(found.rrset or ()), secure=_is_secure(found.response))
         ttl = found.chaining_result.minimum_ttl if found.rrset else _negative_ttl(found.response)
         return answer, ttl

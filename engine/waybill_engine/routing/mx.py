@@ -1,5 +1,6 @@
 """From a recipient's domain to the hosts and addresses that take its mail (RFC 5321 §5.1)."""
 
+import math
 import random
 from contextlib import suppress
 from ipaddress import ip_address
@@ -34,6 +35,7 @@ class Route(NamedTuple):
     smarthost: Smarthost | None = None
     require_tls: bool = False
     verify_tls: bool = False
+    expires: float = math.inf  # on Trio's clock
 
     @property
     def hosts(self) -> list[str]:
@@ -48,6 +50,7 @@ class Route(NamedTuple):
 class Addresses(NamedTuple):
     ips: list[str]
     failure: str | None
+    ours: bool = False
 
 
 def no_such_domain(problem: str) -> Result:
@@ -56,7 +59,9 @@ def no_such_domain(problem: str) -> Result:
 
 def route_from(domain: str, answer: DnsAnswer) -> Route:
     if answer.failure:
-        return Route(domain, failure=Result(Stage.DNS, error=f"No route: {answer.failure}"))
+        return Route(
+            domain, failure=Result(Stage.DNS, error=f"No route: {answer.failure}", ours=answer.ours)
+        )
     if not answer.exists:
         return Route(domain, failure=no_such_domain(f"The domain {domain} does not exist"))
     if not answer.records:
@@ -94,6 +99,7 @@ async def find_addresses(resolver: Resolver, host: str) -> Addresses:
     return Addresses(
         [ip for ip in chain.from_iterable(zip_longest(*families)) if ip],
         answers["A"].failure or answers["AAAA"].failure,
+        answers["A"].ours or answers["AAAA"].ours,
     )
 
 

@@ -6,7 +6,7 @@ from waybill_engine.config.providers import KNOWN, Providers
 from waybill_engine.config.settings import Settings
 from waybill_engine.config.units import HostPort
 from waybill_engine.net.address_filter import may_dial
-from waybill_engine.net.resolver import DnsAnswer, Resolver
+from waybill_engine.net.resolver import Resolver
 from waybill_engine.routing import mx
 from waybill_engine.routing.mx import Exchanger, Route
 from waybill_engine.smtp.client import Result, Stage
@@ -16,8 +16,6 @@ from waybill_engine.smtp.client_connection import Peer
 SIMULATOR = "(simulator)"
 SIMULATOR_HOST = "simulator.invalid"
 
-MAX_CACHED_ROUTES = 10_000
-
 
 class Router:
     def __init__(self, settings: Settings, resolver: Resolver, simulator: HostPort) -> None:
@@ -25,7 +23,6 @@ class Router:
         self._resolver = resolver
         self._simulator = simulator
         self._providers = Providers(settings.destinations)
-        self._routes: dict[str, tuple[DnsAnswer, Route]] = {}
         self._some_provider_is_routed = any(
             table.smarthost and (table.mx_suffix or name in KNOWN)
             for name, table in settings.destinations.items()
@@ -42,17 +39,11 @@ class Router:
         ):
             return relayed  # a host that must relay may have no view of public DNS
         answer = await self._resolver.lookup(domain, "MX")
-        known, route = self._routes.get(domain, (None, None))
-        if route is None or known is not answer:
-            if len(self._routes) >= MAX_CACHED_ROUTES:
-                self._routes.clear()
-            route = mx.route_from(domain, answer)
-            provider = self._providers.of(route.hosts[0]) if route.exchangers else None
-            self._routes[domain] = (
-                answer,
-                (route := self._apply_settings(route._replace(provider=provider))),
-            )
-        return route
+        route = mx.route_from(domain, answer)
+        provider = self._providers.of(route.hosts[0]) if route.exchangers else None
+        return self._apply_settings(route._replace(provider=provider))._replace(
+            expires=answer.expires
+        )
 
     def _apply_settings(self, route: Route) -> Route:
         """Apply the settings of the domain, or else of its provider, or else the default's."""
@@ -77,10 +68,10 @@ class Router:
         if route.domain == SIMULATOR:
             return [Peer(host, self._simulator)]
         if route.smarthost and route.smarthost.address:  # configured, so not filtered
-            ips, failure = await mx.locate(self._resolver, host)
+            ips, failure, ours = await mx.locate(self._resolver, host)
             port = route.smarthost.address.port
         else:
-            found, failure = await mx.find_addresses(self._resolver, host)
+            found, failure, ours = await mx.find_addresses(self._resolver, host)
             port, networks = self._settings.delivery.port, self._settings.delivery.allow_networks
             ips = [ip for ip in found if may_dial(ip, networks)]
             if found and not ips:
@@ -91,4 +82,6 @@ class Router:
             return [Peer(host, HostPort(ip, port)) for ip in ips]
         if route.implicit and not failure:
             return mx.no_such_domain(f"The domain {host} has neither an MX nor an address record")
-        return Result(Stage.DNS, error=f"No route: {failure or f'{host} has no address'}")
+        return Result(
+            Stage.DNS, error=f"No route: {failure or f'{host} has no address'}", ours=ours
+        )

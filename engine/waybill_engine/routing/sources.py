@@ -5,6 +5,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from waybill_engine.config.settings import Settings
+from waybill_engine.net.stream import is_local_shortage
 from waybill_storage.accounts.accounts import Account
 
 DEFAULT = "default"
@@ -31,8 +32,8 @@ class Source(NamedTuple):
             for ip in self.addresses:
                 with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET) as probe:
                     probe.bind((ip, 0))
-        except OSError:
-            return False
+        except OSError as error:
+            return is_local_shortage(error)  # which says nothing about the address
         return True
 
 

@@ -1,19 +1,29 @@
-"""The scheduler's two orderings of lanes: by due time, and by turn."""
+"""The scheduler's two orderings: by due time, and by turn."""
 
 import heapq
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from itertools import count
+from typing import Generic, TypeVar
 
+from waybill_engine.concurrency.fair_share import Share
 from waybill_storage.queue.claims import Lane
 
+T = TypeVar("T", bound=Hashable)
 
-class Timetable:
-    """Lanes that are not due yet, each at the earliest time that was given for it."""
+
+def share_of(lane: Lane) -> Share:
+    return Share(lane.account, lane.priority)
+
+
+class Timetable(Generic[T]):
+    """Things that are not due yet, each at the earliest time that was given for it."""
 
     def __init__(self) -> None:
-        self._times: dict[Lane, float] = {}
-        self._heap: list[tuple[float, Lane]] = []
+        self._times: dict[T, float] = {}
+        self._heap: list[tuple[float, int, T]] = []
+        self._numbers = count()
 
     def __len__(self) -> int:
         return len(self._times)
@@ -22,20 +32,27 @@ class Timetable:
     def next_time(self) -> float:
         return self._heap[0][0] if self._heap else math.inf
 
-    def add(self, lane: Lane, time: float) -> None:
-        if time >= self._times.get(lane, math.inf):
-            return
-        self._times[lane] = time
-        heapq.heappush(self._heap, (time, lane))
-        if len(self._heap) > 2 * len(self._times) + 100:  # most entries are out of date
-            self._heap = sorted((time, lane) for lane, time in self._times.items())
+    def add(self, item: T, time: float) -> None:
+        if time < self._times.get(item, math.inf):
+            self._times[item] = time
+            heapq.heappush(self._heap, (time, next(self._numbers), item))
+            self._compact()
 
-    def pop_due(self, now: float) -> Iterator[Lane]:
+    def discard(self, item: T) -> None:
+        if self._times.pop(item, None) is not None:
+            self._compact()
+
+    def pop_due(self, now: float) -> Iterator[T]:
         while self.next_time <= now:
-            time, lane = heapq.heappop(self._heap)
-            if self._times.get(lane) == time:
-                del self._times[lane]
-                yield lane
+            time, _, item = heapq.heappop(self._heap)
+            if self._times.get(item) == time:
+                del self._times[item]
+                yield item
+
+    def _compact(self) -> None:
+        if len(self._heap) > 2 * len(self._times) + 100:  # most entries are out of date
+            self._heap = [entry for entry in self._heap if self._times.get(entry[2]) == entry[0]]
+            heapq.heapify(self._heap)
 
 
 class RoundRobin:
@@ -49,6 +66,10 @@ class RoundRobin:
 
     def __iter__(self) -> Iterator[Lane]:
         return (lane for lanes in self._accounts.values() for lane in lanes)
+
+    @property
+    def accounts(self) -> list[int]:
+        return list(self._accounts)
 
     def add(self, lane: Lane) -> None:
         self._accounts.setdefault(lane.account, OrderedDict())[lane] = None

@@ -203,6 +203,7 @@ def _recover(refusal: Result, unread: int) -> Dialogue[Ending]:
         return Ending(refusal, False)
 
 
-def stuffed(raw: bytes) -> bytes:
-    """Double each dot that starts a line (RFC 5321 §4.5.2). The message must end in CRLF."""
-    return (b"." if raw.startswith(b".") else b"") + raw.replace(b"\n.", b"\n..")
+def stuffed(raw: bytes, start: int = 0, end: int | None = None) -> bytes:
+    """Return a piece of a message, with each dot that starts a line doubled (RFC 5321 §4.5.2)."""
+    first = raw.startswith(b".") if start == 0 else raw.startswith(b"\n.", start - 1)
+    return (b"." if first else b"") + raw[start:end].replace(b"\n.", b"\n..")

@@ -33,10 +33,17 @@ class Peer(NamedTuple):
         return f"{self.host} ({self.endpoint})"
 
 
-class MessageSource(Protocol):
-    """The message of a transaction. Either method may raise `SessionFailed`."""
+class Payload(NamedTuple):
+    raw: bytes
+    sha256: str
 
-    def content(self) -> AbstractAsyncContextManager[bytes]: ...
+
+class MessageSource(Protocol):
+    """The message of a transaction. `content` and `clear_for_dot` may raise `SessionFailed`."""
+
+    def content(self) -> AbstractAsyncContextManager[Payload]: ...
+
+    def block_sent(self) -> None: ...
 
     async def clear_for_dot(self) -> None:
         """Return once the final dot may be sent."""
@@ -272,17 +279,18 @@ class ClientConnection:
             self._transcript.note(f"The host is {policy.assurance}")
 
     async def _send_content(self, message_source: MessageSource) -> None:
-        async with message_source.content() as raw:
-            self._transcript.note(f"Message of {len(raw)} bytes, SHA-256 {sha256(raw).hexdigest()}")
-            rest = memoryview(client.stuffed(raw))
-            while len(rest) > BLOCK and not self._socket.write_failed:
-                await self._write(rest[:BLOCK])
-                rest = rest[BLOCK:]
-            if self._socket.write_failed:
-                return
+        async with message_source.content() as (raw, digest):
+            self._transcript.note(f"Message of {len(raw)} bytes, SHA-256 {digest}")
+            *starts, last = range(0, len(raw), BLOCK)
+            for start in starts:
+                await self._write(client.stuffed(raw, start, start + BLOCK))
+                if self._socket.write_failed:
+                    return
+                message_source.block_sent()
+                await trio.lowlevel.checkpoint()
             await message_source.clear_for_dot()
             self._transcript.wire("C", b".")
-            await self._write(b"".join((rest, b".\r\n")), last=True)
+            await self._write(client.stuffed(raw, last) + b".\r\n", last=True)
 
     async def _write(self, data: bytes | memoryview, *, last: bool = False) -> None:
         with trio.move_on_after(self._timeouts.data_block), suppress(trio.BrokenResourceError):

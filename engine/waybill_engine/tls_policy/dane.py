@@ -6,7 +6,7 @@ from typing import NamedTuple
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.tls_policy.tlsa import Tlsa
 
-MAX_CACHED_HOSTS = 50_000
+MAX_CACHED_HOSTS = 10_000
 ABSENCE_SECONDS = 60
 FAILURE_SECONDS = 30  # less than the first retry's delay, so that the retry asks again
 MAX_ALIASES = 8

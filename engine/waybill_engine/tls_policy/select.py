@@ -92,7 +92,9 @@ class TlsPolicySelector:
         try:
             policy, problem, *_ = await self._sts.of(domain)
         except StorageError:
-            return Result(Stage.TLS, error="MTA-STS: the cache of policies cannot be read")
+            return Result(
+                Stage.TLS, error="MTA-STS: the cache of policies cannot be read", ours=True
+            )
         if policy is None:
             note(f"No MTA-STS policy: {problem}" if problem else "No MTA-STS policy")
             return None

@@ -1,12 +1,15 @@
 """The MTA-STS policy in force for a domain: from memory, the database or its host (RFC 8461)."""
 
 import time
+from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 import trio
 
+from waybill_engine.concurrency.batcher import Batcher
 from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.net.resolver import DnsAnswer, Resolver
 from waybill_engine.tls_policy.sts_fetch import fetch
@@ -18,7 +21,7 @@ from waybill_storage.queue.sts_policies import CachedPolicy
 
 log = structlog.get_logger()
 
-MAX_CACHED_DOMAINS = 50_000
+MAX_CACHED_DOMAINS = 10_000
 RECHECK_SECONDS = 60  # how long a missing policy or a failure is remembered
 MIN_POLICY_SECONDS = 60  # or a max_age of 0 would cost a fetch for each message
 REFRESH_AFTER = timedelta(days=1)
@@ -43,7 +46,8 @@ class StsPolicies:
         self._settings = settings
         self._resolver = resolver
         self._database = database
-        self._entries: dict[str, PolicyCacheEntry] = {}
+        self._load = Batcher(partial(sts_policies.load, database))
+        self._entries: OrderedDict[str, PolicyCacheEntry] = OrderedDict()
         self._refreshing: dict[str, trio.Event] = {}
 
     async def of(self, domain: str) -> PolicyCacheEntry:
@@ -68,7 +72,7 @@ class StsPolicies:
             entry = await self._refresh(domain, known)
             self._entries.pop(domain, None)
             if len(self._entries) >= MAX_CACHED_DOMAINS:
-                del self._entries[next(iter(self._entries))]
+                self._entries.popitem(last=False)
             self._entries[domain] = entry
             return entry
         finally:
@@ -97,7 +101,7 @@ class StsPolicies:
     ) -> CachedPolicy | None:
         """Return the newer of the policy in memory and the one in the database."""
         try:
-            stored = await sts_policies.load(self._database, domain)
+            stored = await self._load(domain)
         except StorageError:
             if known is None:
                 raise

@@ -26,7 +26,7 @@ _https_context = cache(tls.new_verifying_context)
 async def fetch(domain: str, resolver: Resolver, settings: DeliverySettings) -> Policy:
     host = f"mta-sts.{domain}"
     with trio.move_on_after(TIMEOUT_SECONDS):
-        found, failure = await find_addresses(resolver, host)
+        found, failure, _ = await find_addresses(resolver, host)
         problem = failure or f"{host} has no address"
         if found:
             problem = f"{host} is at {found[0]}, which is not public or in delivery.allow_networks"

@@ -77,7 +77,7 @@ class HttpClient:
 
     async def _connect(self) -> _HttpConnection:
         target, allowed = self.target, self._settings.webhooks.allow_networks
-        ips, failure = await target.addresses(self._resolver, allowed)
+        ips, failure, _ = await target.addresses(self._resolver, allowed)
         for ip in ips:
             try:
                 with trio.fail_after(math.inf if ip == ips[-1] else CONNECT_SECONDS):

@@ -54,7 +54,7 @@ class Target(NamedTuple):
         The caller must dial exactly these, because a second look-up could return a forbidden
         address.
         """
-        ips, failure = await mx.locate(resolver, self.host)
+        ips, failure, _ = await mx.locate(resolver, self.host)
         permitted = [ip for ip in ips if may_dial(ip, allowed)]
         if ips and not permitted:
             raise Forbidden(

@@ -95,6 +95,13 @@ async def by_account(database: Database, selection: Selection) -> dict[int, int]
     return {row[0]: row[1] for row in await _scan(database, sql, *argument)}
 
 
+async def accounts_waiting_for(database: Database, source: str) -> set[int]:
+    sql = """
+        select distinct split_part(lane, ' ', 1) from lane_heads where split_part(lane, ' ', 5) = $1
+    """
+    return {int(account) for (account,) in await database.fetch(sql, source, seconds=SCAN_SECONDS)}
+
+
 async def batches(
     database: Database, account: int, selection: Selection
 ) -> AsyncIterator[list[UUID]]:

@@ -60,9 +60,24 @@ class Unsettled(NamedTuple):
     attempts: int
 
 
-async def lanes(database: Database) -> dict[Lane, float]:
-    """Return each lane that has unclaimed mail, with the seconds until it is due."""
-    rows = await database.fetch("select lane, seconds_until(due_at) from lane_heads", seconds=120)
+async def lanes(database: Database, after: str = "") -> dict[Lane, float]:
+    """Return the next lanes that have unclaimed mail, with the seconds until each is due."""
+    rows = await database.fetch(
+        f"""
+        with recursive heads (lane, due_at) as (
+            select $1::text collate "C", null::timestamptz
+            union all
+            select next.* from heads head, lateral (
+                select lane, due_at from queue
+                where node is null and hold is null and lane > head.lane
+                order by lane, due_at limit 1
+            ) next
+        )
+        select lane, seconds_until(due_at) from heads offset 1 limit {ROWS_AT_ONCE}
+        """,
+        after,
+        seconds=120,
+    )
     return {Lane.parse(lane): seconds for lane, seconds in rows}
 
 
@@ -124,6 +139,33 @@ async def load(
 async def release(database: Database, node: UUID, epoch: int, keep: Collection[UUID]) -> None:
     """Give back every claim that is neither in `keep` nor being attempted."""
     await database.fetch("select release_claims($1, $2, $3)", node, epoch, list(keep))
+
+
+async def release_some(
+    database: Database, node: UUID, messages: Sequence[tuple[int, UUID]]
+) -> None:
+    """Give back these claims, on which no attempt was opened."""
+    await database.fetch(
+        """
+        with freed as (
+            update queue set node = null where ctid = any (array(
+                select q.ctid from unnest($2::integer[], $3::uuid[]) m (account, id), lateral (
+                    select ctid from queue
+                    where account = m.account and id = m.id and node is not distinct from $1
+                    for update
+                ) q
+            ))
+            returning source, lane
+        ), refunded as (  -- what was claimed and not tried does not count against a daily cap
+            update sources s set sent = greatest(sent - claims, 0), spent = false
+            from (select source, count(*) as claims from freed group by source) f
+            where s.name = f.source and day = current_date and sent > 0
+        )
+        select announce_lane(lane, now()) from (select distinct lane from freed) lanes
+        """,
+        node,
+        *zip(*sorted(messages, key=lambda message: message[1]), strict=True),
+    )
 
 
 async def set_aside(database: Database, lane: Lane) -> None:

@@ -25,14 +25,10 @@ class DestinationHealth(NamedTuple):
 async def take(
     database: Statements,
     node: UUID,
-    paths: Mapping[EgressPath, bool],
+    paths: Collection[EgressPath],
     placements: Mapping[str, tuple[str, str, str]],
 ) -> set[EgressPath]:
-    """Lease the paths that no living node holds, and record each domain's destination.
-
-    A path whose value in `paths` is false is left to the node that its name hashes to. That spreads
-    new destinations over the nodes.
-    """
+    """Lease the paths that no living node holds, and record each domain's destination."""
     rows = await database.fetch(
         """
         with placed as (
@@ -44,11 +40,8 @@ async def take(
         )
         insert into destinations as d (name, source, node)
         select p.name, p.source, n.id
-        from unnest($2::text[], $3::text[], $8::boolean[]) as p (name, source, insisted), nodes n
-        where n.id = $1 and not n.dead and (insisted or n.id = coalesce(
-            (select node from destinations where name = p.name and source = p.source),
-            (select id from nodes where not dead order by md5(id || p.name || p.source) limit 1)
-        ))
+        from unnest($2::text[], $3::text[]) as p (name, source), nodes n
+        where n.id = $1 and not n.dead
         order by 1, 2
         on conflict (name, source) do update set node = $1, updated_at = now()
         where d.node is null or d.node = $1 or (select dead from nodes where id = d.node)
@@ -58,7 +51,6 @@ async def take(
         *_columns(paths, 2),
         list(placements),
         *_columns(placements.values(), 3),
-        list(paths.values()),
     )
     return {EgressPath(*row) for row in rows}
 

@@ -14,11 +14,16 @@ class CachedPolicy(NamedTuple):
     expires_at: datetime
 
 
-async def load(database: Statements, domain: str) -> CachedPolicy | None:
-    row = await database.row(
-        "select id, mode, mx, fetched_at, expires_at from sts_policies where domain = $1", domain
+async def load(database: Statements, domains: list[str]) -> list[CachedPolicy | None]:
+    rows = await database.fetch(
+        """
+        select domain, id, mode, mx, fetched_at, expires_at from sts_policies
+        where domain = any ($1)
+        """,
+        domains,
     )
-    return CachedPolicy(*row) if row else None
+    found = {domain: CachedPolicy(*rest) for domain, *rest in rows}
+    return [found.get(domain) for domain in domains]
 
 
 async def save(database: Statements, domain: str, policy: CachedPolicy) -> None:

@@ -1,5 +1,6 @@
 from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
+from hashlib import sha256
 
 import pytest
 import trio
@@ -17,7 +18,10 @@ RAW = b"Subject: s\r\n\r\nbody\r\n"
 class Cargo:
     @asynccontextmanager
     async def content(self):
-        yield RAW
+        yield RAW, sha256(RAW).hexdigest()
+
+    def block_sent(self):
+        pass
 
     async def clear_for_dot(self):
         pass

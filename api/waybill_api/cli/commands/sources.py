@@ -10,7 +10,7 @@ from waybill_storage.accounts import accounts, streams
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.db.database import Database
 from waybill_storage.ledger.chain import new_event
-from waybill_storage.queue import claims
+from waybill_storage.queue import backlog
 from waybill_storage.queue import sources as stored
 from waybill_storage.queue.sources import SourceState
 
@@ -94,7 +94,7 @@ def _pools_with(configured: Sources, source: str) -> list[Pool]:
 
 async def _affected_accounts(database: Database, configured: Sources, source: str) -> list[Account]:
     """The live accounts that have mail waiting for this source, or a stream that may use it."""
-    waiting = {lane.account for lane in await claims.lanes(database) if lane.source == source}
+    waiting = await backlog.accounts_waiting_for(database, source)
     affected = []
     for account in await accounts.every(database):
         if account.environment == "live":
