@@ -11,6 +11,7 @@ from bench.scenarios import (
     backlog,
     light,
     load,
+    neighbours,
     overload,
     priority,
     reads,
@@ -31,6 +32,7 @@ _SCENARIOS: dict[str, Scenario] = {
     "scale": scale,
     "light": light,
     "overload": overload,
+    "neighbours": neighbours,
     "load": load,
     "webhooks": webhooks,
 }
@@ -61,7 +63,8 @@ def _new_file(text: str) -> Path:
 def main() -> int:
     options = _parser().parse_args()
     scenario = _SCENARIOS[options.scenario]
-    if obstacle := scenario.obstacle(options) or (scenario is not load and sink.why_unavailable()):
+    needs_sink = scenario not in (load, neighbours)
+    if obstacle := scenario.obstacle(options) or (needs_sink and sink.why_unavailable()):
         print(f"bench: {obstacle}", file=sys.stderr)
         return 2
     # Unwind on SIGTERM as on Ctrl-C, so that every server is stopped.

@@ -92,6 +92,7 @@ class Node:
         self.directory = directory
         self.dns = dns
         self.program = program
+        self.wrapper: list[str] = []  # a command that becomes the node, such as `env` or `prlimit`
         self.url = ""
         self.config = directory / "waybill.toml"
         self.settings: Settings = {
@@ -162,7 +163,7 @@ class Node:
             (self.directory / "stderr").open("ab") as stderr,
         ):
             self._process = subprocess.Popen(
-                [self.program, "serve", *arguments],
+                [*self.wrapper, self.program, "serve", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -219,6 +220,12 @@ class Node:
             if self._killed and "database_url" not in self.settings:
                 # The embedded database outlives a killed node; any clean exit stops it.
                 self.run("accounts", "list", check=False)
+
+    def discard(self) -> None:
+        """Close without waiting for the node to finish its work."""
+        if self.running:
+            self.kill()
+        self.close()
 
     def run(
         self, *arguments: str, env: Mapping[str, str] | None = None, check: bool = True
