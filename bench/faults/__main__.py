@@ -14,7 +14,9 @@ from random import Random
 from bench import report
 from bench.faults.audit import audit
 from bench.faults.clients import Clients
+from bench.faults.clock import find_library
 from bench.faults.faults import FAULTS, RESTARTS, plan
+from bench.faults.firewall import Firewall, NoFirewall
 from bench.faults.sabotage import SABOTAGE
 from bench.faults.site import Site, open_site
 from bench.report import Row, Target, progress
@@ -84,14 +86,45 @@ def _settle(site: Site) -> None:
     site.revive()
 
 
+def _wanted(name: str, options: argparse.Namespace) -> bool:
+    return options.mode == "faults" and name in (options.only or FAULTS)
+
+
+def _skip(name: str, reason: object, options: argparse.Namespace) -> None:
+    if options.only:
+        raise SystemExit(f'"{name}" cannot run here: {reason}.')
+    progress(f'"{name}" is skipped: {reason}.')
+
+
+def _firewall(options: argparse.Namespace) -> Firewall | None:
+    if _wanted("network split", options):
+        try:
+            return Firewall()
+        except NoFirewall as reason:
+            _skip("network split", reason, options)
+    return None
+
+
+def _faketime(options: argparse.Namespace) -> Path | None:
+    if not _wanted("clock jump", options):
+        return None
+    if not (library := find_library()):
+        _skip("clock jump", "it needs the package libfaketime", options)
+    return library
+
+
 def _names(site: Site, options: argparse.Namespace) -> list[str]:
-    if not site.pair.can_fill and options.mode == "faults":
-        if "disk full" in (options.only or ()):
-            raise SystemExit("A full disk needs the right to mount a tmpfs.")
-        progress("The full disk is skipped: it needs the right to mount a tmpfs.")
+    if _wanted("disk full", options) and not site.pair.can_fill:
+        _skip("disk full", "it needs the right to mount a tmpfs", options)
     if turns := RESTARTS if options.mode == "rolling" else options.only:
         return list(itertools.islice(itertools.cycle(turns), options.faults))
-    return plan(Random(options.seed), options.faults, can_fill=site.pair.can_fill)
+    needs = {
+        "disk full": site.pair.can_fill,
+        "network split": site.firewall,
+        "clock jump": site.clock,
+    }
+    skipped = [name for name, present in needs.items() if not present]
+    return plan(Random(options.seed), options.faults, skipped)
 
 
 def _run(site: Site, options: argparse.Namespace) -> list[Row]:
@@ -137,9 +170,10 @@ def _keep_logs(directory: Path, kept: Path) -> None:
 def main() -> int:
     options = _options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # leave no server or mount behind
+    firewall, faketime = _firewall(options), _faketime(options)
     with scratch_directory() as directory:
         try:
-            with open_site(directory) as site:
+            with open_site(directory, firewall, faketime) as site:
                 rows = _run(site, options)
         finally:
             if options.logs:

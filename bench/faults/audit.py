@@ -1,5 +1,6 @@
-"""Compare what clients were told, what receivers got, what tails saw and what the ledger says."""
+"""Compare what clients were told, what receivers, tails and webhooks got, and the ledger."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from bench.faults.clients import Clients
-from bench.faults.site import Site
+from bench.faults.site import TLS_DOMAINS, Site
 from bench.report import Row, Target, progress
 from rig.node import Account
 from rig.waiting import TIMEOUT, wait_for
@@ -36,6 +37,9 @@ def audit(site: Site, clients: Clients, *, rolling: bool) -> list[Row]:
     }
     verdicts = [_read(site, account, "/v1/account/verify") for account in site.accounts]
     missing, disordered = _tail_faults(site, clients)
+    uncalled, unknown = _webhook_faults(site)
+    calls = [count for webhook in site.webhooks.values() for count in webhook.calls().values()]
+    arrivals = [mail for receiver in site.receivers for mail in receiver.mail]
 
     breaches = {
         "Acknowledged, never received": [to for to in told if to not in got],
@@ -52,6 +56,13 @@ def audit(site: Site, clients: Clients, *, rolling: bool) -> list[Row]:
         "Duplicates whose bytes differ": [to for to in repeated if len(set(got[to])) > 1],
         "Events missing from a tail": missing,
         "Tail events repeated, out of order or not in the ledger": disordered,
+        "Events that never reached their webhook": uncalled,
+        "Webhook events not in the account's ledger": unknown,
+        "Received without the TLS that was required": [
+            mail.recipient
+            for mail in arrivals
+            if not mail.tls and mail.recipient.partition("@")[2] in TLS_DOMAINS
+        ],
         "Chains that do not verify": [each["problem"] for each in verdicts if not each["intact"]],
         "Waybills read that are not intact": [
             f"{to} {each['recordProblem']}"
@@ -67,12 +78,17 @@ def audit(site: Site, clients: Clients, *, rolling: bool) -> list[Row]:
     none = Target("<=", 0)
     return [
         Row("Messages acknowledged", len(told), ""),
+        Row("Acknowledged over SMTP", clients.tallies["by SMTP"], ""),
+        Row("SMTP sessions refused or cut short", clients.tallies["SMTP retries"], ""),
+        Row("Received over TLS", sum(mail.tls for mail in arrivals), ""),
         Row("Acknowledged as a repeat of a lost answer", clients.tallies["duplicate"], ""),
         Row("Batches answered 503", clients.tallies["503"], ""),
         Row("Batches without an answer", clients.tallies["no answer"], ""),
         Row("Probes while the database was away", clients.tallies["probes"], ""),
         Row("Tail connections", clients.tallies["tails"], ""),
         Row("Events seen by tails", sum(map(len, clients.seen.values())), ""),
+        Row("Events seen by webhooks", len(calls), ""),
+        Row("Events seen by webhooks more than once", sum(count > 1 for count in calls), ""),
         Row("Events verified", sum(int(each["checked"]) for each in verdicts), ""),
         Row("Messages received more than once", len(repeated), "", none if rolling else None),
         *(Row(name, len(cases), "", none) for name, cases in breaches.items()),
@@ -111,6 +127,28 @@ def _tail_faults(site: Site, clients: Clients) -> tuple[list[str], list[str]]:
         missing += [f"{account.name} {event}" for event in written - set(seen)]
         disordered += [f"{account.name} {event}" for event in [*wrong, *set(seen) - written]]
     return missing, disordered
+
+
+def _webhook_faults(site: Site) -> tuple[list[str], list[str]]:
+    uncalled, unknown = [], []
+    for account, webhook in site.webhooks.items():
+        _drain_outbox(site, account)
+        called = webhook.calls().keys()
+        written = {id for _, id in _message_events(site, account)}
+        uncalled += [f"{account.name} {id}" for id in written - called]
+        unknown += [f"{account.name} {id}" for id in called - written]
+    return uncalled, unknown
+
+
+def _drain_outbox(site: Site, account: Account) -> None:
+    """Wait until no webhook is pending, for as long as new events reach the endpoint."""
+    most, deadline = -1, 0.0
+    while _read(site, account, "/v1/outbox/messages?status=pending&limit=1")["items"]:
+        if (called := len(site.webhooks[account].calls())) > most:
+            most, deadline = called, time.monotonic() + TIMEOUT
+        elif time.monotonic() > deadline:
+            return
+        time.sleep(0.5)
 
 
 def _catch_up(seen: list[tuple[int, str]], seq: int) -> None:

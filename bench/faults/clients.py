@@ -1,6 +1,7 @@
 """Senders that retry and tails that resume, each keeping what it was told."""
 
 import itertools
+import smtplib
 import threading
 import time
 from collections import Counter
@@ -13,11 +14,13 @@ from typing import Any
 import httpx
 
 from bench.faults.site import DOMAINS, Site
+from bench.faults.submission import submit
 from rig.node import Account
 from rig.tail import Tail
 
 BATCH = 20
 SENDERS = 6
+_SMTP_EVERY = 5  # batches; odd, so that both accounts take their turn
 _RETRY_SECONDS = 0.1
 
 
@@ -74,7 +77,10 @@ class Clients:
                 number = next(self._numbers)
             if self._enough.wait(due - time.monotonic()):
                 return
-            self._post(number)
+            if number % _SMTP_EVERY == 1:
+                self._submit(number)
+            else:
+                self._post(number)
 
     @contextmanager
     def probing(self) -> Iterator[None]:
@@ -131,6 +137,25 @@ class Clients:
         for item in reply.json()["data"]:
             self.acknowledged[recipients[item["index"]]] = account, item["id"]
             self.tally(item["status"])
+
+    def _submit(self, number: int) -> None:
+        nodes = self._site.nodes
+        account, recipients, _ = self._batch(number)
+        for turn in itertools.count(number):
+            waiting = [to for to in recipients if to not in self.acknowledged]
+            try:
+                for recipient, id in submit(nodes[turn % len(nodes)], account, waiting):
+                    self.acknowledged[recipient] = account, id
+                    self.tally("by SMTP")
+                return
+            except smtplib.SMTPResponseException as error:
+                self.tally("SMTP retries")
+                if error.smtp_code >= 500:
+                    self.wrong_answers.append(f"a submission got {error}")
+            except OSError:
+                self.tally("SMTP retries")
+            if self._over.wait(_RETRY_SECONDS):
+                return
 
     def _follow(self, account: Account) -> None:
         seen = self.seen[account]

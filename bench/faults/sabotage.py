@@ -41,7 +41,7 @@ def _duplicate(site: Site, clients: Clients) -> None:
 
 
 def _tail(site: Site, clients: Clients) -> None:
-    """Put a message's event behind the tails' cursors."""
+    """Put a message's event behind the tails' cursors, and outside the webhooks' outbox."""
     site.pair.database.query(
         "update events set message = id where seq = 1 and account = 1", triggers=False
     )

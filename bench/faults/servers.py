@@ -6,7 +6,7 @@ import pwd
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,11 @@ from rig.postgres import Database
 from rig.waiting import wait_for
 from waybill_storage.db.embedded import find_binaries
 
+NODES = 3
+
 _DISK = 6 << 30  # a ceiling: a tmpfs takes only the memory that its files need
 _SLOW_SECONDS = 120
 _SETTINGS = """
-listen_addresses = ''
 max_connections = 200
 shared_buffers = 256MB
 max_wal_size = 256MB
@@ -51,6 +52,8 @@ class Server:
     def __init__(self, directory: Path, data: Path) -> None:
         self.database = Database(directory, "postgres")
         self.data = data
+        self.addresses: Sequence[str] = ()  # for TCP, beside the Unix socket
+        self.wrapper: Sequence[str] = ()  # a command that becomes the server
         self._programs = find_binaries()
         self._process: subprocess.Popen[bytes] | None = None
         for path in (directory, data.parent):
@@ -101,8 +104,10 @@ class Server:
             self._process = subprocess.Popen(
                 # Shared memory in files under the data directory goes when that does.
                 [
+                    *self.wrapper,
                     *(self._programs / "postgres", "-D", self.data, "-k", directory),
                     *("-c", "dynamic_shared_memory_type=mmap"),
+                    *("-c", f"listen_addresses={','.join(self.addresses)}"),
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -120,12 +125,30 @@ class Server:
 
 
 class Pair:
-    """Two servers that take turns as the primary. `url` names both."""
+    """Two servers that take turns as the primary.
 
-    def __init__(self, directory: Path, disk: Path) -> None:
+    With `tcp`, each has an address for each node, so that one node can be cut off. They trust
+    every client, so `tcp` is only for a network namespace of the suite's own.
+    """
+
+    def __init__(self, directory: Path, disk: Path, wrapper: Sequence[str], *, tcp: bool) -> None:
         self.disk = disk
         self.primary, self.spare = (Server(directory / n, disk / n / "data") for n in "ab")
-        self.url = f"postgresql://waybill@/postgres?host={directory / 'a'},{directory / 'b'}"
+        self._servers = self.primary, self.spare
+        for subnet, server in enumerate(self._servers, 2):
+            server.wrapper = wrapper
+            if tcp:
+                server.addresses = [f"127.77.{subnet}.{node + 1}" for node in range(NODES)]
+
+    def hosts(self, node: int) -> list[str]:
+        """Where a node, counted from 0, finds the two servers."""
+        return [
+            server.addresses[node] if server.addresses else str(server.database.directory)
+            for server in self._servers
+        ]
+
+    def url(self, node: int) -> str:
+        return f"postgresql://waybill@/postgres?host={','.join(self.hosts(node))}"
 
     @property
     def database(self) -> Database:
@@ -184,7 +207,7 @@ class Pair:
 
 
 @contextmanager
-def running_pair(directory: Path) -> Iterator[Pair]:
+def running_pair(directory: Path, wrapper: Sequence[str], *, tcp: bool) -> Iterator[Pair]:
     """The data goes on a tmpfs of its own, if this user may mount one."""
     disk = directory / "disk"
     disk.mkdir()
@@ -192,7 +215,7 @@ def running_pair(directory: Path) -> Iterator[Pair]:
         mount = ["mount", "-t", "tmpfs", "-o", f"size={_DISK},mode=755", "tmpfs", str(disk)]
         subprocess.run(mount, check=False)
     try:
-        pair = Pair(directory, disk)
+        pair = Pair(directory, disk, wrapper, tcp=tcp)
         try:
             pair.primary.create()
             pair.primary.start()
