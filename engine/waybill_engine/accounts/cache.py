@@ -6,6 +6,7 @@ from uuid import UUID
 
 import trio
 
+from waybill_engine.accounts.key_filter import KeyFilter
 from waybill_engine.mail import dkim
 from waybill_engine.mail.dkim import Signer
 from waybill_storage.accounts import api_keys, domains, streams
@@ -67,6 +68,7 @@ class AccountCache:
 
     def __init__(self, database: Database, keyring: Keyring, notifications: Notifications) -> None:
         self._database = database.reserve(2)
+        self._key_filter = KeyFilter(self._database)
         self._keyring = keyring
         self._callers = _Cache[Caller](notifications)
         self._domains = _Cache[SendingDomain](notifications)
@@ -78,6 +80,8 @@ class AccountCache:
 
     async def authenticate(self, token: str) -> Caller | None:
         async def load() -> Caller | None:
+            if not await self._key_filter.exists(token):
+                return None
             found = await api_keys.use(self._database, token)
             return Caller(found[0], found[0].ref, found[1]) if found else None
 

@@ -44,7 +44,7 @@ class Key(NamedTuple):
 _COLUMNS = ", ".join(f"k.{column}" for column in Key._fields)
 
 
-def _hash(token: str) -> bytes:
+def token_hash(token: str) -> bytes:
     return sha256(token.encode()).digest()
 
 
@@ -61,12 +61,20 @@ async def create(
         "insert into keys (account, id, hash, hint, name, scopes) values ($1, $2, $3, $4, $5, $6)",
         account.number,
         id,
-        _hash(token),
+        token_hash(token),
         f"{prefix}…{token[-4:]}",
         name,
         scopes,
     )
     return id, token
+
+
+async def unrevoked(database: Statements, hashes: Sequence[bytes]) -> set[bytes]:
+    """Return those of the hashes that belong to a key which is not revoked."""
+    rows = await database.fetch(
+        "select hash from keys where hash = any($1::bytea[]) and revoked_at is null", hashes
+    )
+    return {row[0] for row in rows}
 
 
 async def use(database: Statements, token: str) -> tuple[Account, Key] | None:
@@ -77,7 +85,7 @@ async def use(database: Statements, token: str) -> tuple[Account, Key] | None:
         where k.hash = $1 and k.revoked_at is null and a.number = k.account
         returning ({accounts.COLUMNS}), ({_COLUMNS})
         """,
-        _hash(token),
+        token_hash(token),
     )
     return (Account(*row[0]), Key(*row[1])) if row else None
 
