@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import trio
 
+from waybill_api.clients.key_check import KeyCheck
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.config.settings import Settings
 from waybill_engine.feedback.handler import FeedbackHandler
@@ -30,6 +31,7 @@ class Services:
     lease: LeaseKeeper
     resolver: Resolver
     account_cache: AccountCache
+    key_check: KeyCheck
     intake: Intake
     loader: WaybillLoader
     checkpointer: Checkpointer

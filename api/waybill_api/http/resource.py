@@ -142,7 +142,11 @@ def bearer_token(authorization: str) -> str:
 
 async def _authorise(services: Services, current: Request, scope: str) -> Caller:
     token = bearer_token(current.headers.get("Authorization", ""))
-    caller = await services.account_cache.authenticate(token)
+    checked = current.scope.get("waybill.caller")
+    if isinstance(checked, Exception):
+        raise checked
+    # Ask the cache again, because the key may have been revoked while the body arrived.
+    caller = await services.account_cache.authenticate(token) if checked else None
     if caller is None:
         problem = (
             "This key is unknown or revoked." if token else "Send `Authorization: Bearer KEY`."

@@ -10,6 +10,7 @@ from functools import partial
 import structlog
 import trio
 
+from waybill_api.clients.key_check import KeyCheck
 from waybill_api.http.server import serve_http
 from waybill_api.node.open_database import DatabaseLocation
 from waybill_api.services import Services
@@ -28,7 +29,7 @@ from waybill_engine.housekeeping import every, run_housekeeping
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.rcpt_check import SuppressionCheck
 from waybill_engine.lease import LeaseKeeper
-from waybill_engine.net.descriptors import raise_open_file_limit
+from waybill_engine.net.descriptors import allot, raise_open_file_limit
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.proof import checkpoint_task
 from waybill_engine.proof.checkpointer import Checkpointer
@@ -162,6 +163,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         lease=lease,
         resolver=Resolver(settings.dns),
         account_cache=account_cache,
+        key_check=KeyCheck(account_cache),
         intake=Intake(database, keyring, ledger, account_cache, settings),
         tails=Tails(settings.tail, database, notifications, lease, account_cache),
         feedback=FeedbackHandler(database, keyring, ledger, settings),
@@ -175,20 +177,21 @@ def _smtp_listeners(
     services: Services, sockets: Sockets
 ) -> list[tuple[SmtpListener, socket.socket]]:
     settings, listeners = services.settings, []
-    limit = settings.smtp.max_connections
+    limit = allot(settings).smtp
     if sockets.submission:
         submission = SmtpListener(
             server_config(settings),
             partial(Submission, services),
             max_connections=limit,
-            max_per_client=limit,
+            proxies=settings.smtp.trusted_proxies,
         )
         listeners.append((submission, sockets.submission))
     if sockets.inbound:  # anyone can connect here, so no client may take all the connections
         inbound = SmtpListener(
             server_config(settings),
-            partial(Inbound, services),
+            lambda client, _: Inbound(services, client),
             max_connections=limit,
+            proxies=settings.smtp.trusted_proxies,
             max_per_client=MAX_INBOUND_PER_CLIENT,
         )
         listeners.append((inbound, sockets.inbound))

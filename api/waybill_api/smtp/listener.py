@@ -3,24 +3,24 @@
 import socket
 import ssl
 from collections import Counter
-from collections.abc import Callable
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-import structlog
 import trio
 
+from waybill_api.clients.addresses import ClientAddress, client_group, is_within
+from waybill_api.clients.connections import AcceptedConnection, ConnectionTable
+from waybill_api.clients.logs import LimitedLog
+from waybill_api.clients.proxy_protocol import BadProxyHeader, read_proxy_header
 from waybill_api.sockets import accept_until
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.config.load import BadSetting
-from waybill_engine.config.settings import Settings
-from waybill_engine.net.stream import TcpStream
+from waybill_engine.config.settings import Network, Settings
 from waybill_engine.smtp.server import Handler, ServerConfig, ServerReply, ServerSession
-
-log = structlog.get_logger()
 
 MEMORY_BUDGET = 100 << 20
 
-Client = IPv4Address | IPv6Address
+_NO_ROOM = bytes(ServerReply(421, "4.7.0 Too many connections"))
 
 
 def server_config(settings: Settings) -> ServerConfig:
@@ -43,16 +43,20 @@ class SmtpListener:
     def __init__(
         self,
         config: ServerConfig,
-        make_handler: Callable[[Client], Handler],
+        make_handler: Callable[[ClientAddress, AcceptedConnection], Handler],
         max_connections: int,
-        max_per_client: int,
+        proxies: Sequence[Network],
+        max_per_client: int | None = None,
     ) -> None:
         self._config = config
         self._make_handler = make_handler
-        self._max_connections = max_connections
+        self._table = ConnectionTable(max_connections)
+        self._proxies = proxies
         self._max_per_client = max_per_client
         self._sessions: set[ServerSession] = set()
-        self._clients = Counter[Client]()
+        self._closing = False
+        self._clients = Counter[str]()
+        self._log_bad_header = LimitedLog("smtp.bad_proxy_header", 10)
 
     async def serve(self, listener: socket.socket, closing: trio.Event) -> None:
         """Serve until `closing` is set. `run_node` calls this once for each port.
@@ -61,27 +65,39 @@ class SmtpListener:
         within the time that `accept_until` allows. Cancellation drops every session without a
         reply, so a client may send again a message that was already committed.
         """
-        async with accept_until(closing, listener, self._handle_connection):
+        async with accept_until(closing, listener, self._table, self._handle_connection, _NO_ROOM):
+            self._closing = True
             for session in self._sessions:
                 session.wind_down()
 
-    async def _handle_connection(self, stream: TcpStream) -> None:
-        client = ip_address(stream.socket.getpeername()[0])
-        # No lock is needed: nothing is awaited between passing this check and being counted.
-        if (
-            len(self._sessions) >= self._max_connections
-            or self._clients[client] >= self._max_per_client
-        ):
-            await stream.send_all(bytes(ServerReply(421, "4.7.0 Too many connections")))
+    async def _handle_connection(self, connection: AcceptedConnection) -> None:
+        if (client := await self._client_of(connection)) is None:
             return
-        self._sessions.add(
-            session := ServerSession(stream, self._config, self._make_handler(client))
-        )
-        self._clients[client] += 1
+        group = client_group(client)
+        # No lock is needed: nothing is awaited between passing this check and being counted.
+        if self._max_per_client and self._clients[group] >= self._max_per_client:
+            with suppress(trio.BrokenResourceError):
+                await connection.stream.send_all(_NO_ROOM)
+            return
+        handler = self._make_handler(client, connection)
+        self._sessions.add(session := ServerSession(connection.stream, self._config, handler))
+        self._clients[group] += 1
+        if self._closing:  # the drain began while the proxy's header was awaited
+            session.wind_down()
         try:
             await session.run()
         finally:
             self._sessions.remove(session)
-            self._clients[client] -= 1
-            if not self._clients[client]:
-                del self._clients[client]
+            self._clients[group] -= 1
+            if not self._clients[group]:
+                del self._clients[group]
+
+    async def _client_of(self, connection: AcceptedConnection) -> ClientAddress | None:
+        """A trusted proxy must name its client. If it does not, the connection is not served."""
+        if not is_within(connection.peer, self._proxies):
+            return connection.peer
+        try:
+            return await read_proxy_header(connection.stream)
+        except BadProxyHeader as error:
+            self._log_bad_header.write(proxy=str(connection.peer), reason=str(error))
+            return None

@@ -1,11 +1,12 @@
 """Handle mail that an application submits over SMTP. The password is an API key."""
 
 from functools import partial
-from ipaddress import IPv4Address, IPv6Address
 
 import structlog
 import trio
 
+from waybill_api.clients.addresses import ClientAddress, is_within
+from waybill_api.clients.connections import AcceptedConnection
 from waybill_api.services import Services
 from waybill_api.smtp.errors import errors_as_replies
 from waybill_engine.accounts.cache import Caller
@@ -23,11 +24,15 @@ log = structlog.get_logger()
 class Submission(Handler):
     takes_logins = True
 
-    def __init__(self, services: Services, client: IPv4Address | IPv6Address) -> None:
+    def __init__(
+        self, services: Services, client: ClientAddress, connection: AcceptedConnection
+    ) -> None:
         smtp = services.settings.smtp
-        trusted = any(client in network.range for network in smtp.trusted_networks)
+        trusted = is_within(client, smtp.trusted_networks)
+        connection.set_keyed(trusted)
         self.logins_need_tls = not client.is_loopback
         self._client = client
+        self._connection = connection
         self._services = services
         self._token = (smtp.trusted_key or "").strip() if trusted else ""
 
@@ -38,7 +43,9 @@ class Submission(Handler):
 
     async def log_in(self, password: str) -> ServerReply:
         try:
-            caller = await self._services.account_cache.authenticate(password.strip())
+            caller = await self._services.key_check.check(
+                password.strip(), self._client, self._connection, "submission"
+            )
         except Unavailable:
             return ServerReply(454, "4.7.0 The database is unavailable. Try again shortly")
         if caller is None or "emails:send" not in caller.key.scopes:
@@ -53,6 +60,7 @@ class Submission(Handler):
         caller = await self._services.account_cache.authenticate(self._token)
         if caller is None or "emails:send" not in caller.key.scopes:
             raise Refusal(ErrorType.UNAUTHORIZED, "Log in, with an API key as the password.")
+        self._connection.set_keyed(True)  # a trusted client may have tried a wrong password first
         return caller
 
     @errors_as_replies

@@ -113,6 +113,8 @@ def _machine_name() -> Hostname:
 
 class HttpSettings(Struct, frozen=True):
     listen: HostPort = HostPort("127.0.0.1", 8025)
+    max_connections: Count = 2000
+    trusted_proxies: tuple[Network, ...] = ()
 
 
 class SmtpSettings(Struct, frozen=True):
@@ -128,6 +130,7 @@ class SmtpSettings(Struct, frozen=True):
     idle_timeout: Duration = Duration(300)
     trusted_networks: tuple[Network, ...] = ()
     trusted_key: str | None = None
+    trusted_proxies: tuple[Network, ...] = ()
     dkim_domain: Hostname | None = None
     dkim_selector: Hostname | None = None
     dkim_key: ExistingFile | None = None

@@ -28,7 +28,7 @@ def allot(settings: Settings, limit: int | None = None) -> Allotment:
     """Return what the settings ask for, cut down to fit in `limit` or the process's own limit."""
     limit = limit or resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     room = max(limit - SET_ASIDE, 20)
-    http = room * 25 // 100
+    http = min(settings.http.max_connections, room * 25 // 100)
     smtp = min(settings.smtp.max_connections, room * 10 // 100)
     lookups = min(MAX_LOOKUPS, room * 10 // 100)
     # The rest is for sessions, less a part for webhooks and for the sessions' own DNS queries.

@@ -217,10 +217,12 @@ def test_revoking_a_key_ends_its_use_in_an_open_session(shop):
         wait_for(lambda: client.rset() and client.mail("")[0] == 530, "the key to be refused")
 
 
-def test_connections_past_the_limit_get_421_until_one_leaves(shop):
+def test_logins_past_the_limit_get_421_until_one_leaves(shop):
     def connect():
         try:
-            return stack.enter_context(shop.node.smtp("submission"))
+            client = stack.enter_context(shop.node.smtp("submission"))
+            client.login("anyone", shop.account.key)
+            return client
         except smtplib.SMTPConnectError as error:
             refusals.append(error.smtp_code)
 
