@@ -14,7 +14,7 @@ from waybill_engine.smtp.replies import enhanced_code
 OPENING = (Stage.CONNECT, Stage.GREETING, Stage.EHLO, Stage.TLS, Stage.AUTH)
 
 # An address can hold any word at all, such as spam@ or quota@.
-_ADDRESS = re.compile(r"(?<![^\s<(\"'])[^\s<>()@]+@[^\s<>()]+")
+_ADDRESS = re.compile(r"(?<![^\s<(\"'])[^\s<>()@]{1,128}@[^\s<>()]+")
 # Each line of a long reply repeats the codes, even in the middle of a phrase.
 _CODES = re.compile(r"(?:\b[45]\d\d[ -]|(?<![\w.]))#?[45]\.\d{1,3}\.\d{1,3}(?!\.?\d)|^[45]\d\d\b")
 # A relay's note on where it was, which the stage now stands for.

@@ -85,7 +85,7 @@ RULES = (
         r"(?:mail ?box|inbox|folder|disk|account)\W+(?:\w+ ){0,3}full",
         r"over[ -]?quota|over (?:the |its |their )?(?:storage|quota)|out of storage",
         r"(?<!sending )(?<!send )(?<!daily )quota (?:has been |is )?(?:exceed|violation|full)",
-        r"exceed\w* (?:\w+ ){0,3}(?:storage|(?<!sending )quota(?! for sending))",
+        r"exceed\w{0,9} (?:\w+ ){0,3}(?:storage|(?<!sending )quota(?! for sending))",
         r"mailbox size limit|quotaexceeded",
         r"insufficient (?:disk|storage) space|not enough (?:disk|storage) space",
         r"postfach (?:ist )?voll|bo[iî]te (?:\w+ ){0,3}pleine|buz[oó]n (?:\w+ )?lleno",

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from waybill_engine.mail.parse import text_of
+from waybill_engine.mail.pieces import stop_if_cancelled
 
 MAX_BYTES = 1 << 20
 MAX_PARTS = 100
@@ -20,7 +21,10 @@ MAX_FIELD_LENGTH = 4000
 
 Fields = dict[str, str]
 
-_FIELD = re.compile(r"^([\w-]{1,80})[ \t]*+:(.*+(?:\n(?![\w-]{1,80}[ \t]*+:).++)*)", re.MULTILINE)
+# Only the start of a value is kept, so the pattern need not follow it for more lines than this.
+_FIELD = re.compile(
+    r"^([\w-]{1,80})[ \t]*+:(.*+(?:\n(?![\w-]{1,80}[ \t]*+:).++){0,2000})", re.MULTILINE
+)
 _BOUNDARY = re.compile(r'boundary ?= ?(?:"([^"]{1,200})"|([^\s;"]{1,200}))', re.IGNORECASE)
 _FIRST_DELIMITER = re.compile(r"^--(\S{1,200})\ncontent-", re.IGNORECASE | re.MULTILINE)
 _CHARSET = re.compile(r'charset ?= ?"?([a-z0-9_.:-]{1,60})')
@@ -54,9 +58,10 @@ def parts_of(raw: bytes) -> list[ParsedPart]:
 
 
 def _walk(source: str, depth: int, *, enclosed: bool) -> Iterator[ParsedPart]:
+    stop_if_cancelled()
     header, _, body = ("\n" + source).partition("\n\n")
     fields = fields_in(header)
-    kind = re.split(r"[;\s]", fields.get("content-type") or "text/plain")[0].lower()
+    kind = re.split(r"[;\s]", fields.get("content-type") or "text/plain", maxsplit=1)[0].lower()
     if kind.startswith("multipart/") and (children := _children(fields, body)):
         yield ParsedPart(kind, fields, "", enclosed)
         for child in children if depth < MAX_DEPTH else ():
@@ -66,7 +71,9 @@ def _walk(source: str, depth: int, *, enclosed: bool) -> Iterator[ParsedPart]:
     if kind in ("message/rfc822", "message/global"):
         yield ParsedPart(kind, fields, "", enclosed)
         if depth < MAX_DEPTH:
-            yield from _walk(text.lstrip("\n").encode().decode("latin-1"), depth + 1, enclosed=True)
+            # Each level of decoding can triple the bytes that are not ASCII, so it may not grow.
+            inner = text.lstrip("\n").encode()[: len(source)]
+            yield from _walk(inner.decode("latin-1"), depth + 1, enclosed=True)
     else:
         yield ParsedPart(
             kind, fields, _without_markup(text) if kind == "text/html" else text, enclosed

@@ -10,7 +10,7 @@ def _any(*phrases: str) -> re.Pattern[str]:
 # Who writes. People also write as postmaster, and ticket systems as no-reply.
 DAEMON = _any(
     r"mail(?:er)?[-_ .]?daemon|^<>$|^$",
-    r"mail (?:deliver\w*|administrator|system)|microsoftexchange[0-9a-f]",
+    r"mail (?:deliver\w{0,20}|administrator|system)|microsoftexchange[0-9a-f]",
 )
 POSTMASTER = _any(r"post[-_]?master|system administrator")
 ROBOT = _any(r"no[-_.]?reply|\bbounces?@|-admin@|mailmarshal|interscan")
@@ -22,7 +22,7 @@ AUTO_REPLY = _any(
     r"^\W*+(?:abwesen|réponse auto|respuesta auto|risposta auto|resposta auto|автоответ|自動応答)",
 )
 FAILURE_SUBJECT = _any(
-    r"undeliver|returned mail|failure notice|delivery (?:\w+ ){0,2}\(?(?:fail|error|problem)",
+    r"undeliver|returned mail|failure notice|delivery (?:\w{1,40} ){0,2}\(?(?:fail|error|problem)",
     r"mail (?:failure|system error)|non.?deliver|(?:not|n't) (?:be )?delivered|loop alert",
     r"unzustellbar|non remis|no se puede entregar|non recapitabile|onbestelbaar|não entregue",
     r"не доставлено|недоставлен|配信不能|配信できません|送信エラー|メールエラー|退信|无法投递",
@@ -37,7 +37,8 @@ COMPLAINT_SUBJECT = _any(r"^complaint about message from\b", r"^(?:email )?(?:ab
 # Bodies.
 FAILURE = _any(
     r"(?:not|n't|unable to|failed to) (?:be |been |able to )?deliver|undeliver|did not reach",
-    r"deliver\w* (?:\w+ ){0,5}(?:fail|error)|error (?:\w+ ){0,6}deliver|failed permanently",
+    r"deliver\w{0,20} (?:\w{1,40} ){0,5}(?:fail|error)|error (?:\w{1,40} ){0,6}deliver",
+    r"failed permanently",
     r"permanent (?:fatal )?(?:error|failure)|address(?:\(es\)|es)? failed|was rejected",
     r"user unknown|unknown user|no such user|invalid (?:user|recipient)|mailbox (?:is )?full",
     r"^(?:<<< |reason: +)?5[0-5]\d[ :-]|notificationtype\W{1,9}bounce",
@@ -56,7 +57,7 @@ DELAY = _any(
 GAVE_UP = _any(
     r"retry time(?:out)? (?:limit )?(?:exceeded|not reached)|queue too long|too long in (?:the )?q",
     r"(?:message|delivery time|queue\.) ?expired|for the last \d+ seconds|failing for a long time",
-    r"(?:not|n't) (?:be )?(?:deliver|sen[dt])\w* (?:message )?(?:for|within|after) \d+",
+    r"(?:not|n't) (?:be )?(?:deliver|sen[dt])\w{0,20} (?:message )?(?:for|within|after) \d+",
     r"after \d+ (?:attempts|retries|tries)|timed out|not accept our requests to connect",
 )
 # Where a notice's own words end.

@@ -5,8 +5,9 @@ from base64 import b64decode
 
 from waybill_engine.errors import ErrorType, Refusal, quoted
 from waybill_engine.intake.request import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, AttachmentRequest
-from waybill_engine.mail import media_types, parameters
+from waybill_engine.mail import charsets, media_types, parameters
 from waybill_engine.mail.mime import CALENDAR_TYPES, TOKEN, Attachment
+from waybill_engine.mail.pieces import joined, pieces, slices
 
 MAX_CONTENT_TYPE_LENGTH = 800
 
@@ -64,13 +65,22 @@ def _check(request: AttachmentRequest, path: str) -> Attachment:
     inline = request.disposition == "inline" if request.disposition else cid is not None
 
     try:
-        # Encoders differ over line breaks, padding and the last two letters of the alphabet.
-        encoded = request.content.encode().translate(_STANDARD_ALPHABET, b" \t\r\n").rstrip(b"=")
-        content = b64decode(encoded + b"=" * (-len(encoded) % 4), validate=True)
+        content = _from_base64(request.content)
     except ValueError:
         raise bad("content", "is not base64") from None
     described = _implied_parameters(content_type, content) | given
     return Attachment(filename, content_type, content, inline, cid, tuple(described.items()))
+
+
+def _from_base64(text: str) -> bytes:
+    # Encoders differ over line breaks, padding and the last two letters of the alphabet.
+    given = slices(text.encode("ascii"))
+    encoded = joined(each.translate(_STANDARD_ALPHABET, b" \t\r\n") for each in given).rstrip(b"=")
+    if b"=" in encoded:
+        raise ValueError("padding before the end")
+    return joined(
+        b64decode(each + b"=" * (-len(each) % 4), validate=True) for each in slices(encoded)
+    )
 
 
 def _content_type(text: str) -> tuple[str, dict[str, str]]:
@@ -95,12 +105,9 @@ def _implied_parameters(content_type: str, content: bytes) -> dict[str, str]:
     implied = {}
     is_calendar = content_type in CALENDAR_TYPES
     # Text without a charset is read as ASCII (RFC 2046 §4.1.2). A wrong label is worse than none.
-    if (is_calendar or content_type.startswith("text/")) and _is_utf8(content):
+    if (is_calendar or content_type.startswith("text/")) and charsets.is_valid(content, "utf-8"):
         implied["charset"] = "utf-8"
-    if is_calendar and (method := _METHOD.search(content)):  # RFC 6047 §2.4
+    if is_calendar and (method := next(filter(None, map(_METHOD.search, pieces(content))), None)):
+        # RFC 6047 §2.4
         implied["method"] = method[1].decode().upper()
     return implied
-
-
-def _is_utf8(content: bytes) -> bool:
-    return content.decode(errors="ignore").encode() == content

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import idna
 
+MAX_GIVEN_HOST_LENGTH = 1000
+
 _ATEXT = r"A-Za-z0-9!#$%&'*+/=?^_`{|}~\-\u00a1-\U0010ffff"
 _ATOMS_AND_DOTS = re.compile(rf"\.*[{_ATEXT}][.{_ATEXT}]*")
 _QUOTED_STRING = re.compile(r'"((?:[^"\\]|\\[ -~])+)"')
@@ -34,6 +36,8 @@ class Address(NamedTuple):
 def normal_host(text: str) -> str:
     """Return a host name in lower-case ASCII, without its final dot."""
     name = text.strip().lower()
+    if len(text) > MAX_GIVEN_HOST_LENGTH:  # some checks of IDNA take quadratic time
+        raise ValueError("the domain is not a valid host name")
     if not name.isascii():
         try:
             name = idna.encode(name, uts46=True).decode()

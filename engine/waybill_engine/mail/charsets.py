@@ -1,11 +1,15 @@
 """Turning text in a labelled charset into a string, as a mail client would."""
 
+import codecs
 import encodings
 import encodings.aliases
 import pkgutil
 import re
+from collections.abc import Iterator
 
 import webencodings  # type: ignore[import-untyped]
+
+from waybill_engine.mail.pieces import PIECE_BYTES, pieces
 
 REPLACEMENT = "\ufffd"
 
@@ -28,18 +32,36 @@ def decode(data: bytes, label: str | None) -> str:
     A missing or unknown label means UTF-8. Bytes that do not decode become U+FFFD.
     """
     try:
-        return without_surrogates(data.decode(_codec(label or ""), "replace"))
-    except RuntimeError:  # Python's ISO-2022-JP-2 codec raises this for one bad escape
+        return "".join(map(without_surrogates, in_pieces(data, label, "replace")))
+    except (RuntimeError, UnicodeError):  # Python's ISO-2022 codecs raise these for a bad escape
         return REPLACEMENT
 
 
 def is_valid(data: bytes, label: str | None) -> bool:
     """Tell whether `decode` loses nothing."""
     try:
-        data.decode(_codec(label or "")).encode()
+        for text in in_pieces(data, label, "strict"):
+            text.encode()
     except (UnicodeError, RuntimeError):
         return False
     return True
+
+
+def in_pieces(data: bytes, label: str | None, errors: str) -> Iterator[str]:
+    """Yield the text a piece at a time. `errors` is as for `bytes.decode`."""
+    codec = _codec(label or "")
+    if len(data) <= PIECE_BYTES or codec == "utf_7":
+        # UTF-7 keeps no state across lines, and its incremental decoder takes quadratic time.
+        yield from (piece.decode(codec, errors) for piece in pieces(data))
+        return
+    # The incremental decoders of these two refuse text without a byte order mark.
+    if codec == "utf-16" and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        codec = "utf-16-le"
+    if codec == "utf_32" and not data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        codec = "utf-32-le"
+    decoder = codecs.getincrementaldecoder(codec)(errors)
+    yield from map(decoder.decode, pieces(data))
+    yield decoder.decode(b"", final=True)
 
 
 def without_surrogates(text: str) -> str:

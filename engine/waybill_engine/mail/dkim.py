@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from waybill_engine.mail.headers import split_fields
+from waybill_engine.mail.pieces import pieces
 
 # These are listed once more than they occur, so that nobody can add another (§8.15).
 _OVERSIGNED = b"""
@@ -73,9 +74,19 @@ def _relaxed_value(field: bytes) -> bytes:
 
 
 def body_hash(body: bytes) -> str:
-    """The hash of a body whose lines all end in CRLF, canonicalised as in §3.4.4."""
-    relaxed = _squeezed(body).replace(b" \r\n", b"\r\n").rstrip(b"\r\n")
-    return b64encode(sha256(relaxed + b"\r\n" if relaxed else b"").digest()).decode()
+    """The hash of a body whose lines fit SMTP and end in CRLF, canonicalised as in §3.4.4."""
+    digest, is_empty = sha256(), True
+    line_ends: list[int] = []  # runs of CRLF, which count only if some text follows
+    for piece in pieces(body):
+        relaxed = _squeezed(piece).replace(b" \r\n", b"\r\n")
+        if text := relaxed.rstrip(b"\r\n"):
+            for count in line_ends:
+                digest.update(b"\r\n" * count)
+            digest.update(text)
+            line_ends, is_empty = [], False
+        line_ends.append((len(relaxed) - len(text)) // 2)
+    digest.update(b"" if is_empty else b"\r\n")
+    return b64encode(digest.digest()).decode()
 
 
 def new_key() -> rsa.RSAPrivateKey:

@@ -13,7 +13,8 @@ from waybill_engine.mail.mailboxes import Mailbox
 WIDTH = 78
 MAX_WORD_LENGTH = 900  # leaves room for a field name within the 998 octets of RFC 5322 §2.1.1
 
-_WORD = re.compile(r"[ \t]*[^ \t]+")
+# Without the look-behind, a search would start again at each space of a final run.
+_WORD = re.compile(r"(?<![ \t])[ \t]*[^ \t]+")
 _PLAIN_PHRASE = re.compile(r"[\w!#$%&'*+/^`{|}~-]+(?: [\w!#$%&'*+/^`{|}~-]+)*", re.ASCII)
 _FIELD_END = re.compile(rb"\r\n(?![ \t])")
 
@@ -30,7 +31,9 @@ def stamp(date: datetime, header_id: str) -> str:
 
 
 def fits_literally(value: str) -> bool:
-    return len(value) <= MAX_WORD_LENGTH or max(map(len, _WORD.findall(value))) <= MAX_WORD_LENGTH
+    if len(value) <= MAX_WORD_LENGTH:
+        return True
+    return max(map(len, _WORD.findall(value)), default=len(value)) <= MAX_WORD_LENGTH
 
 
 def unstructured(name: str, text: str) -> str:

@@ -4,10 +4,11 @@ import os
 import re
 from base64 import encodebytes
 from binascii import b2a_qp
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from waybill_engine.mail import headers, media_types
+from waybill_engine.mail.pieces import has_only_crlf, joined, pieces, replaced, slices
 
 MAX_LINE_LENGTH = 900  # some relays break lines a little short of 998
 MAX_INVITATION_BYTES = 1 << 20  # an invitation travels twice
@@ -15,9 +16,8 @@ CALENDAR_TYPES = ("text/calendar", "application/ics")
 TOKEN = re.compile(r"[\w!#$%&'*+.^`{|}~-]+", re.ASCII)  # RFC 2045 §5.1
 
 _TEXT_BYTES = bytes([9, 10, *range(32, 127)])
-_LONG_LINE = re.compile(rb"^[^\r\n]{%d}" % (MAX_LINE_LENGTH + 1), re.MULTILINE)
 _LONG_ENCODED_LINE = re.compile(rb"^.{77,}", re.MULTILINE)
-_FIELD_NAME = re.compile(rb"[!-9;-~]+:")
+_FIELD_NAME = re.compile(rb"[!-9;-~]{1,%d}:" % MAX_LINE_LENGTH)
 
 
 class Attachment(NamedTuple):
@@ -56,31 +56,49 @@ def compose(text: str | None, html: str | None, attachments: Sequence[Attachment
 
 
 def _text(subtype: str, text: str, alone: bool) -> MimePart:
-    data = text.encode()
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = _with_lf(text.encode())
     # A message must end with a line break. A soft one adds nothing to the text.
     unfinished = alone and data != b"" and not data.endswith(b"\n")
-    encoding = "7bit"
-    if (
-        unfinished
-        or not data.isascii()
-        or data.translate(None, _TEXT_BYTES)
-        or max(map(len, data.split(b"\n"))) > MAX_LINE_LENGTH
-    ):
-        encoding = "quoted-printable"
-        data = quoted_printable(data, end_softly=unfinished)
+    if unfinished or not all(map(_is_plain, pieces(data))):
+        encoding, body = "quoted-printable", quoted_printable(data, end_softly=unfinished)
+    else:
+        encoding, body = "7bit", replaced(data, b"\n", b"\r\n")
     return MimePart(
         f"Content-Type: text/{subtype}; charset=utf-8\r\nContent-Transfer-Encoding: {encoding}\r\n",
-        data.replace(b"\n", b"\r\n"),
+        body,
     )
 
 
+def _with_lf(data: bytes) -> bytes:
+    return replaced(replaced(data, b"\r\n", b"\n"), b"\r", b"\n") if b"\r" in data else data
+
+
+def _is_plain(piece: bytes) -> bool:
+    return piece.isascii() and not piece.translate(None, _TEXT_BYTES) and _has_short_lines(piece)
+
+
+def _has_short_lines(piece: bytes) -> bool:
+    return max(map(len, piece.splitlines()), default=0) <= MAX_LINE_LENGTH
+
+
 def quoted_printable(text: bytes, *, end_softly: bool = False) -> bytes:
-    """Encode text whose lines end in LF. So do the lines of the result."""
-    # b2a_qp escapes a line's last space after it has measured the line.
-    encoded = _LONG_ENCODED_LINE.sub(lambda line: _broken(line[0]), b2a_qp(text))
-    return _end_softly(encoded) if end_softly else encoded
+    """Encode text whose lines end in LF. The lines of the result end in CRLF."""
+
+    def encoded_pieces() -> Iterator[bytes]:
+        left = len(text)
+        for piece in pieces(text):
+            left -= len(piece)
+            # b2a_qp escapes a line's last space after it has measured the line.
+            encoded = _LONG_ENCODED_LINE.sub(lambda line: _broken(line[0]), b2a_qp(piece))
+            is_soft = not piece.endswith(b"\n") if left else end_softly
+            yield (_end_softly(encoded) if is_soft else encoded).replace(b"\n", b"\r\n")
+
+    return joined(encoded_pieces())
+
+
+def base64_lines(content: bytes) -> bytes:
+    """Encode in lines of 76 characters, each of which holds 57 bytes and ends in CRLF."""
+    return joined(encodebytes(each).replace(b"\n", b"\r\n") for each in slices(content, 57 << 10))
 
 
 def _broken(line: bytes) -> bytes:
@@ -111,10 +129,11 @@ def _is_invitation(file: Attachment) -> bool:
 
 
 def _calendar(file: Attachment) -> MimePart:
-    lines = file.content.removeprefix(b"\xef\xbb\xbf").splitlines()
-    return _base64(
-        f"Content-Type: text/calendar{_parameters(file)}\r\n", b"\r\n".join([*lines, b""])
-    )
+    text = _with_lf(file.content.removeprefix(b"\xef\xbb\xbf"))
+    if text and not text.endswith(b"\n"):
+        text += b"\n"
+    fields = f"Content-Type: text/calendar{_parameters(file)}\r\n"
+    return _base64(fields, replaced(text, b"\n", b"\r\n"))
 
 
 def _file(file: Attachment) -> MimePart:
@@ -140,8 +159,8 @@ def _can_be_enclosed(message: bytes) -> bool:
         _FIELD_NAME.match(message) is not None
         and message.isascii()
         and b"\0" not in message
-        and message.count(b"\r\n") == message.count(b"\r") == message.count(b"\n")
-        and not _LONG_LINE.search(message)
+        and has_only_crlf(message)
+        and all(map(_has_short_lines, pieces(message)))
     )
 
 
@@ -158,18 +177,17 @@ def _parameter(name: str, value: str) -> str:
 
 
 def _base64(fields: str, content: bytes) -> MimePart:
-    encoded = encodebytes(content).replace(b"\n", b"\r\n")
-    return MimePart(fields + "Content-Transfer-Encoding: base64\r\n", encoded)
+    return MimePart(fields + "Content-Transfer-Encoding: base64\r\n", base64_lines(content))
 
 
 def _multipart(subtype: str, parts: list[MimePart]) -> MimePart:
     if len(parts) == 1:
         return parts[0]
     boundary = f"=_{os.urandom(12).hex()}"
-    pieces = []
+    chunks = []
     for part in parts:
-        pieces += [f"--{boundary}\r\n{part.fields}\r\n".encode(), part.body, b"\r\n"]
-    pieces.append(f"--{boundary}--\r\n".encode())
+        chunks += [f"--{boundary}\r\n{part.fields}\r\n".encode(), part.body, b"\r\n"]
+    chunks.append(f"--{boundary}--\r\n".encode())
     return MimePart(
-        f'Content-Type: multipart/{subtype};\r\n boundary="{boundary}"\r\n', b"".join(pieces)
+        f'Content-Type: multipart/{subtype};\r\n boundary="{boundary}"\r\n', b"".join(chunks)
     )

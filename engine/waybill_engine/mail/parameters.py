@@ -7,6 +7,7 @@ from urllib.parse import unquote_to_bytes
 from waybill_engine.mail import charsets, encoded_words
 
 MAX_PARAMETERS = 100
+MAX_FIELD_LENGTH = 128 << 10  # as long as a whole submitted header
 
 _QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 _ITEM = re.compile(rf'(?:{_QUOTED}|[^;"]+)+', re.DOTALL)
@@ -21,7 +22,7 @@ def split(text: str) -> tuple[str, list[tuple[str, str]]]:
     The value and the names are in lower case. Nothing is refused: an item without `=` is skipped.
     Names keep the stars of RFC 2231, and their values stay encoded.
     """
-    value, _, rest = text.partition(";")
+    value, _, rest = text[:MAX_FIELD_LENGTH].partition(";")
     found = []
     for item, _ in zip(_ITEM.finditer(rest), range(MAX_PARAMETERS), strict=False):
         name, equals, given = item[0].partition("=")

@@ -6,6 +6,7 @@ from email.message import Message
 from typing import NamedTuple
 
 from waybill_engine.mail import charsets, encoded_words, headers, parameters, transfer_encodings
+from waybill_engine.mail.pieces import PIECE_BYTES, stop_if_cancelled
 from waybill_engine.mail.structure import MAX_DEPTH, Entity, OutlineLimits, header_length, outline
 
 MAX_SHOWN_PARTS = 5000
@@ -94,6 +95,7 @@ def parse_message(raw: bytes) -> ParsedMessage:
     leaves = list(_leaves(root))
     has_calendar_file = any(_is_calendar_file(leaf.part) for leaf in leaves)
     for leaf in leaves:
+        stop_if_cancelled()
         is_invitation = leaf.part.media_type == "text/calendar" and not _filename(leaf.part)
         if leaf.is_body:
             bodies[leaf.part.media_type].append(_text(raw, leaf.part, notes))
@@ -194,7 +196,17 @@ def _text(raw: bytes, part: Entity, notes: list[str]) -> str:
     text = charsets.decode(data, charset)
     if charsets.REPLACEMENT in text and not charsets.is_valid(data, charset):
         notes.append(f"{subject} {_LOST_CHARACTERS}.")
-    return text.replace("\r\n", "\n")
+    return _with_lf(text)
+
+
+def _with_lf(text: str) -> str:
+    converted, start = [], 0
+    while start < len(text):
+        end = start + PIECE_BYTES
+        end += text.startswith("\r\n", end - 1)
+        converted.append(text[start:end].replace("\r\n", "\n"))
+        start = end
+    return "".join(converted)
 
 
 def _joined(texts: list[str]) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from waybill_engine.mail import headers, parameters, transfer_encodings
+from waybill_engine.mail.pieces import stop_if_cancelled, windows
 
 MAX_DEPTH = 20
 MAX_PARTS = 1000
@@ -40,7 +41,11 @@ class Entity(NamedTuple):
     cut_short: bool = False  # a limit was reached, so some of its children are not listed
 
     def value(self, name: bytes) -> str:
-        return self.fields.get(name, b"").decode(errors="replace").strip()
+        return (
+            self.fields.get(name, b"")[: parameters.MAX_FIELD_LENGTH]
+            .decode(errors="replace")
+            .strip()
+        )
 
     @property
     def encoding(self) -> str:
@@ -65,8 +70,11 @@ def header_length(
         return 0
     if (blank := raw.find(b"\r\n\r\n", start, limit)) >= 0:
         limit = blank + 2
-    found = _NOT_A_FIELD.search(b"\r\n" + raw[start:limit])
-    return found.start() if found else limit - start
+    lines = b"\r\n" + raw[start:limit]
+    for window in windows(lines, 0, len(lines)):
+        if found := _NOT_A_FIELD.search(lines, *window):
+            return found.start()
+    return limit - start
 
 
 def outline(raw: bytes, limits: OutlineLimits = _USUAL_LIMITS) -> Entity:
@@ -81,6 +89,7 @@ class _Outliner:
         self._header_bytes_left = 2 * limits.header_bytes
 
     def part(self, start: int, end: int, default_type: str, depth: int) -> Entity:
+        stop_if_cancelled()
         raw, limits = self._raw, self._limits
         header_end = start + header_length(raw, start, end, limits.header_bytes)
         self._parts_left -= 1
@@ -121,7 +130,8 @@ class _Outliner:
         """Yield each part's span. The CRLF before a delimiter belongs to it (RFC 2046 §5.1.1)."""
         pattern = re.compile(rb"\r\n--" + re.escape(boundary) + rb"(--)?[ \t]*(?=\r\n|\Z)")
         opened = None
-        for delimiter in pattern.finditer(self._raw, start - 2, end):
+        spans = windows(self._raw, start - 2, end)
+        for delimiter in (found for span in spans for found in pattern.finditer(self._raw, *span)):
             if opened is not None:
                 yield opened, max(delimiter.start(), opened)
             if delimiter[1]:

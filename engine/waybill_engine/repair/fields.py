@@ -4,6 +4,7 @@ import re
 
 from waybill_engine.mail import charsets, encoded_words, headers
 from waybill_engine.mail.encode_field import encode_field, is_structured
+from waybill_engine.mail.pieces import stop_if_cancelled
 from waybill_engine.repair.lines import fits_smtp, folded
 from waybill_engine.repair.log import Repair, RepairLog
 from waybill_engine.repair.split import Field
@@ -68,6 +69,7 @@ def repair_fields(
     for name, given in _once_each(fields, log):
         field = _tidy(name, given, log)
         if needs_encoding(field):
+            stop_if_cancelled()
             field = _encode(name, field, charset, smtputf8 or name == b"from", log)
         repaired.append((name, _fold(name, field, log)))
     return repaired

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
+from waybill_engine.mail.pieces import has_only_crlf, joined, pieces
+
 MAX_LINE_LENGTH = 998  # RFC 5322 §2.1.1
 FOLD_AT = 900
-
-
-def has_only_crlf(data: bytes) -> bool:
-    return data.count(b"\r\n") == data.count(b"\r") == data.count(b"\n")
 
 
 def with_crlf(raw: bytes) -> bytes:
@@ -16,8 +14,10 @@ def with_crlf(raw: bytes) -> bytes:
     A later server would rewrite a bare CR or LF and break our signature, or misread it as the end
     of the message. CR CR LF and LF CR are each one ending: they come from converting twice.
     """
-    if has_only_crlf(raw):
-        return raw
+    return raw if has_only_crlf(raw) else joined(map(_piece_with_crlf, pieces(raw)))
+
+
+def _piece_with_crlf(raw: bytes) -> bytes:
     for ending in (b"\r\r\r\n", b"\r\r\n", b"\r\n", b"\n\r", b"\r"):
         raw = raw.replace(ending, b"\n")
     return raw.replace(b"\n", b"\r\n")
@@ -41,12 +41,17 @@ def fits_smtp(data: bytes, start: int = 0, end: int | None = None) -> bool:
 
 def folded(data: bytes) -> bytes:
     """Break each long line as a header field is folded, at white space if there is any."""
-    pieces, position = [], 0
+    return joined(_folded_parts(data))
+
+
+def _folded_parts(data: bytes) -> Iterator[bytes | memoryview]:
+    view, position = memoryview(data), 0
     for start, end in long_lines(data):
-        pieces.append(data[position:start])
-        pieces.append(b"\r\n".join(piece for piece in _folds(data, start, end) if piece.strip()))
+        yield view[position:start]
+        for number, line in enumerate(filter(bytes.strip, _folds(data, start, end))):
+            yield b"\r\n" + line if number else line
         position = end
-    return b"".join([*pieces, data[position:]])
+    yield view[position:]
 
 
 def _folds(data: bytes, start: int, end: int) -> Iterator[bytes]:

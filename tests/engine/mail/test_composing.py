@@ -158,7 +158,7 @@ def with_file(name, content, content_type=None):
 @example(b"x" * 74 + b"\t\n", False)
 @example(b"x" * 71 + b"\xe9 \nx", True)
 def test_quoted_printable_lines_have_at_most_76_characters(text, end_softly):
-    encoded = mime.quoted_printable(text, end_softly=end_softly)
+    encoded = mime.quoted_printable(text, end_softly=end_softly).replace(b"\r\n", b"\n")
 
     assert quopri.decodestring(encoded) == text
     for line in encoded.split(b"\n"):
