@@ -1,5 +1,6 @@
 """Read request bodies before Quart does, with a size limit for each and a memory budget for all."""
 
+import io
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -10,13 +11,17 @@ from hypercorn.typing import ASGIFramework, ASGIReceiveCallable, ASGISendCallabl
 from waybill_api.http.errors import unavailable
 from waybill_api.http.resource import bearer_token
 from waybill_engine.accounts.cache import AccountCache
-from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.fair_share import FairShare
+from waybill_engine.concurrency.workers import STRANGERS, share_of
 from waybill_engine.errors import ErrorType, Refusal
+from waybill_engine.intake.accept import BULK_BYTES
 from waybill_storage.db.errors import Unavailable
 
 MAX_BODY_BYTES = 25 << 20
 SMALL_BODY = 64 << 10  # a body up to this size needs no key, and does not use the budget
-MEMORY_BUDGET = 64 << 20
+MEMORY_BUDGET = 64 << 20  # one account may use all of it
+# Half of this takes the largest body of another account, and the rest takes modest ones.
+RESERVE = 2 * MAX_BODY_BYTES
 READ_SECONDS = 60
 DISCARD_SECONDS = 5
 
@@ -31,6 +36,7 @@ class _Upload:
         self.finished = False
         self.abandoned = False
         self.reserved = 0  # bytes taken from the memory budget
+        self.share = STRANGERS  # until its key has been checked
 
     async def next_chunk(self) -> bytes:
         event: Any = await self._receive()
@@ -65,14 +71,14 @@ class BodyLimits:
     `waybill.refusal`. `HttpRoute.serve` raises the refusal after it has checked the key.
     `waybill.held` holds the resources that `Call.hold` keeps open until the response ends.
 
-    A request never waits for memory: if the budget is used up, it gets a 503. Its share is
-    returned however the request ends, including by cancellation.
+    A request never waits for memory: if its account may take no more, it gets a 503. What it took
+    is returned however the request ends, including by cancellation.
     """
 
     def __init__(self, app: ASGIFramework, account_cache: AccountCache) -> None:
         self._app = app
         self._account_cache = account_cache
-        self._memory = MemoryBudget(MEMORY_BUDGET)
+        self._memory = FairShare(MEMORY_BUDGET + RESERVE, RESERVE)
 
     async def __call__(
         self, scope: Any, receive: ASGIReceiveCallable, send: ASGISendCallable
@@ -97,19 +103,19 @@ class BodyLimits:
             self._release(upload)
 
     def _release(self, upload: _Upload) -> None:
-        self._memory.give_back(upload.reserved)
+        self._memory.give_back(upload.share, upload.reserved)
         upload.reserved = 0
 
     async def _read(self, upload: _Upload, headers: dict[bytes, bytes]) -> bytes:
         # Reserve all of Content-Length at once. Otherwise many uploads could each get a part of
         # the budget, and all of them would fail.
         await self._reserve(int(headers.get(b"content-length", 0)), headers, upload)
-        chunks, size = [], 0
+        body = io.BytesIO()  # it grows in place, and gives its bytes up without a copy
         with trio.move_on_after(READ_SECONDS):
             while not upload.finished:
-                chunks.append(chunk := await upload.next_chunk())
-                await self._reserve(size := size + len(chunk), headers, upload)
-            return b"".join(chunks)
+                body.write(await upload.next_chunk())
+                await self._reserve(body.tell(), headers, upload)
+            return body.getvalue()
         raise Refusal(
             ErrorType.REQUEST_TIMEOUT, f"The body did not arrive within {READ_SECONDS} seconds."
         )
@@ -117,18 +123,23 @@ class BodyLimits:
     async def _reserve(self, size: int, headers: dict[bytes, bytes], upload: _Upload) -> None:
         if size > MAX_BODY_BYTES:
             raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, _TOO_LARGE)
-        if size > max(SMALL_BODY, upload.reserved):
-            if not upload.reserved:
-                await self._require_key(headers)
-            if not self._memory.try_take(size - upload.reserved):
-                raise unavailable("This node is reading too many large requests.")
-            upload.reserved = size
+        if size <= max(SMALL_BODY, upload.reserved):
+            return
+        account = upload.share.account if upload.reserved else await self._account(headers)
+        self._release(upload)  # a body of unknown length can grow into the other share
+        upload.share = share_of(account, bulk=size > BULK_BYTES)
+        if not self._memory.may_take(upload.share, size):
+            raise unavailable("This node is reading too many large requests.")
+        self._memory.take(upload.share, size)
+        upload.reserved = size
 
-    async def _require_key(self, headers: dict[bytes, bytes]) -> None:
+    async def _account(self, headers: dict[bytes, bytes]) -> int:
         """Only a client with a valid key may use the memory budget."""
         token = bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
         try:
-            if await self._account_cache.authenticate(token) is None:
-                raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, "A body this large needs a key.")
+            caller = await self._account_cache.authenticate(token)
         except Unavailable:
             raise unavailable("The database is unavailable or overloaded.") from None
+        if caller is None:
+            raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, "A body this large needs a key.")
+        return caller.account.number

@@ -4,17 +4,20 @@ import typing
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import UUID
 
 from msgspec import Struct
 from quart import Blueprint, Request, Response, current_app, request
 
-from waybill_api.http.decoding import decode_json, decode_query, require_no_body
+from waybill_api.http.decoding import decode_json, decode_query, is_quick_json, require_no_body
 from waybill_api.http.errors import json_response, not_found
 from waybill_api.services import Services
 from waybill_engine.accounts.cache import Caller
+from waybill_engine.concurrency.workers import in_thread, share_of
 from waybill_engine.errors import ErrorType, Refusal, invalid
+from waybill_engine.intake.accept import BULK_BYTES
 from waybill_storage.ids import parse_id
 
 T = TypeVar("T")
@@ -94,7 +97,7 @@ class HttpRoute(NamedTuple):
             decode_query(current.args, Input)
         data = typing.cast(bytes, current.scope.get("waybill.body"))
         if kind := self.types.get("body"):
-            arguments["body"] = decode_json(data, kind, allow_nul=hasattr(kind, "decoded_by_item"))
+            arguments["body"] = await _decode(typing.cast(Call, arguments["call"]), data, kind)
         elif self.scope is not None:  # a one-click unsubscribe has no key, and posts a form
             require_no_body(data)
 
@@ -155,6 +158,16 @@ async def _authorise(services: Services, current: Request, scope: str) -> Caller
     if scope and scope not in caller.key.scopes:
         raise Refusal(ErrorType.FORBIDDEN, f"This key lacks the scope {scope}.", scope=scope)
     return caller
+
+
+async def _decode(call: Call, data: bytes, kind: type[T]) -> T:
+    """Decode a body. A large one waits for its account's share of memory and threads."""
+    decode = partial(decode_json, data, kind, allow_nul=hasattr(kind, "decoded_by_item"))
+    if is_quick_json(data):
+        return decode()
+    share = share_of(call.account, bulk=len(data) > BULK_BYTES)
+    await call.hold(call.services.intake.drafting(share, len(data)))
+    return await in_thread(share, decode)
 
 
 def _path_value(name: str, text: str) -> UUID | str:

@@ -20,6 +20,8 @@ from waybill_api.smtp.submission import Submission
 from waybill_api.sockets import Sockets
 from waybill_engine import metrics
 from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.process_tuning import tune_for_threads
 from waybill_engine.config.load import data_directory, load_secret
 from waybill_engine.config.settings import Settings
 from waybill_engine.delivery.job import DeliveryContext
@@ -136,6 +138,7 @@ async def run_node(
                 for listener, sock in smtp_listeners:
                     listeners.start_soon(listener.serve, sock, services.draining)
                 _tune_gc()
+                tune_for_threads()
                 log.info("node.started", node=str(services.lease.current.node))
                 await services.draining.wait()
                 log.info("node.draining")

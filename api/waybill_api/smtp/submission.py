@@ -1,18 +1,20 @@
 """Handle mail that an application submits over SMTP. The password is an API key."""
 
 from functools import partial
+from ipaddress import IPv4Address, IPv6Address
 
 import structlog
-import trio
 
 from waybill_api.clients.addresses import ClientAddress, is_within
 from waybill_api.clients.connections import AcceptedConnection
 from waybill_api.services import Services
 from waybill_api.smtp.errors import errors_as_replies
 from waybill_engine.accounts.cache import Caller
+from waybill_engine.concurrency.workers import in_thread, share_of
 from waybill_engine.errors import ErrorType, Refusal, quoted
-from waybill_engine.intake.accept import LARGE_DRAFT
-from waybill_engine.intake.from_smtp import draft_from_smtp
+from waybill_engine.intake.accept import BULK_BYTES, Accepted
+from waybill_engine.intake.draft import Draft
+from waybill_engine.intake.from_smtp import draft_from_smtp, is_quick
 from waybill_engine.mail.addresses import parse_address
 from waybill_engine.smtp.server import Handler, ServerReply, Transaction
 from waybill_storage.db.errors import Unavailable
@@ -65,7 +67,7 @@ class Submission(Handler):
 
     @errors_as_replies
     async def sender(self, address: str) -> ServerReply:
-        await self._caller()
+        self.account = (await self._caller()).account.number
         return ServerReply(250, "2.1.0 Ok")
 
     @errors_as_replies
@@ -79,15 +81,24 @@ class Submission(Handler):
             raise Refusal(ErrorType.SUPPRESSED, f"{address} is suppressed ({reason}).")
         return ServerReply(250, "2.1.5 Ok")
 
+    async def _accept(self, transaction: Transaction, content: bytes) -> Accepted:
+        intake, hostname = self._services.intake, self._services.settings.hostname
+
+        def prepare() -> Draft:
+            recipients = [parse_address(address) for address in transaction.recipients]
+            sender = transaction.return_path
+            return draft_from_smtp(content, sender, recipients, hostname, transaction.smtputf8)
+
+        if is_quick(content) and all(map(str.isascii, transaction.recipients)):  # IDNA is slow
+            return await intake.accept_one(await self._caller(), prepare())
+        share = share_of(self.account, bulk=len(content) > BULK_BYTES)
+        async with intake.drafting(share, len(content)):
+            draft = await in_thread(share, prepare)
+            return await intake.accept_one(await self._caller(), draft)
+
     @errors_as_replies
     async def message(self, transaction: Transaction, content: bytes) -> ServerReply:
-        recipients = [parse_address(address) for address in transaction.recipients]
-        hostname, sender = self._services.settings.hostname, transaction.return_path
-        prepare = partial(
-            draft_from_smtp, content, sender, recipients, hostname, transaction.smtputf8
-        )
-        draft = await trio.to_thread.run_sync(prepare) if len(content) > LARGE_DRAFT else prepare()
-        accepted = await self._services.intake.accept_one(await self._caller(), draft)
+        accepted = await self._accept(transaction, content)
         verb = "already queued" if accepted.duplicate else "queued"
         others = [
             f"2.0.0 {copy.recipient.address}: "

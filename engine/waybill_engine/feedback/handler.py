@@ -1,10 +1,11 @@
 """Recording bounces, complaints and unsubscribes. Only our own token identifies their message."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
-import trio
 
+from waybill_engine.concurrency.workers import STRANGERS, in_thread, share_of
 from waybill_engine.config.settings import Settings
 from waybill_engine.delivery.ledger_entries import diagnosis_detail, event_for, suppressed_event
 from waybill_engine.failures.classify import Classifier
@@ -41,7 +42,6 @@ class FeedbackHandler:
         self._ledger = ledger
         self._settings = settings.delivery
         self._classifier = Classifier(settings.rules)
-        self._readers = trio.CapacityLimiter(2)
 
     async def record_report(self, raw: bytes, references: Sequence[MessageRef]) -> None:
         """Record the report in a returned mail, if it holds one.
@@ -50,7 +50,7 @@ class FeedbackHandler:
         itself must quote a token.
         """
         if not references:
-            returned = await trio.to_thread.run_sync(read_returned, raw, limiter=self._readers)
+            returned = await in_thread(STRANGERS, partial(read_returned, raw))
             quoted = (read_token(self._keyring, token) for token in returned.tokens)
             references = (
                 [reference for reference in quoted if reference][:1] if returned.report else []
@@ -58,14 +58,10 @@ class FeedbackHandler:
         for reference in references:
             if found := await self._find(reference):
                 account_ref, message = found
-                report, _ = await trio.to_thread.run_sync(
-                    read_returned,
-                    raw,
-                    message.recipient,
-                    self._classifier,
-                    message.provider,
-                    limiter=self._readers,
+                read = partial(
+                    read_returned, raw, message.recipient, self._classifier, message.provider
                 )
+                report, _ = await in_thread(share_of(account_ref.number, bulk=True), read)
                 if report:
                     outcome = await self._outcome(account_ref, message, report)
                     await self._ledger.write(self._entry(account_ref, message, report, outcome))

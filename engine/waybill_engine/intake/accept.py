@@ -1,7 +1,8 @@
 """Accepting drafts into the queue. A draft counts as accepted only once it is committed."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from itertools import islice
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
@@ -9,16 +10,18 @@ import trio
 
 from waybill_engine import metrics
 from waybill_engine.accounts.cache import AccountCache, Caller
-from waybill_engine.concurrency.batcher import Batcher
-from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.fair_share import Share
+from waybill_engine.concurrency.memory_budget import MemoryShares
+from waybill_engine.concurrency.workers import in_thread, in_turns, share_of
 from waybill_engine.config.settings import Settings
 from waybill_engine.errors import ErrorType, Refusal, quoted
-from waybill_engine.intake.compose import AuthorizedDraft, UnsignedMessage, compose, encrypt, render
-from waybill_engine.intake.draft import Draft, Recipient
+from waybill_engine.intake.compose import AuthorizedDraft, encrypt, render
+from waybill_engine.intake.draft import QUICK_BYTES, Draft, Recipient
 from waybill_engine.intake.operator_headers import OperatorHeaders
+from waybill_engine.intake.signing import SigningThreads
 from waybill_engine.routing.sources import Pool, Sources
 from waybill_engine.routing.unsigned_fields import UnsignedFields
-from waybill_storage.accounts import suppressions
+from waybill_storage.accounts import streams, suppressions
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.keyring import Keyring
@@ -30,11 +33,11 @@ T = TypeVar("T")
 
 COMMIT_SECONDS = 15
 LEDGER_BACKLOG = 128 << 20
-MEMORY_BUDGET = 48 << 20
-PORTION_BYTES = 8 << 20
-LARGE_DRAFT = 512 << 10
-SLICE_SECONDS = 0.003
-SIGNING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 8)  # leave a core for the loop
+DRAFTING_BUDGET = 48 << 20  # counted as the requests arrived
+COMPOSING_BUDGET = 96 << 20
+COMPOSING_COPIES = 3  # a body exists rendered, compressed and encrypted
+PORTION_BYTES = 2 << 20
+BULK_BYTES = 512 << 10  # a larger send is bulk work, whatever its stream
 
 
 class Copy(NamedTuple):
@@ -59,7 +62,7 @@ class Accepted(NamedTuple):
 class Intake:
     """Authorises, signs and stores drafts, from HTTP and SMTP alike.
 
-    Request tasks call it concurrently, and share its memory budget and signing threads. It assumes
+    Request tasks call it concurrently, and share its memory and threads by account. It assumes
     that the caller is authenticated and that the ledger is running. Cancellation or `Unavailable`
     does not take back an entry that was already submitted to the ledger. Such a message may still
     be committed and sent, so a safe retry needs an idempotency key.
@@ -80,8 +83,13 @@ class Intake:
         self._sources = Sources(settings)
         self._operator_headers = OperatorHeaders.of(settings)
         self._unsigned_fields = UnsignedFields(settings)
-        self._sign = Batcher(_sign_in_thread, SIGNING_THREADS)
-        self._memory = MemoryBudget(MEMORY_BUDGET)
+        self._signing = SigningThreads()
+        self._drafting = MemoryShares(DRAFTING_BUDGET)
+        self._composing = MemoryShares(COMPOSING_BUDGET)
+
+    def drafting(self, share: Share, size: int) -> AbstractAsyncContextManager[None]:
+        """Wait for room to decode a request of `size` bytes. Hold it until `accept` returns."""
+        return self._drafting.holding(share, size)
 
     async def accept_one(self, caller: Caller, draft: Draft) -> Accepted:
         [answer] = await self.accept(caller, [draft])
@@ -110,28 +118,32 @@ class Intake:
         self, caller: Caller, checked: list[AuthorizedDraft | Refusal]
     ) -> list[Accepted | Refusal]:
         answers: list[Accepted | Refusal] = []
-        for portion in _portions([item for item in checked if isinstance(item, AuthorizedDraft)]):
-            async with self._memory.holding(sum(item.draft.size for item in portion)):
-                entries = await self._compose(caller, portion)
+        authorized = [item for item in checked if isinstance(item, AuthorizedDraft)]
+        share = share_of(caller.account.number, bulk=_is_bulk(authorized))
+        for portion in _portions(authorized):
+            size = sum(item.draft.size for item in portion)
+            async with self._composing.holding(share, COMPOSING_COPIES * size):
+                entries = await self._compose(caller, share, portion)
                 answers += await self._commit(caller, [item.draft for item in portion], entries)
+                del entries  # before their room is given back
         remaining = iter(answers)
         return [item if isinstance(item, Refusal) else next(remaining) for item in checked]
 
-    async def _compose(self, caller: Caller, portion: list[AuthorizedDraft]) -> list[Entry]:
+    async def _compose(
+        self, caller: Caller, share: Share, portion: list[AuthorizedDraft]
+    ) -> list[Entry]:
         """Render, sign and encrypt the drafts.
 
         For small drafts only RSA runs in a thread, because Python code there would compete with the
         event loop for the interpreter lock.
         """
-        keyring, in_thread = self._keyring, trio.to_thread.run_sync
-        if any(item.draft.size > LARGE_DRAFT for item in portion):  # it would block the loop
-            return await in_thread(lambda: [compose(keyring, caller, item) for item in portion])
-        unsigned_messages = await _with_checkpoints(
-            render(keyring, caller, item) for item in portion
-        )
-        signatures = await self._sign(unsigned_messages)
-        signed = zip(unsigned_messages, signatures, strict=True)
-        return await _with_checkpoints(encrypt(keyring, caller, *each) for each in signed)
+        keyring = self._keyring
+        run = in_turns if all(item.draft.size <= QUICK_BYTES for item in portion) else _in_a_thread
+        unsigned = await run(share, (render(keyring, caller, item) for item in portion))
+        copies = [copy for message in unsigned for copy in message.copies]
+        signatures = iter(await self._signing.sign(share, copies))
+        signed = [(each, list(islice(signatures, len(each.copies)))) for each in unsigned]
+        return await run(share, (encrypt(keyring, caller, *each) for each in signed))
 
     async def _authorize(self, caller: Caller, draft: Draft | Refusal) -> AuthorizedDraft | Refusal:
         if isinstance(draft, Refusal):
@@ -200,8 +212,15 @@ class Intake:
         return Accepted(draft, earlier.group_id, copies, duplicate=True)
 
 
-async def _sign_in_thread(portions: list[list[UnsignedMessage]]) -> list[list[list[bytes]]]:
-    return await trio.to_thread.run_sync(lambda: [[p.sign() for p in each] for each in portions])
+def _is_bulk(authorized: list[AuthorizedDraft]) -> bool:
+    """Only one modest transactional send is urgent. It passes its own account's batches."""
+    return len(authorized) > 1 or any(
+        draft.stream != streams.DEFAULT or draft.size > BULK_BYTES for draft, *_ in authorized
+    )
+
+
+async def _in_a_thread(share: Share, work: Iterable[T]) -> list[T]:
+    return await in_thread(share, lambda: list(work))
 
 
 def _portions(authorized: list[AuthorizedDraft]) -> Iterator[list[AuthorizedDraft]]:
@@ -211,17 +230,6 @@ def _portions(authorized: list[AuthorizedDraft]) -> Iterator[list[AuthorizedDraf
         if size >= PORTION_BYTES or end == len(authorized):
             yield authorized[start:end]
             start, size = end, 0
-
-
-async def _with_checkpoints(work: Iterable[T]) -> list[T]:
-    """Run through `work`, and let other tasks in every few milliseconds."""
-    results, began = [], trio.current_time()
-    for result in work:
-        results.append(result)
-        if trio.current_time() - began > SLICE_SECONDS:
-            await trio.lowlevel.checkpoint()
-            began = trio.current_time()
-    return results
 
 
 async def _refusals(ticket: Ticket) -> Refusals | None:

@@ -10,6 +10,7 @@ from waybill_engine.accounts.cache import Caller, SendingDomain
 from waybill_engine.intake.draft import Draft
 from waybill_engine.intake.operator_headers import OperatorHeaders
 from waybill_engine.mail import dkim
+from waybill_engine.mail.pieces import stop_if_cancelled
 from waybill_engine.mail.verp import MessageRef
 from waybill_engine.record.commitments import commitments
 from waybill_engine.routing.router import SIMULATOR
@@ -33,10 +34,14 @@ class AuthorizedDraft(NamedTuple):
     unsigned_fields: UnsignedFields | None = None
 
 
-class _UnsignedCopy(NamedTuple):
+class UnsignedCopy(NamedTuple):
     id: UUID
     header: bytes
     signatures: list[dkim.PendingSignature]
+
+    def sign(self) -> bytes:
+        """Return the DKIM-Signature fields."""
+        return b"".join([each.completed(each.sign()) for each in self.signatures])
 
 
 class UnsignedMessage(NamedTuple):
@@ -46,10 +51,7 @@ class UnsignedMessage(NamedTuple):
     group_id: UUID
     header_id: str
     body: bytes
-    copies: list[_UnsignedCopy]
-
-    def sign(self) -> list[bytes]:
-        return [b"".join([s.completed(s.sign()) for s in copy.signatures]) for copy in self.copies]
+    copies: list[UnsignedCopy]
 
 
 def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> UnsignedMessage:
@@ -61,15 +63,17 @@ def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> Uns
     header_id = f"{group_id.hex}@{draft.sender.domain}"
     shared_header, body, header_id = draft.render(draft.scheduled_at or accepted_at, header_id)
     body_hash = dkim.body_hash(body)
-    copies = []
+    copies: list[UnsignedCopy] = []
     for recipient in draft.recipients:
+        if copies:
+            stop_if_cancelled()
         reference = MessageRef(caller.account.number, id := new_id())
         header = recipient.own_fields + shared_header
         header = operator_headers.added_to(keyring, reference, draft.stream, header)
         timestamp = int(accepted_at.timestamp())
         unsigned = unsigned_fields.of(recipient.address.domain) if unsigned_fields else frozenset()
         signatures = [signer.prepare(header, body_hash, timestamp, unsigned) for signer in signers]
-        copies.append(_UnsignedCopy(id, header, signatures))
+        copies.append(UnsignedCopy(id, header, signatures))
     return UnsignedMessage(authorized, group_id, header_id, body, copies)
 
 
@@ -78,8 +82,11 @@ def encrypt(
 ) -> Entry:
     (draft, domain, pool, *_), group_id, header_id, body, copies = unsigned
     account = caller.account.number
-    rows, events = [], []
+    rows: list[NewMessage] = []
+    events, body_is_ascii = [], body.isascii()
     for recipient, copy, signature in zip(draft.recipients, copies, signatures, strict=True):
+        if rows:
+            stop_if_cancelled()
         id, address = copy.id, recipient.address
         header = signature + copy.header + b"\r\n"
         row = NewMessage(
@@ -100,7 +107,7 @@ def encrypt(
             tags=draft.tags,
             metadata=msgspec.json.encode(draft.metadata).decode(),
             smtputf8=not (header.isascii() and address.local.isascii()),
-            eight_bit=not (header.isascii() and body.isascii()),
+            eight_bit=not (header.isascii() and body_is_ascii),
             sealed_header=messages.seal_header(keyring, id, header),
             size=len(header) + len(body),
             priority=0 if draft.stream == streams.DEFAULT else 1,
@@ -109,7 +116,9 @@ def encrypt(
             source=pool.source_for(id),
         )
         rows.append(row)
-        events += _events(caller, row, draft, sha256(header + body).hexdigest())
+        content_hash = sha256(header)
+        content_hash.update(body)
+        events += _events(caller, row, draft, content_hash.hexdigest())
 
     idempotency = draft.idempotency
     key, fingerprint = (
@@ -118,11 +127,6 @@ def encrypt(
     sealed_body = messages.seal_body(keyring, group_id, body)
     group = NewGroup(account, group_id, sealed_body, key, fingerprint)
     return Entry(events, groups=[group], messages=rows)
-
-
-def compose(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> Entry:
-    unsigned = render(keyring, caller, authorized)
-    return encrypt(keyring, caller, unsigned, unsigned.sign())
 
 
 def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) -> list[NewEvent]:

@@ -13,6 +13,7 @@ from waybill_engine.repair.log import Repair, RepairLog
 from waybill_storage.accounts import streams
 
 COPY_BYTES = 4096  # a message's rows and events, apart from its own text
+QUICK_BYTES = 128 << 10  # more content than this is too slow to work on in the event loop
 
 
 class Recipient(NamedTuple):

@@ -17,16 +17,29 @@ from waybill_engine.mail import headers, mime, unsubscribe
 from waybill_engine.mail.encode_field import encode_field
 from waybill_engine.mail.mailboxes import Mailbox, parse_author, parse_mailbox, split_mailboxes
 from waybill_engine.mail.parse import is_reserved
+from waybill_engine.mail.pieces import stop_if_cancelled
 from waybill_storage.accounts import streams
 from waybill_storage.ids import now
 
 MAX_SCHEDULE_AHEAD = timedelta(days=90)
 CUSTOM_HEADER_BYTES = 32 << 10
+QUICK_HEADER_LENGTH = 1500
 
 _FIELD_NAME = re.compile(r"[!-9;-~]{1,76}")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 RecipientKind = Literal["to", "cc", "bcc"]
+
+
+def is_quick(request: SendRequest) -> bool:
+    """Tell whether a request of moderate size is checked within a few milliseconds.
+
+    A character of an address or a header field can cost a thousand times more than one of content.
+    """
+    texts = [request.sender, request.list_unsubscribe or "", *(request.headers or {}).values()]
+    for given in (request.to, request.cc, request.bcc, request.reply_to):
+        texts += [given] if isinstance(given, str) else given or ()
+    return len(texts) + sum(map(len, texts)) <= QUICK_HEADER_LENGTH
 
 
 def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Draft:
@@ -62,11 +75,14 @@ def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Dra
         raise invalid("headers", f"together they must fit in {CUSTOM_HEADER_BYTES} bytes")
     fields += custom
     metadata = _metadata(request.metadata or {})
-    content = [request.text or "", request.html or "", *(file.content for file in attachments)]
+    content = _encoded_size(request.text) + _encoded_size(request.html)
+    content += sum(len(file.content) * 4 // 3 for file in attachments)
     each_copy = COPY_BYTES + sum(map(len, fields)) + 2 * sum(map(len, metadata.values()))
 
+    text, html = request.text, request.html  # so that the draft does not keep the whole request
+
     def render(date: datetime, header_id: str) -> Rendered:
-        part = mime.compose(request.text, request.html, attachments)
+        part = mime.compose(text, html, attachments)
         stamp = headers.stamp(date, header_id)
         header = "".join([stamp, *fields, "MIME-Version: 1.0\r\n", part.fields])
         return Rendered(header.encode(), part.body, header_id)
@@ -82,13 +98,20 @@ def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Dra
         ],
         subject=request.subject,
         render=render,
-        size=sum(map(len, content)) + each_copy * sum(map(len, lists.values())),
+        size=content + each_copy * sum(map(len, lists.values())),
         stream=(request.stream or "").strip().lower() or streams.DEFAULT,
         tags=check_tags(request.tags or []),
         metadata=metadata,
         scheduled_at=_schedule(request.scheduled_at),
         idempotency=_idempotency(request),
     )
+
+
+def _encoded_size(text: str | None) -> int:
+    """Estimate a text's size in the message. Quoted-printable triples what is not ASCII."""
+    if text is None or text.isascii():
+        return len(text or "")
+    return len(text) + 4 * (len(text.encode()) - len(text))
 
 
 def check_tags(tags: list[str]) -> list[str]:
@@ -114,6 +137,7 @@ def _mailboxes(name: str, given: str | list[str] | None) -> list[Mailbox]:
     )
     boxes = []
     for path, text in entries.items():
+        stop_if_cancelled()
         for piece in split_mailboxes(text):
             if piece.strip():
                 boxes.append(_mailbox(path, piece))

@@ -4,21 +4,31 @@ import re
 from collections.abc import Collection
 from datetime import datetime
 from email.utils import format_datetime
+from functools import reduce
 from hashlib import sha256
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import msgspec
 
 from waybill_engine.errors import from_validation, invalid
-from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
+from waybill_engine.intake.draft import (
+    COPY_BYTES,
+    QUICK_BYTES,
+    Draft,
+    Idempotency,
+    Recipient,
+    Rendered,
+)
 from waybill_engine.intake.from_json import check_tags
 from waybill_engine.intake.request import IdempotencyKey, Tags
 from waybill_engine.mail import encoded_words, headers
 from waybill_engine.mail.addresses import Address
+from waybill_engine.mail.pieces import pieces
 from waybill_engine.repair.author import submitter, with_one_author
 from waybill_engine.repair.body import repair_body, with_ascii_boundary
 from waybill_engine.repair.fields import repair_fields, value_of
+from waybill_engine.repair.lines import fits_smtp
 from waybill_engine.repair.log import Repair, RepairLog
 from waybill_engine.repair.split import split_message
 from waybill_storage.accounts import streams
@@ -28,6 +38,7 @@ T = TypeVar("T")
 
 MAX_HOPS = 50
 MAX_TAG_FIELDS_LENGTH = 10_000
+QUICK_HEADER_BYTES = 3000
 
 _BOUNDARY = re.compile(rb'boundary="?([^"\s;]{1,70})', re.IGNORECASE)
 _PRIVATE = (b"bcc", b"resent-bcc", b"return-path")
@@ -88,6 +99,19 @@ class SubmittedMessage:
         )
 
 
+def is_quick(raw: bytes) -> bool:
+    """Tell whether a message becomes a draft within a few milliseconds.
+
+    It does if it is small, begins with a short header, and has no part that must be encoded.
+    """
+    return (
+        len(raw) <= QUICK_BYTES
+        and raw[:1].isalpha()
+        and raw.find(b"\r\n\r\n", 0, QUICK_HEADER_BYTES) >= 0
+        and fits_smtp(raw)
+    )
+
+
 def draft_from_smtp(
     raw: bytes,
     envelope_sender: str,
@@ -145,8 +169,10 @@ def _checked(name: str, value: T, kind: Any) -> T:
 def _fingerprint(message: SubmittedMessage, recipients: list[Address]) -> bytes:
     """Hash the message without the parts that change on a retry: dates, ids and MIME boundaries."""
     values = [message.values(name) for name in (b"from", b"to", b"cc", b"subject")]
-    texts, body = [*(field for _, field in message.fields), message.body], message.body
-    boundaries = (found[1] for text in texts for found in _BOUNDARY.finditer(text))
-    for boundary in islice(boundaries, 20):
-        body = body.replace(boundary, b"")
-    return sha256(msgspec.json.encode([values, [a.key for a in recipients]]) + body).digest()
+    texts = chain((field for _, field in message.fields), pieces(message.body))
+    found = (match[1] for text in texts for match in _BOUNDARY.finditer(text))
+    boundaries = list(islice(found, 20))
+    digest = sha256(msgspec.json.encode([values, [a.key for a in recipients]]))
+    for piece in pieces(message.body):
+        digest.update(reduce(lambda text, each: text.replace(each, b""), boundaries, piece))
+    return digest.digest()

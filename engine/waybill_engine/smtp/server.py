@@ -9,6 +9,7 @@ from typing import NamedTuple
 import trio
 
 from waybill_engine.concurrency.memory_budget import MemoryBudget
+from waybill_engine.concurrency.workers import STRANGERS, Turns, share_of
 from waybill_engine.net.tls import why_the_handshake_failed
 from waybill_engine.smtp.server_input import LineReader, TooLong
 
@@ -55,6 +56,7 @@ class Handler:
 
     takes_logins = False
     logins_need_tls = True
+    account = STRANGERS.account  # whose part of the listener's memory a message uses
 
     async def log_in(self, password: str) -> ServerReply:
         raise NotImplementedError
@@ -100,6 +102,7 @@ class ServerSession:
         self._config = config
         self._handler = handler
         self._reader = LineReader()
+        self._turns = Turns(STRANGERS)
         self._unsent: list[bytes] = []
         self._transaction: Transaction | None = None
         self._greeted = self._logged_in = self._closing = self._in_data = False
@@ -154,6 +157,7 @@ class ServerSession:
             self._awaiting_command = scope  # only now, so that winding down cuts no reply short
             if not (data := await self._stream.receive_some()):
                 raise trio.BrokenResourceError
+            self._turns.restart()
             self._reader.feed(data)
             return len(data)
         if trio.current_time() >= deadline:
@@ -165,6 +169,7 @@ class ServerSession:
         while (line := self._reader.next_line()) is None:
             if not await self._receive(deadline):
                 raise _Stopping
+        await self._turns.give_way()  # one read can bring thousands of commands
         if self._closing:
             raise _Stopping
         return line.decode(errors="surrogateescape").strip()  # so that no address is altered
@@ -285,6 +290,7 @@ class ServerSession:
                 return self._too_large
         answer = await self._handler.sender(address := path[2] or path[3] or "")
         if answer.code == 250:
+            self._turns = Turns(share_of(self._handler.account, bulk=False))
             self._transaction = Transaction(address, "SMTPUTF8" in (path[4] or "").upper().split())
         return answer
 
@@ -314,7 +320,7 @@ class ServerSession:
             return ServerReply(501, "5.5.4 Syntax: DATA")
         self._unsent.append(bytes(ServerReply(354, "End data with <CR><LF>.<CR><LF>")))
         config, taken, size, began = self._config, 0, 0, trio.current_time()
-        room, self._in_data = config.max_message_bytes, True
+        room, account, self._in_data = config.max_message_bytes, self._handler.account, True
         try:
             while (content := self._reader.next_message(room)) is None:
                 allowed_until = began + min(size, config.max_message_bytes) / MIN_BYTES_PER_SECOND
@@ -322,7 +328,7 @@ class ServerSession:
                     min(trio.current_time(), allowed_until) + config.idle_seconds
                 )
                 if room and SMALL_MESSAGE < (size := size + more) <= room:
-                    if config.memory.try_take(more):
+                    if config.memory.try_take_for(account, more):
                         taken += more
                     else:
                         room = 0
@@ -337,7 +343,7 @@ class ServerSession:
             )
         finally:
             self._transaction, self._in_data = None, False
-            config.memory.give_back(taken)
+            config.memory.give_back_for(account, taken)
 
     @property
     def _too_large(self) -> ServerReply:

@@ -18,5 +18,9 @@ def compress(data: bytes) -> bytes:
     return _contexts.compressor.compress(data)
 
 
+def decompressed_size(frame: bytes) -> int:
+    return zstandard.frame_content_size(frame)
+
+
 def decompress(frame: bytes) -> bytes:
     return _contexts.decompressor.decompress(frame)

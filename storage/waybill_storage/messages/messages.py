@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_storage.db.compression import compress, decompress
+from waybill_storage.db.compression import compress, decompress, decompressed_size
 from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import SNAPSHOT, Database
 from waybill_storage.db.keyring import DecryptionFailed, Keyring
@@ -60,6 +60,16 @@ class Sealed(NamedTuple):
     group_id: UUID
     header: bytes | None
     body: bytes | None
+
+    def opened_size(self, keyring: Keyring) -> int:
+        """Return the bytes that `open` would give, or 0 if it would fail. Nothing is expanded."""
+        if self.header is None or self.body is None:
+            return 0
+        try:
+            frame = keyring.open(b"body", self.group_id, self.body)
+        except DecryptionFailed:
+            return 0
+        return len(self.header) + decompressed_size(frame)
 
     def open(self, keyring: Keyring) -> Content:
         if self.header is None or self.body is None:

@@ -65,7 +65,7 @@ async def test_only_a_blameless_upload_is_waited_for_as_long_as_an_accepted_one(
     answers = []
 
     async def authenticate(token):
-        return "a caller"
+        return SimpleNamespace(account=SimpleNamespace(number=1))
 
     async def receive_late():
         await trio.sleep(READ_SECONDS - 1)

@@ -1,18 +1,21 @@
 """Sending messages, and cancelling scheduled ones."""
 
-from typing import Any, ClassVar, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal, cast
 from uuid import UUID
 
 import msgspec
 
-from waybill_api.http.decoding import decode_json
+from waybill_api.http.decoding import decode_json, is_quick_json
 from waybill_api.http.errors import error_object, not_found
 from waybill_api.http.resource import Call, Input, Resource, View, WithStatus
 from waybill_engine.admin import cancel_scheduled
+from waybill_engine.concurrency.fair_share import Share
+from waybill_engine.concurrency.workers import Turns, in_thread, in_turns, share_of
 from waybill_engine.errors import ErrorType, Refusal, invalid
-from waybill_engine.intake.accept import Accepted, Copy
-from waybill_engine.intake.draft import Draft
-from waybill_engine.intake.from_json import draft_from_json
+from waybill_engine.intake.accept import BULK_BYTES, Accepted, Copy
+from waybill_engine.intake.draft import QUICK_BYTES, Draft
+from waybill_engine.intake.from_json import draft_from_json, is_quick
 from waybill_engine.intake.request import SendRequest
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time
 
@@ -80,7 +83,9 @@ async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
     """Send a message. The response comes after the message is committed to the database."""
     if key := call.idempotency_key:
         _set_idempotency_key(body, key)
-    accepted = await call.services.intake.accept_one(call.caller, _draft(call, body))
+    size = len(cast(bytes, call.request.scope.get("waybill.body")))
+    draft = await _draft(call, share_of(call.account, bulk=size > BULK_BYTES), body, size)
+    accepted = await call.services.intake.accept_one(call.caller, draft)
     return WithStatus(_sent(accepted), 200 if accepted.duplicate else 202)
 
 
@@ -92,9 +97,13 @@ async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
     if len(body.messages) > MAX_BATCH_MESSAGES:
         problem = f"there are {len(body.messages)}, and the limit is {MAX_BATCH_MESSAGES}"
         raise Refusal(ErrorType.BATCH_TOO_LARGE, problem, field="messages")
-    drafts = [_batch_draft(call, index, item) for index, item in enumerate(body.messages)]
+    share = share_of(call.account, bulk=True)
+    drafts, turns = [], Turns(share)
+    for index, raw in enumerate(body.messages):
+        drafts.append(await _batch_draft(call, share, index, raw))
+        await turns.give_way()
     answers = await call.services.intake.accept(call.caller, drafts)
-    items = [_item(index, answer) for index, answer in enumerate(answers)]
+    items = await in_turns(share, (_item(index, answer) for index, answer in enumerate(answers)))
     rejected = sum(item.status == "rejected" for item in items)
     result = BatchResult(len(items) - rejected, rejected, items)
     if result.accepted:
@@ -124,20 +133,22 @@ def _set_idempotency_key(request: SendRequest, key: str) -> None:
     request.idempotency_key = key
 
 
-def _draft(call: Call, request: SendRequest) -> Draft:
+async def _draft(call: Call, share: Share, request: SendRequest, size: int) -> Draft:
     # When a message has no To, the posthaste-django backend moves a Bcc recipient into `to`.
     # It assumes that the other recipients will not see that address.
     django = "posthaste-django/" in call.request.headers.get("User-Agent", "")
-    return draft_from_json(request, to_may_be_bcc=django)
+    check = partial(draft_from_json, request, to_may_be_bcc=django)
+    return check() if size <= QUICK_BYTES and is_quick(request) else await in_thread(share, check)
 
 
-def _batch_draft(call: Call, index: int, item: msgspec.Raw) -> Draft | Refusal:
+async def _batch_draft(call: Call, share: Share, index: int, item: msgspec.Raw) -> Draft | Refusal:
     try:
-        request = decode_json(item, SendRequest)
+        decode = partial(decode_json, item, SendRequest)
+        request = decode() if is_quick_json(item) else await in_thread(share, decode)
         key = call.idempotency_key
         if key and request.idempotency_key is None:
             _set_idempotency_key(request, f"{key}/{index}")
-        return _draft(call, request)
+        return await _draft(call, share, request, len(item))
     except Refusal as refusal:
         return refusal
 

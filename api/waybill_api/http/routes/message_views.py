@@ -1,13 +1,16 @@
 """How a message and its waybill are shown."""
 
 from base64 import b64encode
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Self
 from uuid import UUID, uuid5
 
-from msgspec import UNSET, UnsetType, field
+from msgspec import UNSET, Raw, UnsetType, field, json
 
 from waybill_api.http.resource import View
-from waybill_engine.mail import parse
+from waybill_engine.mail import charsets, parse
+from waybill_engine.mail.pieces import PIECE_BYTES, joined, slices
 from waybill_engine.proof.export import event_fields
 from waybill_engine.record.wait_reason import waiting_for
 from waybill_engine.record.waybill import Waybill
@@ -152,9 +155,19 @@ def _content(message: UUID, raw: bytes) -> ContentView:
         )
         for file in files
     ]
+    text, html = text and _json_string(_sliced(text)), html and _json_string(_sliced(html))
     content = ContentView(text, html, reply_to, headers, attachments, not_shown)
     try:
-        content.raw = raw.decode()
+        content.raw = _json_string(charsets.in_pieces(raw, "utf-8", "strict"))
     except UnicodeDecodeError:
-        content.raw_base64 = b64encode(raw).decode()
+        content.raw_base64 = _json_string(b64encode(each).decode() for each in slices(raw, 3 << 14))
     return content
+
+
+def _sliced(text: str) -> Iterable[str]:
+    return (text[start : start + PIECE_BYTES] for start in range(0, len(text), PIECE_BYTES))
+
+
+def _json_string(texts: Iterable[str]) -> Any:
+    """Return a string that is already JSON. Escaping a large one whole would stop the loop."""
+    return Raw(joined(chain([b'"'], (json.encode(text)[1:-1] for text in texts), [b'"'])))

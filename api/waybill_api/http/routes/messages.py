@@ -138,7 +138,8 @@ async def replay(call: Call, message: UUID) -> Replayed:
 
 
 async def _load(call: Call, message: UUID, read: Callable[[Waybill], T]) -> T:
-    result = await call.services.loader.load(call.caller.account_ref, message, read)
+    """The result counts against the reading budget until the response has been sent."""
+    result = await call.hold(call.services.loader.loaded(call.caller.account_ref, message, read))
     if result is None:
         raise not_found("message")
     return result
