@@ -56,6 +56,8 @@ def require_no_body(data: bytes) -> None:
 
 
 def _mentions_nul(data: bytes) -> bool:
+    if len(data) <= PIECE_BYTES:
+        return _NUL in data
     starts = range(0, len(data), PIECE_BYTES)
     return any(data.find(_NUL, start, start + PIECE_BYTES + len(_NUL)) >= 0 for start in starts)
 

@@ -137,7 +137,8 @@ def _mailboxes(name: str, given: str | list[str] | None) -> list[Mailbox]:
     )
     boxes = []
     for path, text in entries.items():
-        stop_if_cancelled()
+        if len(entries) > 1:
+            stop_if_cancelled()
         for piece in split_mailboxes(text):
             if piece.strip():
                 boxes.append(_mailbox(path, piece))

@@ -74,7 +74,12 @@ def _with_lf(data: bytes) -> bytes:
 
 
 def _is_plain(piece: bytes) -> bool:
-    return piece.isascii() and not piece.translate(None, _TEXT_BYTES) and _has_short_lines(piece)
+    """Tell whether text whose lines end in LF can travel as it is."""
+    return (
+        piece.isascii()
+        and not piece.translate(None, _TEXT_BYTES)
+        and max(map(len, piece.split(b"\n"))) <= MAX_LINE_LENGTH
+    )
 
 
 def _has_short_lines(piece: bytes) -> bool:

@@ -29,8 +29,12 @@ def slices(data: bytes, size: int = PIECE_BYTES) -> Iterator[bytes]:
         yield data[start : start + size]
 
 
-def pieces(data: bytes) -> Iterator[bytes]:
-    """Yield pieces that end where a line does. Only a line longer than a piece is cut."""
+def pieces(data: bytes) -> Iterable[bytes]:
+    """Return pieces that end where a line does. Only a line longer than a piece is cut."""
+    return (data,) if len(data) <= PIECE_BYTES else _pieces(data)
+
+
+def _pieces(data: bytes) -> Iterator[bytes]:
     start = 0
     while len(data) - start > PIECE_BYTES:
         end = _cut(data, start, start + PIECE_BYTES)
