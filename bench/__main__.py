@@ -13,6 +13,7 @@ from bench.scenarios import (
     load,
     neighbours,
     overload,
+    parsers,
     priority,
     reads,
     scale,
@@ -33,6 +34,7 @@ _SCENARIOS: dict[str, Scenario] = {
     "light": light,
     "overload": overload,
     "neighbours": neighbours,
+    "parsers": parsers,
     "load": load,
     "webhooks": webhooks,
 }
@@ -63,7 +65,7 @@ def _new_file(text: str) -> Path:
 def main() -> int:
     options = _parser().parse_args()
     scenario = _SCENARIOS[options.scenario]
-    needs_sink = scenario not in (load, neighbours)
+    needs_sink = scenario not in (load, neighbours, parsers)
     if obstacle := scenario.obstacle(options) or (needs_sink and sink.why_unavailable()):
         print(f"bench: {obstacle}", file=sys.stderr)
         return 2
