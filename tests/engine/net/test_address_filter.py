@@ -9,6 +9,7 @@ from waybill_engine.net.address_filter import may_dial
     """
     127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1
     255.255.255.255 :: ::1 fe80::1 fc00::1 ff02::1 ::ffff:10.0.0.1 64:ff9b::7f00:1 2002:a00:1::
+    192.0.0.8 192.0.0.255 192.88.99.1 198.19.0.1 2001:2::1 2001:db8::1 3fff::1
     """.split(),
 )
 def test_an_address_that_is_not_public_is_refused(ip):
