@@ -76,17 +76,21 @@ async def page(
     return [WebhookEndpoint(*row) for row in rows]
 
 
-async def update(database: Statements, account_ref: AccountRef, endpoint: WebhookEndpoint) -> bool:
+async def update(
+    database: Statements, account_ref: AccountRef, read: WebhookEndpoint, endpoint: WebhookEndpoint
+) -> bool:
+    """Replace `read` with `endpoint`. Return False if it has changed since it was read."""
     return await events.record(
         database,
         _event(account_ref, "updated", endpoint.id, **_described(endpoint)),
         """
         update endpoints set url = $3, types = $4, status = $5,
             failing_since = case when (url, status) = ($3, $5) then failing_since end
-        where account = $1 and id = $2
+        where account = $1 and id = $2 and url = $6 and types = $7 and status = $8
         """,
         account_ref.number,
         *endpoint[:4],
+        *read[1:4],
     )
 
 

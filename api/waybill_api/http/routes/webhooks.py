@@ -77,14 +77,19 @@ async def read_webhook(call: Call, webhook: UUID) -> WebhookView:
 @resource.route("PATCH /v1/webhooks/<webhook>", "webhooks:write")
 async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> WebhookView:
     """Change an endpoint's URL, event types or status."""
-    endpoint = await find_endpoint(call, webhook)
-    endpoint = endpoint._replace(
-        types=endpoint.types if body.event_types is None else _subscribed(body.event_types),
-        url=endpoint.url if body.url is None else await _checked_url(call, body.url),
-        status=body.status or endpoint.status,
-    )
-    await endpoints.update(call.services.database, call.caller.account_ref, endpoint)
-    return _view(await find_endpoint(call, webhook))
+    read = await find_endpoint(call, webhook)
+    types = None if body.event_types is None else _subscribed(body.event_types)
+    url = None if body.url is None else await _checked_url(call, body.url)
+    while True:  # a round is lost only to another change, which this one must not undo
+        changed = read._replace(
+            types=types or read.types, url=url or read.url, status=body.status or read.status
+        )
+        written = await endpoints.update(
+            call.services.database, call.caller.account_ref, read, changed
+        )
+        read = await find_endpoint(call, webhook)
+        if written:
+            return _view(read)
 
 
 @resource.route("POST /v1/webhooks/<webhook>/rotate-secret", "webhooks:write")
