@@ -13,6 +13,7 @@ import trio
 from waybill_api.clients.key_check import KeyCheck
 from waybill_api.http.server import serve_http
 from waybill_api.node.open_database import DatabaseLocation
+from waybill_api.node.secret import secret_for
 from waybill_api.services import Services
 from waybill_api.smtp.inbound import Inbound
 from waybill_api.smtp.listener import SmtpListener, server_config
@@ -22,7 +23,7 @@ from waybill_engine import metrics
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.concurrency.process_tuning import tune_for_threads
-from waybill_engine.config.load import data_directory, load_secret
+from waybill_engine.config.load import data_directory
 from waybill_engine.config.settings import Settings
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.failures.classify import Classifier
@@ -151,7 +152,7 @@ async def run_node(
 
 
 async def _assemble(settings: Settings, database: Database) -> Services:
-    keyring = await unlock(database, load_secret(settings))
+    keyring = await unlock(database, await secret_for(database, settings))
     ledger, notifications = Ledger(database, metrics.COMMITS.observe), Notifications(database)
     lease = LeaseKeeper(
         database, notifications, f"{settings.hostname}/{os.getpid()}", settings.delivery.lease

@@ -23,8 +23,9 @@ from prometheus_client.multiprocess import mark_process_dead
 from waybill_api.node.logs import configure_logs
 from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_api.node.run import run_node
+from waybill_api.node.secret import secret_for
 from waybill_api.sockets import Sockets
-from waybill_engine.config.load import BadSetting, load_secret
+from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import Settings
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
@@ -56,7 +57,7 @@ async def run_workers(
         supervisor = Supervisor(settings, sockets, metrics_directory)
         # Check the secret here, so that a wrong one is reported once and not by every worker.
         async with location.open() as database:
-            await unlock(database, load_secret(settings))
+            await unlock(database, await secret_for(database, settings))
         async with trio.open_nursery() as watchers:
             await watchers.start(supervisor.watch_signals)
             async with trio.open_nursery() as workers:

@@ -146,11 +146,32 @@ def data_directory(settings: Settings) -> Path:
     return directory
 
 
-def load_secret(settings: Settings) -> str:
-    """Return the configured secret, or the one in the data directory, creating it if needed."""
+def load_secret(settings: Settings, *, create: bool, allow_empty: bool = False) -> str:
+    """Return the configured secret, or the one in the data directory, which `create` may make."""
     if settings.secret:
-        return settings.secret.strip()
-    file = data_directory(settings) / "secret"
-    if not file.exists():
-        write_atomically(file, [secrets.token_urlsafe(32), "\n"], replace=False)
-    return file.read_text("utf-8-sig").strip()
+        secret, place = settings.secret.strip(), "the setting"
+    else:
+        file = data_directory(settings) / "secret"
+        secret, place = _read_secret(file, create), str(file)
+    if not secret and not allow_empty:
+        raise BadSetting(
+            f"secret: {place} is empty. Restore it. If the database was set up with an empty "
+            "secret, run `waybill secret rotate`."
+        )
+    return secret
+
+
+def _read_secret(file: Path, create: bool) -> str:
+    try:
+        if create and not file.exists():
+            write_atomically(file, [secrets.token_urlsafe(32), "\n"], replace=False)
+        return file.read_text("utf-8-sig").strip()
+    except FileNotFoundError:
+        raise BadSetting(
+            f"secret: {file} is missing. Restore it, or set `secret` to the one that this "
+            "database was set up with."
+        ) from None
+    except OSError as error:
+        raise BadSetting(f"secret: {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadSetting(f"secret: {file} is not UTF-8 text. Restore it.") from None

@@ -87,6 +87,10 @@ async def _roots(database: Database, secret: str) -> dict[int, bytes]:
     return {version: _unwrap(secret, *wrappings) for version, *wrappings in rows}
 
 
+async def has_keyring(database: Database) -> bool:
+    return bool(await database.fetch("select version from keyring limit 1"))
+
+
 async def unlock(database: Database, secret: str) -> Keyring:
     """Open the keyring, making its first key if this database has none."""
     return Keyring(await _roots(database, secret))

@@ -98,3 +98,22 @@ def test_a_port_in_use_is_reported_plainly(node, new_node):
 
     assert result.returncode != 0
     assert address in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("content", "why"), [(b"\n", "is empty"), (b"\xff\xfe", "is not UTF-8")])
+def test_an_unusable_secret_file_is_refused(new_node, database, content, why):
+    node = new_node(secret=None)
+    (node.directory / "data").mkdir()
+    (file := node.directory / "data" / "secret").write_bytes(content)
+
+    result = node.run("serve", check=False)
+
+    assert result.returncode == 1 and why in result.stderr and "Traceback" not in result.stderr
+    assert file.read_bytes() == content and not database.query("select 1 from keyring")
+
+
+def test_a_lost_secret_is_not_replaced(node, new_node):
+    other = new_node(secret=None, database_url=node.settings["database_url"])
+
+    assert "is missing" in other.run("serve", check=False).stderr
+    assert not (other.directory / "data" / "secret").exists()

@@ -4,7 +4,8 @@ import click
 
 from waybill_api.cli.database_access import current_settings, named_account, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
-from waybill_engine.config.load import data_directory, load_secret
+from waybill_api.node.secret import secret_for
+from waybill_engine.config.load import data_directory
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
@@ -23,7 +24,7 @@ def chain() -> None:
 async def accept_restore(database: Database, name: str | None, as_json: bool) -> None:
     """After a restore from backup, record the abandoned checkpoints and resume signing."""
     settings = current_settings()
-    keyring = await unlock(database, load_secret(settings))
+    keyring = await unlock(database, await secret_for(database, settings))
     checkpointer = Checkpointer(database, keyring, data_directory(settings))
     chosen = (
         await accounts.every(database) if name is None else [await named_account(database, name)]

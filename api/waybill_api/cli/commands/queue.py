@@ -17,10 +17,10 @@ from waybill_api.cli.selectors import (
     selected,
     selector_options,
 )
+from waybill_api.node.secret import secret_for
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.admin import queue_control
 from waybill_engine.admin.bulk_replay import RESULTS, BulkReplay
-from waybill_engine.config.load import load_secret
 from waybill_engine.config.refusals import Category
 from waybill_engine.intake.accept import Intake
 from waybill_engine.record.loader import WaybillLoader
@@ -176,7 +176,7 @@ async def replay(
         raise click.ClickException("--since must be earlier than --until")
     wanted = bounces.BounceFilter(await selected(database, given), categories, since, until)
     settings = current_settings()
-    keyring = await unlock(database, load_secret(settings))
+    keyring = await unlock(database, await secret_for(database, settings))
     notifications = Notifications(database)
     account_cache = AccountCache(database, keyring, notifications)
     loader = WaybillLoader(database, keyring)

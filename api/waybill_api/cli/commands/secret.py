@@ -6,7 +6,8 @@ import sys
 import click
 
 from waybill_api.cli.database_access import current_settings, with_database
-from waybill_engine.config.load import data_directory, load_secret
+from waybill_api.node.secret import secret_for
+from waybill_engine.config.load import data_directory
 from waybill_engine.files import write_atomically
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import rewrapping
@@ -35,7 +36,7 @@ async def rotate(database: Database, stdin: bool) -> None:
         )
     new = _read_secret() if stdin else secrets.token_urlsafe(32)
     file = None if settings.secret else data_directory(settings) / "secret"
-    async with rewrapping(database, load_secret(settings), new):
+    async with rewrapping(database, await secret_for(database, settings, to_replace=True), new):
         if file:
             try:
                 write_atomically(file.resolve(), [new, "\n"], replace=True)
