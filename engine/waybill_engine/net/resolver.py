@@ -15,6 +15,7 @@ import dns.rdatatype
 import dns.resolver
 import trio
 
+from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import DnsSettings
 from waybill_engine.net.stream import is_local_shortage
 
@@ -48,7 +49,7 @@ class Resolver:
                 for server in settings.nameservers
             ]
         else:
-            self._resolver.read_resolv_conf("/etc/resolv.conf")
+            _read_system_settings(self._resolver)
         self._resolver.lifetime = settings.timeout
         self._resolver.use_edns(0, payload=1232)
         self._resolver.set_flags(dns.flags.RD | dns.flags.AD)  # RFC 6840 §5.7
@@ -106,6 +107,16 @@ class Resolver:
         answer = DnsAnswer(tuple(found.rrset or ()), secure=_is_secure(found.response))
         ttl = found.chaining_result.minimum_ttl if found.rrset else _negative_ttl(found.response)
         return answer, ttl
+
+
+def _read_system_settings(resolver: dns.asyncresolver.Resolver) -> None:
+    try:
+        resolver.read_resolv_conf("/etc/resolv.conf")
+    except (dns.resolver.NoResolverConfiguration, ValueError):
+        raise BadSetting(
+            "dns.nameservers: it is not set, and /etc/resolv.conf is missing or names no usable "
+            "name server"
+        ) from None
 
 
 def _is_secure(response: dns.message.Message) -> bool:

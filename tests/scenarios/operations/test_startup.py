@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rig.node import Account
+from rig.node import WAYBILL, Account
 from rig.sender import Sender, dialogue, history
 from rig.waiting import TIMEOUT
 
@@ -117,3 +117,20 @@ def test_a_lost_secret_is_not_replaced(node, new_node):
 
     assert "is missing" in other.run("serve", check=False).stderr
     assert not (other.directory / "data" / "secret").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a private mount namespace needs root")
+def test_without_name_servers_serve_says_so_and_the_demo_starts(new_node):
+    hide = 'mount --bind /dev/null /etc/resolv.conf && exec "$@"'
+    command = ["unshare", "--mount", "sh", "-c", hide, "sh", WAYBILL]
+    if subprocess.run([*command, "--help"], capture_output=True).returncode:
+        pytest.skip("this machine allows no private mount namespace")
+
+    serve = [*command, "serve", "--config", new_node(dns=None).config]
+    said = subprocess.run(serve, capture_output=True, text=True, timeout=TIMEOUT).stderr
+    assert "dns.nameservers" in said and "Traceback" not in said
+
+    with subprocess.Popen([*command, "demo", "--port", "0"], stdout=subprocess.PIPE) as demo:
+        banner = demo.stdout.readline()
+        demo.terminate()
+    assert b"Waybill is listening" in banner

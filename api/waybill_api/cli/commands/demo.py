@@ -11,8 +11,9 @@ from waybill_api.cli.database_access import friendly_errors
 from waybill_api.node.logs import configure_logs
 from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_api.sockets import Sockets, listening
-from waybill_engine.config.load import load_settings
+from waybill_engine.config.load import BadSetting, load_settings
 from waybill_engine.config.settings import Settings
+from waybill_engine.net.resolver import Resolver
 from waybill_storage.db.database import Database
 
 _BANNER = """Waybill is listening on {url}
@@ -47,6 +48,10 @@ def demo(port: int) -> None:
             "WAYBILL_LOG__LEVEL": "warning",
         }
         settings = load_settings(None, variables)
+        try:
+            Resolver(settings.dns)
+        except BadSetting:  # the simulator needs no DNS, so use the default of resolv.conf(5)
+            settings = load_settings(None, variables | {"WAYBILL_DNS__NAMESERVERS": "127.0.0.1"})
         configure_logs(settings.log)
         with listening(settings) as sockets, locate_database(settings) as location:
             trio.run(_run, settings, location, sockets)
