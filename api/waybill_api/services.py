@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import trio
 
 from waybill_api.clients.key_check import KeyCheck
+from waybill_api.readiness import ConnectionProbe
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.config.settings import Settings
 from waybill_engine.feedback.handler import FeedbackHandler
@@ -38,4 +39,5 @@ class Services:
     feedback: FeedbackHandler
     suppression_check: SuppressionCheck
     tails: Tails
+    connection_probe: ConnectionProbe
     draining: trio.Event = field(default_factory=trio.Event)

@@ -8,6 +8,7 @@ from typing import NoReturn
 import structlog
 import trio
 
+from waybill_engine import own_faults
 from waybill_engine.admin import guard
 from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.config.settings import Settings
@@ -34,7 +35,7 @@ SWEEP_SECONDS = 60
 
 
 async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoReturn:
-    """Run `chore` forever, with a pause before each run. A database error does not stop it."""
+    """Run `chore` forever, with a pause before each run. No error can stop it."""
     while True:
         await trio.sleep(seconds)
         try:
@@ -43,6 +44,10 @@ async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoRet
             pass  # the ledger and the listener report outages
         except StorageError as error:
             log.error("housekeeping.failed", error=str(error))
+            own_faults.note("a background job", error)
+        except Exception as error:
+            log.exception("housekeeping.failed")
+            own_faults.note("a background job", error)
 
 
 class Activity:

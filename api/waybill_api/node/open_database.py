@@ -42,12 +42,12 @@ class DatabaseLocation:
 
 
 @contextmanager
-def locate_database(settings: Settings) -> Iterator[DatabaseLocation]:
+def locate_database(settings: Settings, *, create: bool = True) -> Iterator[DatabaseLocation]:
     """Without a `database_url`, the embedded cluster runs until the block ends."""
     if settings.database_url:
         url = settings.database_url.strip()
         yield DatabaseLocation(url, allow_fsync_off=settings.database_allow_fsync_off)
         return
     cluster = Cluster(data_directory(settings) / "postgres")
-    with cluster.in_use():
+    with cluster.in_use(create=create):
         yield DatabaseLocation(cluster.url, cluster)

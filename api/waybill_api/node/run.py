@@ -14,12 +14,13 @@ from waybill_api.clients.key_check import KeyCheck
 from waybill_api.http.server import serve_http
 from waybill_api.node.open_database import DatabaseLocation
 from waybill_api.node.secret import secret_for
+from waybill_api.readiness import ConnectionProbe
 from waybill_api.services import Services
 from waybill_api.smtp.inbound import Inbound
 from waybill_api.smtp.listener import SmtpListener, server_config
 from waybill_api.smtp.submission import Submission
 from waybill_api.sockets import Sockets
-from waybill_engine import metrics
+from waybill_engine import metrics, own_faults
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.concurrency.process_tuning import tune_for_threads
@@ -146,6 +147,9 @@ async def run_node(
                 services.tails.close()
                 scheduler.drain()
                 dispatcher.drain()
+                # Both keep their own time, unless a query to a frozen database holds them.
+                allowed = max(settings.delivery.drain, settings.webhooks.timeout + 2)
+                delivery.cancel_scope.relative_deadline = allowed + 2
             delivery_stopped.set()
         await _shut_down(services, signing)
         background.cancel_scope.cancel()
@@ -173,6 +177,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         feedback=FeedbackHandler(database, keyring, ledger, settings),
         suppression_check=SuppressionCheck(database),
         checkpointer=Checkpointer(database, keyring, data_directory(settings)),
+        connection_probe=ConnectionProbe(database),
         loader=WaybillLoader(database, keyring),
     )
 
@@ -211,9 +216,11 @@ async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None
 
 
 async def _restart_if_down(cluster: Cluster, notifications: Notifications) -> None:
-    """Start the embedded database again if it has stopped. Cancellation waits for the thread."""
-    if not notifications.connected:
-        await trio.to_thread.run_sync(cluster.start)
+    """Start the embedded database again if it has stopped. Cancellation abandons the thread."""
+    if cluster.vanished:
+        own_faults.note("the embedded database", "its directory has vanished")
+    elif not notifications.connected:
+        await trio.to_thread.run_sync(partial(cluster.start, create=False), abandon_on_cancel=True)
 
 
 async def _shut_down(services: Services, signing: checkpoint_task.CheckpointTask) -> None:
@@ -230,6 +237,8 @@ async def _shut_down(services: Services, signing: checkpoint_task.CheckpointTask
             await signing.sign_grown()
     except (StorageError, trio.TooSlowError):
         log.warning("node.stopped_without_database")
+    except Exception:
+        log.exception("node.stopped_uncleanly")
     else:
         log.info("node.stopped")
 

@@ -172,7 +172,7 @@ def _worker_main() -> None:
     sockets = Sockets._make(None if n is None else socket.socket(fileno=n) for n in descriptors)
     try:
         # Each worker also keeps the embedded database running, so it can drain if the parent dies.
-        with locate_database(settings) as location:
+        with locate_database(settings, create=False) as location:
             trio.run(run_node, settings, location, sockets, partial(_report_ready, channel))
     except* (BadSetting, StorageError, PermissionError) as errors:
         error: BaseException = errors

@@ -15,6 +15,7 @@ import dns.rdatatype
 import dns.resolver
 import trio
 
+from waybill_engine import own_faults
 from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import DnsSettings
 from waybill_engine.net.stream import is_local_shortage
@@ -100,6 +101,7 @@ class Resolver:
         except dns.exception.Timeout:
             return DnsAnswer(failure=f"the {type} query for {name} timed out"), 0
         except (dns.exception.DNSException, OSError) as error:
+            _note_shortage(error)
             why = " with SERVFAIL" if "SERVFAIL" in str(error) else ""
             causes = [error, *(each[3] for each in getattr(error, "kwargs", {}).get("errors", ()))]
             ours = any(isinstance(cause, OSError) and is_local_shortage(cause) for cause in causes)
@@ -117,6 +119,14 @@ def _read_system_settings(resolver: dns.asyncresolver.Resolver) -> None:
             "dns.nameservers: it is not set, and /etc/resolv.conf is missing or names no usable "
             "name server"
         ) from None
+
+
+def _note_shortage(error: Exception) -> None:
+    # dnspython wraps what went wrong with each name server.
+    tries = getattr(error, "kwargs", {}).get("errors", ())
+    for cause in (error, *(each[3] for each in tries)):
+        if isinstance(cause, OSError) and is_local_shortage(cause):
+            own_faults.note("asking DNS", cause)
 
 
 def _is_secure(response: dns.message.Message) -> bool:

@@ -2,7 +2,7 @@
 
 import structlog
 
-from waybill_engine import metrics
+from waybill_engine import metrics, own_faults
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_storage.db.database import Database
 from waybill_storage.db.notifications import Notifications
@@ -57,5 +57,6 @@ class CheckpointTask:
                 log.error("chain.broken", account=account_ref.id, problem=broken.fault.problem)
             self._broken.add(account_ref.number)
         except OSError as error:
-            log.error("checkpoint.not_written", error=error.strerror)
+            log.exception("checkpoint.not_written", error=error.strerror)
+            own_faults.note("writing checkpoints", error)
             self._on_notice(str(account_ref.number))

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import structlog
 
+from waybill_engine import own_faults
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_engine.proof.signatures import checkpoint_json
 from waybill_storage.db.database import Database
@@ -22,7 +23,8 @@ async def prune_all(database: Database, checkpointer: Checkpointer, before: date
         except ChainBroken as broken:
             log.error("chain.not_pruned", account=account_ref.id, problem=broken.fault.problem)
         except OSError as error:
-            log.error("checkpoint.not_written", error=error.strerror)
+            log.exception("checkpoint.not_written", error=error.strerror)
+            own_faults.note("writing checkpoints", error)
 
 
 async def _prune_some(

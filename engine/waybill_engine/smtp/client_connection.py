@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import trio
 
+from waybill_engine import own_faults
 from waybill_engine.config.settings import Timeouts
 from waybill_engine.config.units import HostPort
 from waybill_engine.net.stream import connect, is_local_shortage
@@ -101,7 +102,8 @@ class ClientConnection:
             problem = f"Cannot connect to {peer}: no answer within {timeouts.connect:g}s"
         except OSError as error:
             problem = f"Cannot connect to {peer}: {os.strerror(error.errno or 0)}"
-            ours = is_local_shortage(error)
+            if ours := is_local_shortage(error):
+                own_faults.note("connecting to a mail server", error)
         transcript.note(problem)
         raise SessionFailed(Result(Stage.CONNECT, error=problem, ours=ours))
 

@@ -5,6 +5,7 @@ from uuid import UUID
 import structlog
 import trio
 
+from waybill_engine import own_faults
 from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.config.settings import Settings
 from waybill_engine.lease import LeaseKeeper
@@ -67,7 +68,10 @@ class Dispatcher:
                 self._woken.clear()
                 try:
                     await self._step(nursery)
-                except StorageError:
+                except Exception as error:
+                    if not isinstance(error, StorageError):
+                        log.exception("webhook.failed")
+                        own_faults.note("dispatching webhooks", error)
                     self._must_rescan = True
                     await trio.sleep(FAILURE_WAIT)
                 else:

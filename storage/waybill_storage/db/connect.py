@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import psycopg
+import structlog
 import trio
 from psycopg import pq
 from psycopg.abc import ConnDict
@@ -15,6 +16,8 @@ from psycopg.conninfo import (
 from waybill_storage.db.connection import Connection, one_line
 from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.url import parse_url
+
+log = structlog.get_logger()
 
 
 class Connector:
@@ -37,9 +40,11 @@ class Connector:
             except BaseException as error:
                 # Also when cancelled, or a caller with a short deadline would never get further.
                 self._failed_at[_name(address)] = trio.current_time()
-                if not isinstance(error, StorageError):
+                if not isinstance(error, Exception):
                     raise
-                problems.append(str(error))
+                if not isinstance(error, StorageError):
+                    log.exception("database.connect_failed")
+                problems.append(one_line(error) or type(error).__name__)
             else:
                 self._failed_at[_name(address)] = -math.inf
                 return connection
@@ -56,6 +61,9 @@ class Connector:
             )
         except (psycopg.Error, UnicodeError) as error:
             raise Unavailable(one_line(error)) from None
+        except Exception as error:  # such as no descriptor, memory or thread to be had
+            log.exception("database.connect_failed")
+            raise Unavailable(one_line(error) or type(error).__name__) from None
 
     async def _open(self, address: ConnDict, settings: Mapping[str, str]) -> Connection:
         libpq = pq.PGconn.connect_start(make_conninfo("", **address).encode())

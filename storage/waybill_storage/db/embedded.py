@@ -4,6 +4,7 @@ Any number of Waybill processes share it: the first to come starts it and the la
 stops it.
 """
 
+import errno
 import fcntl
 import os
 import pwd
@@ -12,13 +13,22 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from waybill_storage.db.errors import StorageError
+import structlog
+
+from waybill_storage.db.errors import StorageError, Unavailable
+
+log = structlog.get_logger()
 
 MIN_VERSION = 15
+START_SECONDS = 600
+STOP_SECONDS = 60
+PROBE_SECONDS = 2
+
+_SSL_REQUEST = bytes.fromhex("0000000804d2162f")  # any running server answers it with one byte
 
 _SETTINGS = """
 listen_addresses = ''
@@ -39,6 +49,10 @@ class Cluster:
         self.directory = directory
         self._data = directory / "data"
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            directory.chmod(0o700)  # whoever can reach the socket is the database's superuser
+        except OSError as error:
+            raise StorageError(f"cannot make {directory} private: {error.strerror}") from None
         self._owner = self._hand_over() if os.geteuid() == 0 else None
         self._descriptor = os.open(directory, os.O_RDONLY)
         # By way of its descriptor the directory has a name that is short enough for a socket,
@@ -50,29 +64,44 @@ class Cluster:
     def url(self) -> str:
         return f"postgresql://waybill@/postgres?port=5432&host={quote(str(self._path), safe='')}"
 
-    def start(self) -> None:
+    @property
+    def vanished(self) -> bool:
+        """Whether the files of a cluster that was started are gone, from its name or altogether."""
+        return not all((top / "data/PG_VERSION").exists() for top in (self.directory, self._path))
+
+    def start(self, *, create: bool = True) -> None:
         """Create the cluster if it is new, and start it unless it is running."""
         with self._lock("start.lock"):
             if self._answers():
                 return
             if not self._data.exists():
+                if not create:
+                    raise Unavailable(f"the embedded database has vanished from {self._data}")
                 self._create()
             options = f"-p 5432 -k '{self._path}'"
-            self._control("start", "--log", f"{self._path}/postgres.log", "--options", options)
+            self._control(
+                START_SECONDS, "start", "--log", f"{self._path}/postgres.log", "--options", options
+            )
 
     def stop(self) -> None:
+        """Ask the server to stop. If it is frozen it does so when it thaws, without our waiting."""
         if self._answers():
-            self._control("stop", "--mode", "fast")
+            wait = "--wait" if self._responsive() else "--no-wait"
+            try:
+                self._control(STOP_SECONDS, "stop", "--mode", "fast", wait)
+            except StorageError as error:
+                log.warning("database.not_stopped", error=str(error))
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, *, create: bool = True) -> Iterator[None]:
         with (self.directory / "users.lock").open("a") as users:
             fcntl.flock(users, fcntl.LOCK_SH)
             try:
-                self.start()
+                self.start(create=create)
                 yield
             finally:
-                with self._lock("start.lock"):
+                # The lock's directory may have vanished. PostgreSQL then stops by itself.
+                with suppress(FileNotFoundError), self._lock("start.lock"):
                     fcntl.flock(users, fcntl.LOCK_UN)
                     try:
                         fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -101,7 +130,16 @@ class Cluster:
 
     def _answers(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(f"{self._path}/.s.PGSQL.5432") == 0
+            probe.setblocking(False)  # a frozen server's backlog fills up
+            return probe.connect_ex(f"{self._path}/.s.PGSQL.5432") in (0, errno.EAGAIN)
+
+    def _responsive(self) -> bool:
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(PROBE_SECONDS)
+            probe.connect(f"{self._path}/.s.PGSQL.5432")
+            probe.sendall(_SSL_REQUEST)
+            return bool(probe.recv(1))
+        return False
 
     def _create(self) -> None:
         # It is built under another name, so that an interrupted first start leaves nothing broken.
@@ -128,8 +166,8 @@ class Cluster:
         draft.rename(self._data)
         os.fsync(self._descriptor)
 
-    def _control(self, *arguments: str) -> None:
-        self._run("pg_ctl", "--pgdata", f"{self._path}/data", "--timeout", "600", *arguments)
+    def _control(self, seconds: int, *arguments: str) -> None:
+        self._run("pg_ctl", "--pgdata", f"{self._path}/data", "--timeout", str(seconds), *arguments)
 
     def _run(self, program: str, *arguments: str) -> None:
         version_file = self._data / "PG_VERSION"
