@@ -83,6 +83,16 @@ groups:
         annotations:
           summary: "The p99 of commits on {{ $labels.instance }} is {{ $value | humanizeDuration }}"
 
+      - alert: WaybillEventLoopLags
+        expr: |
+          histogram_quantile(
+            0.99, sum by (job, instance, le) (rate(waybill_event_loop_lag_seconds_bucket[5m]))
+          ) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The p99 of loop lag on {{ $labels.instance }} is {{ $value | humanizeDuration }}"
+
       - alert: WaybillSessionsNearLimit
         # Nine tenths of the default delivery.max_sessions.
         expr: waybill_sessions_open > 1800

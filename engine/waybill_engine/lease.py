@@ -1,6 +1,8 @@
 """Keeping this node's lease. Its claims are valid only while the lease is."""
 
 import math
+import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
@@ -9,13 +11,16 @@ from uuid import UUID
 import structlog
 import trio
 
-from waybill_storage.db.database import Database
+from waybill_engine import own_faults
+from waybill_storage.db.database import Database, open_database
 from waybill_storage.db.errors import StorageError
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ids import new_id
 from waybill_storage.queue import nodes
 
 log = structlog.get_logger()
+
+MAX_STALL_LEASES = 4  # a loop that is blocked for longer counts as hung
 
 
 @dataclass(slots=True)
@@ -37,6 +42,9 @@ class LeaseKeeper:
     which they claimed work, and check `valid` just before they act. The `on_regained` callbacks run
     in the renewing task, and must not block or raise. If `run` is cancelled, the lease expires and
     another node recovers the claims.
+
+    While the event loop is too busy to renew, a thread stands in for it, on a connection of its
+    own. The thread only extends a lease that is still valid, and ends with `run`.
     """
 
     def __init__(
@@ -49,6 +57,8 @@ class LeaseKeeper:
         self._name = name
         self._connected_since = math.inf
         self._renewing = trio.CancelScope()
+        self._loop_ran_at = time.monotonic()
+        self._deadline_lock = threading.Lock()
         notifications.subscribe("outage", lambda _: self._note_outage())
 
     @property
@@ -62,13 +72,18 @@ class LeaseKeeper:
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         await self._renew()
         task_status.started()
-        with self._renewing:
-            await self._keep_renewing()
+        stopped, offset = threading.Event(), trio.current_time() - time.monotonic()
+        threading.Thread(target=self._stand_in, args=(stopped, offset), daemon=True).start()
+        try:
+            with self._renewing:
+                await self._keep_renewing()
+        finally:
+            stopped.set()
 
     async def resign(self) -> None:
         """Stop renewing and give up the lease, so that nobody has to wait for it to expire."""
         self._renewing.cancel()
-        self.current.deadline = -math.inf
+        self._end_current()
         await nodes.resign(self._database, self.current.node)
 
     async def _keep_renewing(self) -> NoReturn:
@@ -78,7 +93,10 @@ class LeaseKeeper:
             try:
                 await self._renew()
                 pause = self.seconds / 3
-            except StorageError:
+            except Exception as error:
+                if not isinstance(error, StorageError):
+                    log.exception("lease.not_renewed")
+                    own_faults.note("renewing the lease", error)
                 self._note_outage()
                 pause = min(self.seconds / 10, 0.5)
 
@@ -86,15 +104,43 @@ class LeaseKeeper:
         # Count from before the request, so that the lease expires here before it does in the
         # database.
         requested_at = trio.current_time()
+        self._loop_ran_at = time.monotonic()
         if not await nodes.renew(self._database, self.current.node, self.seconds):
             if self.current.deadline > -math.inf:
                 log.warning("lease.lost", node=str(self.current.node))
-            self.current.deadline = -math.inf
+            self._end_current()
             self.current = NodeLease(new_id(), -math.inf)
             await nodes.register(self._database, self.current.node, self._name, self.seconds)
-        lapsed = not self.current.valid
-        self.current.deadline = requested_at + self.seconds
+        with self._deadline_lock:
+            lapsed = not self.current.valid
+            self.current.deadline = max(self.current.deadline, requested_at + self.seconds)
         self._connected_since = requested_at if lapsed else min(self._connected_since, requested_at)
         if lapsed:
             for callback in self.on_regained:
                 callback()
+
+    def _end_current(self) -> None:
+        with self._deadline_lock:
+            self.current.deadline = -math.inf
+
+    def _stand_in(self, stopped: threading.Event, offset: float) -> None:
+        """Runs in the thread. `offset` turns the monotonic clock into that of the node's loop."""
+        while not stopped.wait(self.seconds / 8):
+            lease, began = self.current, time.monotonic()
+            left = lease.deadline - (began + offset)
+            hung = began - self._loop_ran_at > MAX_STALL_LEASES * self.seconds
+            if hung or not 0 < left < self.seconds * 0.6:  # the loop renews with two thirds left
+                continue
+            try:
+                if trio.run(self._renew_apart, lease.node):
+                    with self._deadline_lock:
+                        if lease.deadline > time.monotonic() + offset:
+                            lease.deadline = max(lease.deadline, began + offset + self.seconds)
+            except StorageError:
+                pass  # the loop reports outages
+            except Exception:
+                log.exception("lease.not_renewed")
+
+    async def _renew_apart(self, node: UUID) -> bool:
+        async with open_database(self._database.url) as database:
+            return await nodes.renew(database, node, self.seconds)

@@ -15,3 +15,8 @@ COMMITS = Histogram(
 BROKEN_CHAINS = Gauge(
     "waybill_chains_broken", "Chains that this node refuses to sign", multiprocess_mode="livemax"
 )
+LOOP_LAG = Histogram(
+    "waybill_event_loop_lag_seconds",
+    "How late the event loop woke a sleeping task",
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30),
+)

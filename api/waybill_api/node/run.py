@@ -12,6 +12,7 @@ import trio
 
 from waybill_api.clients.key_check import KeyCheck
 from waybill_api.http.server import serve_http
+from waybill_api.node.loop_lag import measure_loop_lag
 from waybill_api.node.open_database import DatabaseLocation
 from waybill_api.node.secret import secret_for
 from waybill_api.readiness import ConnectionProbe
@@ -82,6 +83,7 @@ async def run_node(
         smtp_listeners = _smtp_listeners(services, sockets)
         await background.start(_watch_signals, services.draining)
         background.start_soon(services.ledger.run)
+        background.start_soon(measure_loop_lag)
         await background.start(services.notifications.run)
         await background.start(services.lease.run)
         if location.embedded:

@@ -24,6 +24,7 @@ class Connector:
     """Opens connections for all of a node's pools, and remembers which address works."""
 
     def __init__(self, url: str) -> None:
+        self.url = url
         self._parameters, self._url_settings, self.timeout = parse_url(url)
         self._failed_at: dict[str, float] = {}  # minus infinity for the last one that worked
         self._threads = trio.CapacityLimiter(4)  # so that other work cannot delay a reconnection

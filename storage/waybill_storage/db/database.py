@@ -57,6 +57,11 @@ class Database(Statements):
         self._idle: list[Connection] = []
         self._reserved: list[Database] = []
 
+    @property
+    def url(self) -> str:
+        """For another thread, which must open a pool of its own."""
+        return self._connector.url
+
     def reserve(self, size: int = 1) -> "Database":
         """Make a separate pool, for work that must never wait behind API reads."""
         self._reserved.append(pool := Database(self._connector, size, plan_cache_mode="auto"))

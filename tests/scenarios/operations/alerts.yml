@@ -29,7 +29,10 @@ tests:
       - {series: 'waybill_commit_seconds_bucket{job="waybill",le="0.5"}', values: 0x60}
       - {series: 'waybill_commit_seconds_bucket{job="waybill",le="1.0"}', values: 0+9x60}
       - {series: 'waybill_commit_seconds_bucket{job="waybill",le="+Inf"}', values: 0+9x60}
+      - {series: 'waybill_event_loop_lag_seconds_bucket{job="waybill",le="0.05"}', values: 0x60}
+      - {series: 'waybill_event_loop_lag_seconds_bucket{job="waybill",le="0.1"}', values: 0+9x60}
+      - {series: 'waybill_event_loop_lag_seconds_bucket{job="waybill",le="+Inf"}', values: 0+9x60}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 1h
-        exp_samples: [{labels: "{}", value: 11}]
+        exp_samples: [{labels: "{}", value: 12}]
