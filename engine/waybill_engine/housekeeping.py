@@ -1,7 +1,7 @@
 """Periodic jobs that any node may run. It is harmless if two nodes run one at once."""
 
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import NoReturn
 
@@ -16,10 +16,10 @@ from waybill_engine.lease import LeaseKeeper
 from waybill_engine.proof.checkpointer import Checkpointer
 from waybill_engine.proof.pruning import prune_all
 from waybill_engine.scheduler import recovery
+from waybill_engine.steady_clock import BELIEVED_AFTER_SECONDS, SteadyClock
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.notifications import Notifications
-from waybill_storage.ids import now
 from waybill_storage.ledger import erasure
 from waybill_storage.ledger.retention import remove_content
 from waybill_storage.ledger.writer import Ledger
@@ -70,20 +70,29 @@ async def run_housekeeping(
     lease: LeaseKeeper,
     notifications: Notifications,
     checkpointer: Checkpointer,
+    clock: SteadyClock,
 ) -> None:
     """Run every periodic job until cancelled. What a job leaves undone waits for its next run."""
     delivery = settings.delivery
     retention, activity = settings.retention, Activity(notifications)
 
+    async def ago(seconds: float) -> datetime:
+        return await clock.read() - timedelta(seconds=seconds)
+
+    async def forget_destinations() -> None:
+        if await clock.steady_for(BELIEVED_AFTER_SECONDS):
+            await destinations.forget_unused(database)
+
     async def recover() -> None:
-        # After an outage every lease has expired, even those of healthy nodes.
-        if lease.settled:
+        # After an outage or a clock jump every lease has expired, even those of healthy nodes.
+        if await clock.steady_for(lease.seconds) and lease.settled:
             await recovery.recover_dead_nodes(database, ledger)
 
     async def expire() -> None:
         # The margin leaves time for the last attempt, which is scheduled at `max_age`.
         if lease.settled:
-            await recovery.expire(database, ledger, delivery.max_age + 2 * lease.seconds)
+            await recovery.expire(database, ledger, await ago(delivery.max_age + 2 * lease.seconds))
+        await recovery.bring_back(database, delivery.retry_schedule)
 
     async def fold() -> None:
         await rollups.fold(database)
@@ -91,18 +100,18 @@ async def run_housekeeping(
         await activity.wait(SWEEP_SECONDS)
 
     async def sweep() -> None:
-        await remove_content(database, now() - timedelta(seconds=retention.bodies))
+        await remove_content(database, await ago(retention.bodies))
 
     async def prune(age: float) -> None:
-        await prune_all(database, checkpointer, now() - timedelta(seconds=age))
+        await prune_all(database, checkpointer, await ago(age))
 
     async def sweep_outbox() -> None:
-        await outbox.remove_old(database, now() - timedelta(seconds=retention.outbox))
+        await outbox.remove_old(database, await ago(retention.outbox))
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, lease.seconds / 3, recover)
         nursery.start_soon(every, 2 * lease.seconds, expire)
-        nursery.start_soon(every, 3600, partial(destinations.forget_unused, database))
+        nursery.start_soon(every, 3600, forget_destinations)
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)
         if settings.guard.enabled:

@@ -45,6 +45,7 @@ from waybill_engine.routing.sources import Sources
 from waybill_engine.scheduler.recovery import recover
 from waybill_engine.scheduler.scheduler import Scheduler
 from waybill_engine.simulator import Simulator
+from waybill_engine.steady_clock import SteadyClock
 from waybill_engine.tls_policy.select import TlsPolicySelector
 from waybill_engine.webhooks.dispatcher import Dispatcher
 from waybill_storage.db.database import Database
@@ -91,6 +92,8 @@ async def run_node(
                 every, 1, partial(_restart_if_down, location.embedded, services.notifications)
             )
 
+        clock = SteadyClock(database)
+        await clock.read()
         router = Router(
             settings,
             services.resolver,
@@ -106,6 +109,7 @@ async def run_node(
             security,
             Sources(settings),
             Classifier(settings.rules),
+            clock,
         )
         scheduler = Scheduler(context, services.lease, services.notifications)
         dispatcher = Dispatcher(
@@ -124,6 +128,7 @@ async def run_node(
             services.lease,
             services.notifications,
             services.checkpointer,
+            clock,
         )
         signing = checkpoint_task.CheckpointTask(
             database, services.checkpointer, services.notifications

@@ -175,6 +175,8 @@ class Attempt:
         if diagnosis and not self.verdict:
             age = trio.current_time() - self.job.first_due
             settings, number = self._context.settings.delivery, self._id.number
+            if age >= settings.max_age:  # the database's clock may have jumped
+                age = await self._context.clock.confirmed_age(self.job.message, age)
             outcome = outcomes.decide(result, diagnosis, number, age, settings, held_back=held_back)
         if outcome.unexplained and not outcome.suppress:
             # Shielded, because the server's answer must reach the record even during a shutdown.

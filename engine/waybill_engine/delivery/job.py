@@ -8,6 +8,7 @@ from waybill_engine.failures.classify import Classifier
 from waybill_engine.lease import NodeLease
 from waybill_engine.routing.router import Router
 from waybill_engine.routing.sources import Sources
+from waybill_engine.steady_clock import SteadyClock
 from waybill_engine.tls_policy.select import TlsPolicySelector
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
@@ -35,6 +36,7 @@ class DeliveryContext:
     security: TlsPolicySelector
     sources: Sources
     classifier: Classifier
+    clock: SteadyClock
     # For large messages, which are read only when a server is ready for them.
     memory: SharedBudget = field(default_factory=lambda: SharedBudget(128 << 20, reserve=16 << 20))
     readers: SharedBudget = field(default_factory=lambda: SharedBudget(3, reserve=1))

@@ -1,6 +1,7 @@
 """Taking over from nodes that died, and giving up on mail that has grown too old."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from uuid import UUID
 
 import structlog
@@ -10,7 +11,7 @@ from waybill_engine.failures.outcomes import Outcome
 from waybill_storage.db.database import Database
 from waybill_storage.ledger.entries import Entry
 from waybill_storage.ledger.writer import Ledger
-from waybill_storage.queue import claims, nodes
+from waybill_storage.queue import claims, nodes, wall_clock
 
 log = structlog.get_logger()
 
@@ -48,19 +49,26 @@ async def recover(database: Database, ledger: Ledger, node: UUID) -> None:
     await nodes.forget(database, node)
 
 
-async def expire(database: Database, ledger: Ledger, age: float) -> None:
-    """Fail mail that is older than `age`.
+async def expire(database: Database, ledger: Ledger, before: datetime) -> None:
+    """Fail mail that was first due before this time.
 
     Most mail expires at its last attempt, so this finds only mail that did not get one.
     """
     detail = {"reason": "expired", "error": "The message waited longer than delivery.max_age"}
-    while found := await claims.older_than(database, age, BATCH):
+    while found := await claims.older_than(database, before, BATCH):
         await write_all(
             ledger, (ledger_entries.withdrawn(m.account_ref, m.id, "failed", detail) for m in found)
         )
         log.info("queue.expired", messages=len(found))
         if len(found) < BATCH:
             return
+
+
+async def bring_back(database: Database, retry_schedule: Sequence[float]) -> None:
+    """Undo the waits that were set while the database's clock was ahead."""
+    longest_wait = 2 * max([*retry_schedule, 3600])  # with room for jitter and for held senders
+    while found := await wall_clock.bring_back(database, longest_wait, BATCH):
+        log.warning("queue.brought_back", messages=found)
 
 
 async def write_all(ledger: Ledger, batch: Iterable[Entry]) -> None:

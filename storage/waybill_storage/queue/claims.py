@@ -1,6 +1,7 @@
 """The queue: which lanes hold mail, claiming it, and giving claims back."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple, Self
 from uuid import UUID
 
@@ -191,14 +192,14 @@ async def open_attempts(database: Database, node: UUID, limit: int) -> list[Unse
     return await _unsettled(database, "q.node = $2 and s.status = 'sending'", limit, node)
 
 
-async def older_than(database: Database, seconds: float, limit: int) -> list[Unsettled]:
-    """Return waiting messages that are older than `seconds`. Held mail is left out."""
+async def older_than(database: Database, moment: datetime, limit: int) -> list[Unsettled]:
+    """Return waiting messages that were first due before `moment`. Held mail is left out."""
     condition = """
-        q.node is null and q.hold is null and q.since < now() - make_interval(secs => $2)
+        q.node is null and q.hold is null and q.since < $2
         and (select not exists (select from hold_on(m.account, m.key_id, m.tags, q.domain))
              from messages m where m.account = q.account and m.id = q.id)
     """
-    return await _unsettled(database, condition, limit, seconds)
+    return await _unsettled(database, condition, limit, moment)
 
 
 async def _unsettled(
