@@ -23,7 +23,6 @@ from waybill_api.smtp.submission import Submission
 from waybill_api.sockets import Sockets
 from waybill_engine import metrics, own_faults
 from waybill_engine.accounts.cache import AccountCache
-from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.concurrency.process_tuning import tune_for_threads
 from waybill_engine.config.load import data_directory
 from waybill_engine.config.settings import Settings

@@ -1,8 +1,5 @@
 """Handle mail that an application submits over SMTP. The password is an API key."""
 
-from functools import partial
-from ipaddress import IPv4Address, IPv6Address
-
 import structlog
 
 from waybill_api.clients.addresses import ClientAddress, is_within
