@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from waybill_engine.accounts.cache import Caller, SendingDomain
-from waybill_engine.intake.compose import AuthorizedDraft, compose
+from waybill_engine.intake.compose import AuthorizedDraft, encrypt, render
 from waybill_engine.intake.from_json import draft_from_json
 from waybill_engine.intake.request import SendRequest
 from waybill_engine.mail import dkim
@@ -38,7 +38,8 @@ class Books:
 
     def entry(self, to="a@example.org", **fields):
         request = SendRequest(sender="s@example.com", to=to, text="text", **fields)
-        return compose(KEYRING, self.caller, AuthorizedDraft(draft_from_json(request), DOMAIN))
+        unsigned = render(KEYRING, self.caller, AuthorizedDraft(draft_from_json(request), DOMAIN))
+        return encrypt(KEYRING, self.caller, unsigned, [copy.sign() for copy in unsigned.copies])
 
     def spoiled_entry(self):
         entry = self.entry()

@@ -4,21 +4,14 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import dns.asyncbackend
-import dns.asyncresolver
 import dns.exception
-import dns.flags
-import dns.message
-import dns.name
-import dns.nameserver
-import dns.rdatatype
-import dns.resolver
 import trio
+from dns.rcode import Rcode
 
 from waybill_engine import own_faults
-from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import DnsSettings
-from waybill_engine.net.stream import is_local_shortage
+from waybill_engine.net.dns_client import DnsClient
+from waybill_engine.net.dns_wire import Query
 
 CACHED_QUESTIONS = 20_000
 MAX_TTL = 3600
@@ -43,19 +36,13 @@ class Resolver:
 
     def __init__(self, settings: DnsSettings) -> None:
         self.is_the_systems = not settings.nameservers
-        self._resolver = dns.asyncresolver.Resolver(configure=False)
-        if settings.nameservers:
-            self._resolver.nameservers = [
-                dns.nameserver.Do53Nameserver(server.host, server.port)
-                for server in settings.nameservers
-            ]
-        else:
-            _read_system_settings(self._resolver)
-        self._resolver.lifetime = settings.timeout
-        self._resolver.use_edns(0, payload=1232)
-        self._resolver.set_flags(dns.flags.RD | dns.flags.AD)  # RFC 6840 §5.7
+        self._client = DnsClient(settings)
         self._cache: OrderedDict[tuple[str, str], DnsAnswer] = OrderedDict()
         self._asking: dict[tuple[str, str], trio.Event] = {}
+
+    def cached(self, name: str, type: str) -> DnsAnswer | None:
+        answer = self._cache.get((name, type))
+        return answer if answer and answer.expires > trio.current_time() else None
 
     async def lookup(self, name: str, type: str) -> DnsAnswer:
         """Return the cached answer, or query DNS.
@@ -65,8 +52,7 @@ class Resolver:
         """
         question = name, type
         while True:
-            answer = self._cache.get(question)
-            if answer is not None and answer.expires > trio.current_time():
+            if answer := self.cached(name, type):
                 return answer
             if question not in self._asking:
                 break
@@ -88,52 +74,19 @@ class Resolver:
         return answer
 
     async def _query(self, name: str, type: str) -> tuple[DnsAnswer, float]:
+        failed = f"the {type} query for {name} failed"
         try:
-            found = await self._resolver.resolve(
-                dns.name.from_text(name),  # absolute, so that no search domain is tried
-                type,
-                raise_on_no_answer=False,
-                backend=dns.asyncbackend.get_backend("trio"),
-            )
-        except dns.resolver.NXDOMAIN as error:
-            response = error.response(error.qnames()[0])  # type: ignore[no-untyped-call]
-            return DnsAnswer(exists=False, secure=_is_secure(response)), _negative_ttl(response)
-        except dns.exception.Timeout:
+            response = await self._client.ask(Query.new(name, type))
+        except trio.TooSlowError:
             return DnsAnswer(failure=f"the {type} query for {name} timed out"), 0
-        except (dns.exception.DNSException, OSError) as error:
-            _note_shortage(error)
-            why = " with SERVFAIL" if "SERVFAIL" in str(error) else ""
-            causes = [error, *(each[3] for each in getattr(error, "kwargs", {}).get("errors", ()))]
-            ours = any(isinstance(cause, OSError) and is_local_shortage(cause) for cause in causes)
-            return DnsAnswer(failure=f"the {type} query for {name} failed{why}", ours=ours), 0
-        answer = DnsAnswer(tuple(found.rrset or ()), secure=_is_secure(found.response))
-        ttl = found.chaining_result.minimum_ttl if found.rrset else _negative_ttl(found.response)
-        return answer, ttl
-
-
-def _read_system_settings(resolver: dns.asyncresolver.Resolver) -> None:
-    try:
-        resolver.read_resolv_conf("/etc/resolv.conf")
-    except (dns.resolver.NoResolverConfiguration, ValueError):
-        raise BadSetting(
-            "dns.nameservers: it is not set, and /etc/resolv.conf is missing or names no usable "
-            "name server"
-        ) from None
-
-
-def _note_shortage(error: Exception) -> None:
-    # dnspython wraps what went wrong with each name server.
-    tries = getattr(error, "kwargs", {}).get("errors", ())
-    for cause in (error, *(each[3] for each in tries)):
-        if isinstance(cause, OSError) and is_local_shortage(cause):
-            own_faults.note("asking DNS", cause)
-
-
-def _is_secure(response: dns.message.Message) -> bool:
-    return bool(response.flags & dns.flags.AD)
-
-
-def _negative_ttl(response: dns.message.Message) -> float:
-    """Return how long an empty answer may be cached (RFC 2308 §5)."""
-    zones = [rrset for rrset in response.authority if rrset.rdtype == dns.rdatatype.SOA]
-    return min((min(rrset.ttl, rrset[0].minimum) for rrset in zones), default=0)
+        except dns.exception.DNSException:
+            return DnsAnswer(failure=failed), 0
+        except OSError as error:
+            own_faults.note("asking DNS", error)
+            return DnsAnswer(failure=failed, ours=True), 0
+        if response.rcode == Rcode.NXDOMAIN:
+            return DnsAnswer(exists=False, secure=response.secure), response.ttl
+        if response.rcode == Rcode.NOERROR:
+            return DnsAnswer(response.records, secure=response.secure), response.ttl
+        why = " with SERVFAIL" if response.rcode == Rcode.SERVFAIL else ""
+        return DnsAnswer(failure=failed + why), 0

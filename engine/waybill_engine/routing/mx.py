@@ -84,14 +84,15 @@ def route_from(domain: str, answer: DnsAnswer) -> Route:
 
 async def find_addresses(resolver: Resolver, host: str) -> Addresses:
     """Return a host's addresses, IPv4 and IPv6 in turn, so that a dead family costs one try."""
-    answers: dict[str, DnsAnswer] = {}
+    answers = {type: known for type in ("A", "AAAA") if (known := resolver.cached(host, type))}
 
     async def look_up(type: str) -> None:
         answers[type] = await resolver.lookup(host, type)
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(look_up, "A")
-        nursery.start_soon(look_up, "AAAA")
+    if len(answers) < 2:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(look_up, "AAAA")
+            await look_up("A")
     # IPv4 leads: receivers are stricter over IPv6, and few hosts have a PTR record for it.
     families = [[record.address for record in answers[type].records] for type in ("A", "AAAA")]
     for family in families:

@@ -126,7 +126,9 @@ def test_without_name_servers_serve_says_so_and_the_demo_starts(new_node):
     if subprocess.run([*command, "--help"], capture_output=True).returncode:
         pytest.skip("this machine allows no private mount namespace")
 
-    serve = [*command, "serve", "--config", new_node(dns=None).config]
+    node = new_node()
+    node.configure({"dns": {"nameservers": []}})
+    serve = [*command, "serve", "--config", node.config]
     said = subprocess.run(serve, capture_output=True, text=True, timeout=TIMEOUT).stderr
     assert "dns.nameservers" in said and "Traceback" not in said
 
