@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from waybill_engine.concurrency.fair_share import FairShare
+from waybill_engine.concurrency.fair_share import FairShare, Share
 from waybill_engine.config.refusals import Scope
 from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.delivery.job import Job
@@ -35,9 +35,10 @@ from waybill_engine.smtp.client import Result
 from waybill_storage.queue.claims import Lane
 from waybill_storage.queue.destinations import EgressPath
 
-# New work starts in small steps. A turn of the event loop then stays short, and so does the wait of
-# a message that arrives beside a newsletter.
-STARTS_PER_TURN = 4
+# A message needs some sixty turns of the event loop, and a turn lasts as long as the work that is
+# started in each. So a share that is alone starts several things at once, and otherwise one.
+STARTS_WHEN_ALONE = 8
+ALONE_AFTER_SECONDS = 2.0
 LANES_PER_TURN = 1000
 CLAIM_ROWS = 500
 MAX_WAITING_FOR_THE_DATABASE = 256
@@ -99,13 +100,19 @@ class SchedulerCore:
         self._remembered: OrderedDict[Destination, float] = OrderedDict()
         self._to_close: list[Slot] = []
         self._review = 0
+        self._last_share: Share | None = None
+        self._alone_from = -math.inf
 
     # Lanes, on their way to a destination.
 
     def lane_due(self, lane: Lane, at: float, now: float) -> None:
         if at > now:
             self._timetable.add(lane, at)
-        elif lane in self._served:
+            return
+        if (share := share_of(lane)) != self._last_share:
+            self._alone_from = now + ALONE_AFTER_SECONDS if self._last_share else now
+            self._last_share = share
+        if lane in self._served:
             self._noticed.add(lane)
         elif domain := self._domains.get((lane.domain, lane.source)):
             if self._is_placed(domain) and now < domain.routing.route.expires:
@@ -389,10 +396,11 @@ class SchedulerCore:
         changed, self._changed = self._changed, {}
         for destination in changed:
             self._look_over(destination, start, now)
-        opened = self._open_sessions(start, now)
+        most = STARTS_WHEN_ALONE if now >= self._alone_from else 1
+        opened = self._open_sessions(start, most, now)
         close += self.slots.idle_to_close(now)
-        look_up = self._start_lookups()
-        if self._changed or STARTS_PER_TURN in (opened, len(look_up)):
+        look_up = self._start_lookups(most)
+        if self._changed or most in (opened, len(look_up)):
             return Decisions(look_up, start, close, now)
         times = self._timetable.next_time, self._timers.next_time, self.slots.next_expiry
         return Decisions(look_up, start, close, min(times))
@@ -418,9 +426,9 @@ class SchedulerCore:
         for name in destination.spare_domains(now):
             self._forget_domain(name, destination)
 
-    def _open_sessions(self, start: list[Assignment], now: float) -> int:
+    def _open_sessions(self, start: list[Assignment], most: int, now: float) -> int:
         opened = 0
-        while opened < STARTS_PER_TURN and (turn := self.slots.next_turn()):
+        while opened < most and (turn := self.slots.next_turn()):
             share, destination = turn
             jobs = (job for job in destination.startable(now) if share_of(job.lane) == share)
             if len(destination.slots) < destination.health.width and (job := next(jobs, None)):
@@ -429,14 +437,12 @@ class SchedulerCore:
             self._changed[destination] = None
         return opened
 
-    def _start_lookups(self) -> list[str]:
+    def _start_lookups(self, most: int) -> list[str]:
         while self.slots.eased:
             self.lookups.resume(self.slots.eased.pop())
         domains: list[str] = []
         if len(self.unplaced) + len(self._needing_mail) < MAX_WAITING_FOR_THE_DATABASE:
-            while len(domains) < STARTS_PER_TURN and (
-                domain := self.lookups.start_next(self.slots.has_room)
-            ):
+            while len(domains) < most and (domain := self.lookups.start_next(self.slots.has_room)):
                 domains.append(domain)
         return domains
 
