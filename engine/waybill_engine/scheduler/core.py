@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from waybill_engine.concurrency.fair_share import FairShare, Share
+from waybill_engine.concurrency.fair_share import FairShare
 from waybill_engine.config.refusals import Scope
 from waybill_engine.config.settings import DeliverySettings
 from waybill_engine.delivery.job import Job
@@ -28,6 +28,7 @@ from waybill_engine.scheduler.destination import Destination, DomainState, Routi
 from waybill_engine.scheduler.lanes import Timetable, share_of
 from waybill_engine.scheduler.lookups import Lookups
 from waybill_engine.scheduler.ownership import Ownership
+from waybill_engine.scheduler.pacer import StartPacer
 from waybill_engine.scheduler.sender_holds import Origin, SenderHold
 from waybill_engine.scheduler.shaping import RateLimiter
 from waybill_engine.scheduler.slots import Slots, Stall, holding_needed_bytes
@@ -35,10 +36,6 @@ from waybill_engine.smtp.client import Result
 from waybill_storage.queue.claims import Lane
 from waybill_storage.queue.destinations import EgressPath
 
-# A message needs some sixty turns of the event loop, and a turn lasts as long as the work that is
-# started in each. So a share that is alone starts several things at once, and otherwise one.
-STARTS_WHEN_ALONE = 8
-ALONE_AFTER_SECONDS = 2.0
 LANES_PER_TURN = 1000
 CLAIM_ROWS = 500
 MAX_WAITING_FOR_THE_DATABASE = 256
@@ -100,8 +97,7 @@ class SchedulerCore:
         self._remembered: OrderedDict[Destination, float] = OrderedDict()
         self._to_close: list[Slot] = []
         self._review = 0
-        self._last_share: Share | None = None
-        self._alone_from = -math.inf
+        self._pacer = StartPacer()
 
     # Lanes, on their way to a destination.
 
@@ -109,9 +105,7 @@ class SchedulerCore:
         if at > now:
             self._timetable.add(lane, at)
             return
-        if (share := share_of(lane)) != self._last_share:
-            self._alone_from = now + ALONE_AFTER_SECONDS if self._last_share else now
-            self._last_share = share
+        self._pacer.saw_mail(share_of(lane), now)
         if lane in self._served:
             self._noticed.add(lane)
         elif domain := self._domains.get((lane.domain, lane.source)):
@@ -233,7 +227,8 @@ class SchedulerCore:
         else:
             destination.add_job(job)
         self._changed[destination] = None
-        if hold or now < domain.rate_limiter.ready_at:
+        is_shared = not destination.slots and len(destination.waiting_shares()) > 1
+        if hold or is_shared or now < domain.rate_limiter.ready_at:
             self._needing_mail[destination] = None
 
     def claim_ended(self, waits: Mapping[Lane, float | None], short: set[Lane], now: float) -> None:
@@ -330,6 +325,8 @@ class SchedulerCore:
     def session_closed(self, slot: Slot) -> None:
         self.slots.close(slot)
         self._changed[slot.destination] = None
+        if slot.destination.has_lanes:
+            self._needing_mail[slot.destination] = None
 
     def take_back(self, stalls: Sequence[Stall], memory: FairShare) -> list[Slot]:
         """Return the stalled sessions to stop, because other work needs what they hold."""
@@ -396,13 +393,18 @@ class SchedulerCore:
         changed, self._changed = self._changed, {}
         for destination in changed:
             self._look_over(destination, start, now)
-        most = STARTS_WHEN_ALONE if now >= self._alone_from else 1
+        shares = self.slots.shares.first_in_line() + self.lookups.shares.first_in_line()
+        most = self._pacer.allowance([share for share, _ in shares], now)
         opened = self._open_sessions(start, most, now)
         close += self.slots.idle_to_close(now)
         look_up = self._start_lookups(most)
-        if self._changed or most in (opened, len(look_up)):
-            return Decisions(look_up, start, close, now)
-        times = self._timetable.next_time, self._timers.next_time, self.slots.next_expiry
+        if shares and (opened or look_up):
+            self._pacer.started(shares[0][0], now)
+        times = [self._timetable.next_time, self._timers.next_time, self.slots.next_expiry]
+        if self._changed or (most and most in (opened, len(look_up))):
+            times.append(now)
+        elif not most:
+            times.append(self._pacer.next_start)
         return Decisions(look_up, start, close, min(times))
 
     def _look_over(self, destination: Destination, start: list[Assignment], now: float) -> None:

@@ -172,6 +172,11 @@ class Destination:
                 for lane, count in wanted.items():
                     ahead[lane.domain] += count
                 wanted.update(self._deal(lanes, room, ahead, now))
+        if self.ready and not self.active_sessions:
+            # What is ready may be of a share that can open no session. So each must have some.
+            served = {share_of(lane) for lane in (*wanted, *(job.lane for job in self.ready))}
+            others = {share_of(lane): lane for lane in self.lanes if share_of(lane) not in served}
+            wanted.update(others.values())
         return wanted
 
     def _deal(self, lanes: RoundRobin, room: int, ahead: Counter[str], now: float) -> Counter[Lane]:

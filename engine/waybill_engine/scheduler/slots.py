@@ -133,9 +133,13 @@ class Slots:
         if self._leaving >= self._waiting:
             return False
         for share, _ in self.shares.first_in_line():
+            is_spare = (
+                self._lines[share].unserved
+                and slot.destination.active_sessions > 1
+                and self.shares.load_of(slot.share) >= self.shares.load_of(share)
+            )
             if not self.shares.may_take(share) and (
-                self._holds_more(slot.share, share)
-                or (self._lines[share].unserved and slot.destination.active_sessions > 1)
+                is_spare or self._holds_more(slot.share, share)
             ):
                 return True
         return False

@@ -66,6 +66,18 @@ def test_a_newsletter_in_trouble_delays_no_reset(kind, priority):
     assert max(run.waits[id] for id in probes) < 0.2
 
 
+@pytest.mark.parametrize(("theirs", "ours"), [(0, 0), (BULK, BULK), (BULK, 0)])
+def test_mail_that_can_get_no_session_does_not_fill_a_shared_destination(theirs, ours):
+    run = simulation(World(reply_seconds=by_prefix(0.05, silent=SILENT_SECONDS)), max_sessions=100)
+    for number in range(100):
+        run.send(Lane(1, theirs, f"silent-{number}"))
+    for _ in range(100):
+        run.send(Lane(1, theirs, "provider"), at=3)
+    probe = run.send(Lane(2, ours, "provider"), at=5)
+    run.run(until=7)
+    assert run.waits[probe] < 1
+
+
 def test_stalled_sessions_yield_until_the_shares_are_even_and_the_rest_reach_their_timeout():
     run = simulation(World(reply_seconds=by_prefix(0.4, silent=SILENT_SECONDS)), max_sessions=20)
     stalled = [run.send(Lane(1, BULK, f"silent-{n}")) for n in range(18)]
