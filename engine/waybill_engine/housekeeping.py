@@ -1,5 +1,6 @@
 """Periodic jobs that any node may run. It is harmless if two nodes run one at once."""
 
+import math
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -76,6 +77,8 @@ async def run_housekeeping(
     delivery = settings.delivery
     retention, activity = settings.retention, Activity(notifications)
 
+    undone_at = -math.inf
+
     async def ago(seconds: float) -> datetime:
         return await clock.read() - timedelta(seconds=seconds)
 
@@ -92,7 +95,14 @@ async def run_housekeeping(
         # The margin leaves time for the last attempt, which is scheduled at `max_age`.
         if lease.settled:
             await recovery.expire(database, ledger, await ago(delivery.max_age + 2 * lease.seconds))
-        await recovery.bring_back(database, delivery.retry_schedule)
+
+    async def undo_clock_jumps() -> None:
+        """This reads the whole queue, so it is rare unless a jump was seen. One may be missed."""
+        nonlocal undone_at
+        is_steady = await clock.steady_for(BELIEVED_AFTER_SECONDS)
+        if not is_steady or trio.current_time() > undone_at + BELIEVED_AFTER_SECONDS:
+            await recovery.bring_back(database, settings)
+            undone_at = trio.current_time()
 
     async def fold() -> None:
         await rollups.fold(database)
@@ -111,6 +121,7 @@ async def run_housekeeping(
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, lease.seconds / 3, recover)
         nursery.start_soon(every, 2 * lease.seconds, expire)
+        nursery.start_soon(every, 2 * lease.seconds, undo_clock_jumps)
         nursery.start_soon(every, 3600, forget_destinations)
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)

@@ -11,7 +11,7 @@ from hypercorn.typing import ASGIFramework, ASGIReceiveCallable, ASGISendCallabl
 from waybill_api.http.errors import unavailable
 from waybill_api.http.resource import bearer_token
 from waybill_engine.accounts.cache import AccountCache
-from waybill_engine.concurrency.fair_share import FairShare
+from waybill_engine.concurrency.fair_share import FairShare, Share
 from waybill_engine.concurrency.workers import STRANGERS, share_of
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.intake.accept import BULK_BYTES
@@ -22,6 +22,7 @@ SMALL_BODY = 64 << 10  # a body up to this size needs no key, and does not use t
 MEMORY_BUDGET = 64 << 20  # one account may use all of it
 # Half of this takes the largest body of another account, and the rest takes modest ones.
 RESERVE = 2 * MAX_BODY_BYTES
+MAX_URGENT_BYTES = 4 << 20  # of one account at once, so that it cannot use up the reserve
 READ_SECONDS = 60
 DISCARD_SECONDS = 5
 
@@ -127,7 +128,8 @@ class BodyLimits:
             return
         account = upload.share.account if upload.reserved else await self._account(headers)
         self._release(upload)  # a body of unknown length can grow into the other share
-        upload.share = share_of(account, bulk=size > BULK_BYTES)
+        is_modest = self._memory.held_by(Share(account)) + size <= MAX_URGENT_BYTES
+        upload.share = share_of(account, bulk=size > BULK_BYTES or not is_modest)
         if not self._memory.may_take(upload.share, size):
             raise unavailable("This node is reading too many large requests.")
         self._memory.take(upload.share, size)

@@ -118,6 +118,7 @@ async def run_node(
             services.lease,
             services.notifications,
             services.resolver,
+            clock,
         )
         background.start_soon(
             run_housekeeping,

@@ -20,6 +20,7 @@ from waybill_storage.ids import new_id
 from waybill_storage.messages import tail as stored
 from waybill_storage.messages.search import MessageFilter
 from waybill_storage.messages.tail import MessageEvent
+from waybill_storage.queue import nodes
 
 RELEASE_SECONDS = 5
 SLOT_RETRY_SECONDS = 0.1  # a client that has just closed one tail may ask before its slot is free
@@ -175,6 +176,8 @@ class Tails:
                     return
                 continue
             raise Unavailable("the database is slow")
+        if not await nodes.is_alive(self.database, self.lease.current.node):
+            raise Unavailable("this node has lost its lease")
         problem = f"This account already has {limit} tails open, which is the limit. Close one."
         raise Refusal(ErrorType.TOO_MANY_STREAMS, problem, limit=limit)
 

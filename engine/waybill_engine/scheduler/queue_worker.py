@@ -10,6 +10,7 @@ from typing import NoReturn
 import structlog
 import trio
 
+from waybill_engine import own_faults
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery.job import DeliveryContext, Job
@@ -87,6 +88,7 @@ class QueueWorker:
             except Exception as error:
                 if not isinstance(error, Unavailable):  # the ledger and the listener report those
                     log.exception("scheduler.turn_failed")
+                    own_faults.note("scheduling mail", error)
                 self._must_release = self._must_review = True
                 await trio.sleep(FAILURE_WAIT)
             self._changed()

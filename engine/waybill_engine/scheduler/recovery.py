@@ -1,11 +1,12 @@
 """Taking over from nodes that died, and giving up on mail that has grown too old."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from uuid import UUID
 
 import structlog
 
+from waybill_engine.config.settings import Settings
 from waybill_engine.delivery import ledger_entries
 from waybill_engine.failures.outcomes import Outcome
 from waybill_storage.db.database import Database
@@ -64,11 +65,14 @@ async def expire(database: Database, ledger: Ledger, before: datetime) -> None:
             return
 
 
-async def bring_back(database: Database, retry_schedule: Sequence[float]) -> None:
+async def bring_back(database: Database, settings: Settings) -> None:
     """Undo the waits that were set while the database's clock was ahead."""
-    longest_wait = 2 * max([*retry_schedule, 3600])  # with room for jitter and for held senders
+    longest_wait = 2 * max([*settings.delivery.retry_schedule, 3600])  # room for jitter and holds
     while found := await wall_clock.bring_back(database, longest_wait, BATCH):
         log.warning("queue.brought_back", messages=found)
+    await wall_clock.bring_back_the_rest(
+        database, 2 * max([*settings.webhooks.retry_schedule, 3600])
+    )
 
 
 async def write_all(ledger: Ledger, batch: Iterable[Entry]) -> None:

@@ -10,6 +10,7 @@ from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.config.settings import Settings
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.net.resolver import Resolver
+from waybill_engine.steady_clock import SteadyClock
 from waybill_engine.webhooks.sender import WebhookSender
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError
@@ -42,12 +43,14 @@ class Dispatcher:
         lease: LeaseKeeper,
         notifications: Notifications,
         resolver: Resolver,
+        clock: SteadyClock,
     ) -> None:
         self._settings = settings
         self._keyring = keyring
         self._database = database.reserve(2)
         self._lease = lease
         self._resolver = resolver
+        self._clock = clock
         self._senders: dict[UUID, WebhookSender] = {}
         self._wanted: set[UUID] = set()
         self._not_ours: set[UUID] = set()
@@ -120,6 +123,7 @@ class Dispatcher:
                         self._database,
                         self._keyring,
                         self._resolver,
+                        self._clock,
                     )
                 except Exception:  # one unreadable secret or URL must not stop the node
                     log.exception("webhook.failed")

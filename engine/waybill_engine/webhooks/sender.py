@@ -12,6 +12,7 @@ from waybill_engine.config.settings import Settings
 from waybill_engine.lease import NodeLease
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.scheduler.shaping import Breaker
+from waybill_engine.steady_clock import BELIEVED_AFTER_SECONDS, SteadyClock
 from waybill_engine.webhooks.http_client import HttpClient
 from waybill_engine.webhooks.outcomes import GONE, judge
 from waybill_engine.webhooks.payloads import payload
@@ -54,11 +55,13 @@ class WebhookSender:
         database: Database,
         keyring: Keyring,
         resolver: Resolver,
+        clock: SteadyClock,
     ) -> None:
         self.lease = lease
         self._account_ref = account_ref
         self._endpoint = endpoint
         self._database = database
+        self._clock = clock
         self._settings = settings.webhooks
         self._secrets = Secrets.of(keyring, endpoint)
         self._client = HttpClient(Target.parse(endpoint.url), resolver, settings)
@@ -105,7 +108,9 @@ class WebhookSender:
             )
             if any(call.code == GONE for call in finished):
                 await self._disable("gone")
-            elif failing_seconds >= self._settings.disable_after:
+            elif failing_seconds >= self._settings.disable_after and await self._clock.steady_for(
+                BELIEVED_AFTER_SECONDS
+            ):
                 await self._disable("failing")
             # Forget the calls last, so that a database failure repeats both steps.
             del self._finished[: len(finished)]

@@ -34,6 +34,10 @@ async def resign(database: Database, node: UUID) -> None:
     await database.fetch("update nodes set dead = true where id = $1", node)
 
 
+async def is_alive(database: Database, node: UUID) -> bool:
+    return bool(await database.value("select not dead from nodes where id = $1", node))
+
+
 async def declare_dead(database: Database) -> list[UUID]:
     """End every lease that has run out, and list all the dead."""
     rows = await database.fetch(

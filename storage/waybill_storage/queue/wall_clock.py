@@ -43,3 +43,24 @@ async def bring_back(database: Database, longest_wait: float, limit: int) -> int
         limit,
     )
     return len(rows)
+
+
+async def bring_back_the_rest(database: Database, longest_wait: float) -> None:
+    """Do the same for webhook deliveries, failing endpoints and accounts' allowances."""
+    await database.fetch(
+        """
+        with moved as (
+            update deliveries set due_at = now()
+            where due_at > now() + interval '1 minute'
+              and (failures = 0 or due_at > now() + make_interval(secs => $1))
+            returning endpoint
+        )
+        select pg_notify('waybill', 'webhook ' || endpoint) is null
+        from (select distinct endpoint from moved) endpoints
+        """,
+        longest_wait,
+    )
+    for table, column in (("endpoints", "failing_since"), ("allowances", "counted_at")):
+        await database.fetch(
+            f"update {table} set {column} = now() where {column} > now() + interval '1 minute'"
+        )

@@ -5,6 +5,7 @@ from uuid import uuid4
 
 import pytest
 import trio
+from structlog.testing import capture_logs
 
 from rig.postgres import Proxy
 from rig.waiting import TIMEOUT
@@ -101,7 +102,7 @@ async def test_prepared_statements_do_not_pile_up(pool):
 
 async def test_subscribers_hear_everything_or_are_told_that_they_may_not_have(database):
     heard = []
-    with Proxy(database) as proxy:
+    with Proxy(database) as proxy, capture_logs() as logs:
         async with open_database(proxy.url) as pool, trio.open_nursery() as nursery:
             notifications = Notifications(pool)
             notifications.subscribe("topic", lambda rest: rest == "1" and 1 / 0)
@@ -118,3 +119,4 @@ async def test_subscribers_hear_everything_or_are_told_that_they_may_not_have(da
             await until(lambda: len(heard) == 504)
             nursery.cancel_scope.cancel()
     assert heard == [None, *map(str, range(1, 501)), None, None, "again"]
+    assert [log["event"] for log in logs if log["log_level"] == "error"] == ["notification.failed"]
