@@ -15,6 +15,7 @@ from typing import Self
 from rig.waiting import TIMEOUT
 
 EXTENSIONS = ("PIPELINING", "SIZE 52428800", "8BITMIME", "SMTPUTF8")
+WITH_CHUNKING = (*EXTENSIONS, "CHUNKING")
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,11 @@ class Session:
     client: str = ""  # its IP address
     lines: list[tuple[str, bytes]] = field(default_factory=list)
     tls: bool = False
+    resumed: bool = False
     sender: str | None = None
     parameters: tuple[str, ...] = ()
     recipient: str | None = None
+    unread: bytearray = field(default_factory=bytearray)  # a step may read it, or throw it away
 
     def said(self, direction: str) -> list[bytes]:
         return [line for side, line in self.lines if side == direction]
@@ -94,7 +97,7 @@ class Gate:
 class Receiver:
     """Accepts all mail, except where `script` says otherwise.
 
-    The script's keys are "greeting", a command's verb, and "." for the final dot. A step for
+    The script's keys are "greeting", a command's verb, and "." for the end of a message. A step for
     "content" runs before the message is read, and has no reply. The script may be
     changed while the server runs. `mail` lists every message whose final dot arrived, whatever
     the reply was.
@@ -185,7 +188,7 @@ class _Conversation:
         self.receiver = receiver
         self.sock = sock
         self.session = session
-        self.buffer = bytearray()
+        self.buffer = session.unread
 
     def run(self) -> None:
         self._answer("greeting", b"220 mx.example.org ESMTP")
@@ -206,7 +209,7 @@ class _Conversation:
             case "STARTTLS" if self.receiver.tls and not session.tls:
                 if self._answer(verb, b"220 2.0.0 Ready to start TLS"):
                     self.sock = self.receiver.tls.wrap_socket(self.sock, server_side=True)
-                    session.tls = True
+                    session.tls, session.resumed = True, bool(self.sock.session_reused)
             case "MAIL" if session.sender is None:
                 session.sender, session.parameters = path, tuple(parameters.split())
                 if not self._answer(verb, b"250 2.1.0 Ok"):
@@ -218,6 +221,8 @@ class _Conversation:
             case "DATA" if session.sender is not None and session.recipient is not None:
                 if self._answer(verb, b"354 End data with <CR><LF>.<CR><LF>"):
                     self._take_mail(session.sender, session.recipient)
+            case "BDAT" if "CHUNKING" in self.receiver.extensions:
+                self._take_chunk(int(command.split()[1]))
             case "RSET":
                 session.sender = session.recipient = None
                 self._answer(verb, b"250 2.0.0 Ok")
@@ -241,6 +246,26 @@ class _Conversation:
         self.buffer[:0] = b"\r\n"
         data = self._read_until(b"\r\n.\r\n").replace(b"\r\n.", b"\r\n")[2:] + b"\r\n"
         session.lines.append(("C", b"."))
+        self._keep(sender, recipient, data)
+
+    def _take_chunk(self, size: int) -> None:
+        """Take a whole message, which is all that Waybill sends in a chunk."""
+        session = self.session
+        if callable(step := self.receiver.script.get("content")):
+            step(session)
+        while len(self.buffer) < size:
+            self._receive()
+        data = bytes(self.buffer[:size])
+        del self.buffer[:size]
+        if session.sender is None or session.recipient is None:
+            self._say(b"503 5.5.1 Bad sequence of commands")
+        elif "BDAT" in self.receiver.script:
+            self._answer("BDAT", b"554 5.0.0 Not taken")
+        else:
+            self._keep(session.sender, session.recipient, data)
+
+    def _keep(self, sender: str, recipient: str, data: bytes) -> None:
+        session = self.session
         arrival = session.tls, session.client, time.monotonic()
         self.receiver.mail.append(Mail(sender, session.parameters, recipient, data, *arrival))
         self._answer(".", b"250 2.0.0 Ok: queued")
@@ -264,13 +289,16 @@ class _Conversation:
         self.session.lines += [("S", line) for line in reply.split(b"\r\n")]
         self.sock.sendall(reply + b"\r\n")
 
+    def _receive(self) -> None:
+        if not (chunk := self.sock.recv(1 << 20)):
+            raise EOFError
+        self.buffer += chunk
+
     def _read_until(self, end: bytes) -> bytes:
         searched = 0
         while (found := self.buffer.find(end, searched)) < 0:
             searched = max(0, len(self.buffer) - len(end))
-            if not (chunk := self.sock.recv(65_536)):
-                raise EOFError
-            self.buffer += chunk
+            self._receive()
         taken = bytes(self.buffer[:found])
         del self.buffer[: found + len(end)]
         return taken

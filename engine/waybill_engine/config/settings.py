@@ -2,6 +2,7 @@
 
 import re
 import socket
+from enum import StrEnum
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -188,6 +189,13 @@ class DeliverySettings(Struct, frozen=True):
             raise ValueError("lease must be at least 1s")
 
 
+class Shortcut(StrEnum):
+    """A way to save a round trip. Each is a field of `DestinationSettings`, and on unless false."""
+
+    CHUNKING = "chunking"
+    PIPELINE_MESSAGES = "pipeline_messages"
+
+
 class DestinationSettings(Struct, frozen=True):
     """A value left unset is inherited from the provider, or from `destinations.default`."""
 
@@ -198,6 +206,8 @@ class DestinationSettings(Struct, frozen=True):
     require_tls: bool | None = None
     verify_tls: bool | None = None
     smarthost: Hostname | None = None
+    chunking: bool | None = None
+    pipeline_messages: bool | None = None
 
 
 class SourceSettings(Struct, frozen=True):

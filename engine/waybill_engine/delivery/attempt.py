@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import cached_property
 from hashlib import sha256
 
 import structlog
@@ -12,10 +13,11 @@ from waybill_engine import metrics
 from waybill_engine.concurrency.fair_share import Share
 from waybill_engine.config.providers import OTHER
 from waybill_engine.delivery import ledger_entries
-from waybill_engine.delivery.job import DeliveryContext, Job
+from waybill_engine.delivery.job import DeliveryContext, Job, Opening
 from waybill_engine.failures import outcomes
 from waybill_engine.failures.classify import Diagnosis
 from waybill_engine.failures.outcomes import Outcome
+from waybill_engine.failures.shortcuts import Suspicion
 from waybill_engine.failures.unexplained import is_last_chance
 from waybill_engine.mail.addresses import on_the_wire
 from waybill_engine.mail.verp import MessageRef, make_token
@@ -28,7 +30,6 @@ from waybill_storage.db.keyring import DecryptionFailed
 from waybill_storage.ids import show_id
 from waybill_storage.ledger.chain import Detail
 from waybill_storage.ledger.entries import Entry
-from waybill_storage.ledger.writer import Ticket
 from waybill_storage.messages import messages
 
 log = structlog.get_logger()
@@ -56,18 +57,20 @@ class Attempt:
         self.greeted = self.past_the_dot = False
         self.progress_at = trio.current_time()
         self.reserved_bytes = 0
+        self.suspicion: Suspicion | None = None  # it must be repeated without shortcuts
+        self.plain = False  # it is being repeated without shortcuts
+        self.retry_at_once = False  # if it is deferred
         self.verdict: Outcome | None = None  # an outcome that we decided, not the server
         self._id = ledger_entries.AttemptId(
             message.account_ref, message.id, job.lease.node, message.attempts + 1
         )
         self._context = context
-        self._opening: tuple[Entry, Ticket] | None = None
 
     @property
     def opened(self) -> bool:
-        return self._opening is not None
+        return self.job.opening is not None
 
-    @property
+    @cached_property
     def envelope(self) -> Envelope:
         message = self.job.message
         token = make_token(
@@ -84,11 +87,11 @@ class Attempt:
 
     def open(self) -> None:
         """Start writing `attempted`, which commits while the envelope is being exchanged."""
-        if self._opening is None:
+        if self.job.opening is None:
             entry = ledger_entries.attempted(
                 self._id, {"host": self.peer.host if self.peer else None}
             )
-            self._opening = entry, self._context.ledger.submit(entry)
+            self.job.opening = Opening(entry.changes[0].id, self._context.ledger.submit(entry))
 
     def content(self) -> AbstractAsyncContextManager[Payload]:
         if not self.job.prefetched:
@@ -151,17 +154,17 @@ class Attempt:
         self.past_the_dot = True
 
     async def _until_recorded(self) -> None:
-        assert self._opening is not None
-        ticket, lease = self._opening[1], self.job.lease
+        assert self.job.opening is not None
+        ticket, lease = self.job.opening.ticket, self.job.lease
         while not ticket.done and lease.valid:  # a renewal moves the deadline
             with trio.move_on_at(lease.deadline):
                 await ticket.wait()
 
     @property
     def _superseded(self) -> bool:
-        assert self._opening is not None
-        entry, ticket = self._opening
-        return ticket.refused(entry.changes[0].id)
+        assert self.job.opening is not None
+        change, ticket = self.job.opening
+        return ticket.refused(change)
 
     async def close(
         self, result: Result, diagnosis: Diagnosis | None, *, held_back: bool = False
@@ -178,6 +181,8 @@ class Attempt:
             if age >= settings.max_age:  # the database's clock may have jumped
                 age = await self._context.clock.confirmed_age(self.job.message, age)
             outcome = outcomes.decide(result, diagnosis, number, age, settings, held_back=held_back)
+        if self.retry_at_once and outcome.type == "deferred":
+            outcome = outcome._replace(retry_in=0)
         if outcome.unexplained and not outcome.suppress:
             # Shielded, because the server's answer must reach the record even during a shutdown.
             with trio.move_on_after(HISTORY_SECONDS, shield=True):

@@ -6,13 +6,14 @@ import trio
 from waybill_engine.config.settings import Smarthost
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext
-from waybill_engine.failures.outcomes import Outcome, another_host_may_help
-from waybill_engine.mail.addresses import on_the_wire
+from waybill_engine.delivery.transactions import Prospects, Transactions
+from waybill_engine.failures.outcomes import another_host_may_help
 from waybill_engine.net.tls import TlsPolicy
+from waybill_engine.net.tls_sessions import TlsSession
 from waybill_engine.routing.mx import Route
 from waybill_engine.routing.sources import Source
 from waybill_engine.smtp.client import Result, SessionFailed, Stage
-from waybill_engine.smtp.client_connection import BLOCK, ClientConnection, Peer
+from waybill_engine.smtp.client_connection import ClientConnection, Peer
 
 log = structlog.get_logger()
 
@@ -30,10 +31,11 @@ class Session:
     and wait for `connect_finished`.
     """
 
-    def __init__(self, context: DeliveryContext, source: Source) -> None:
+    def __init__(self, context: DeliveryContext, source: Source, prospects: Prospects) -> None:
         self._source = source
         self._context = context
         self._smarthost: Smarthost | None = None
+        self.transactions = Transactions(context, prospects, self._reuse)
         self.connection: ClientConnection | None = None
         self.connect_finished = trio.Event()  # set when connecting has succeeded or failed
 
@@ -45,7 +47,17 @@ class Session:
         sent.
         """
         try:
-            return await self._deliver(attempt, route)
+            attempt.provider = route.provider
+            result = await self._deliver(attempt, route)
+            if suspicion := attempt.suspicion:
+                attempt.transcript.note(
+                    "Trying again without CHUNKING or pipelining across messages"
+                )
+                attempt.plain, attempt.suspicion = True, None
+                result = await self._try_hosts(attempt, route)
+                if suspicion.is_confirmed_by(result):
+                    self.transactions.avoid(attempt, suspicion)
+            return result
         except trio.Cancelled:
             attempt.abandon("The node shut down during the attempt")
             raise
@@ -60,18 +72,24 @@ class Session:
     async def hang_up(self) -> None:
         connection, self.connection = self.connection, None
         if connection:
+            self._keep_tls_session(connection)  # the next connection may follow at once
             await connection.close()
 
+    def _keep_tls_session(self, connection: ClientConnection) -> None:
+        if connection.greeted and connection.policy and connection.tls_session:
+            self._context.tls_sessions.keep(
+                connection.peer, connection.policy, connection.tls_session
+            )
+
     async def _deliver(self, attempt: Attempt, route: Route) -> Result:
-        attempt.provider = route.provider
         if route.failure:
             attempt.transcript.note(str(route.failure))
             return route.failure
-        if (connection := self.connection) and await self._may_reuse(connection, route, attempt):
-            assert connection.opening is not None
-            attempt.transcript.note("Reusing a connection, which opened like this")
-            attempt.transcript.repeat(connection.opening)
-            result = await self._transact(attempt, connection)
+        if (connection := self.connection) and (
+            connection.has_sent_ahead(attempt.transcript)
+            or (connection.reusable and await self._reuse(connection, route, attempt))
+        ):
+            result = await self._transact(attempt, route, connection)
             if result.stage is not Stage.MAIL or not self._should_try_another(attempt, result):
                 return result
             if result.connection_lost:
@@ -79,16 +97,17 @@ class Session:
         return await self._try_hosts(attempt, route)
 
     def _should_try_another(self, attempt: Attempt, result: Result) -> bool:
-        if attempt.verdict or result.stage not in _BEFORE_THE_CONTENT:
+        is_settled = attempt.verdict or result.unknown or attempt.suspicion
+        if is_settled or result.stage not in _BEFORE_THE_CONTENT:
             return False
         return result.connection_lost or another_host_may_help(
             result, self._context.classifier.diagnose(result, attempt.provider)
         )
 
-    async def _may_reuse(
-        self, connection: ClientConnection, route: Route, attempt: Attempt
-    ) -> bool:
-        """Return whether the connection leads to this domain's hosts and meets its TLS policy."""
+    async def _reuse(self, connection: ClientConnection, route: Route, attempt: Attempt) -> bool:
+        """Begin the attempt on the connection, if that leads to this domain's hosts and meets its
+        TLS policy.
+        """
         host = connection.peer.host
         if route.smarthost is not self._smarthost:
             return False
@@ -104,6 +123,9 @@ class Session:
             return False
         for note in notes:
             attempt.transcript.note(note)
+        assert connection.opening is not None
+        attempt.transcript.note("Reusing a connection, which opened like this")
+        attempt.transcript.repeat(connection.opening)
         return True
 
     async def _peers(self, route: Route, host: str) -> list[Peer] | Result:
@@ -127,7 +149,7 @@ class Session:
             for peer in peers[: max(MAX_PEERS - len(failures), 0)]:
                 try:
                     connection = await self._connect(attempt, route, peer, policy)
-                    result = await self._transact(attempt, connection)
+                    result = await self._transact(attempt, route, connection)
                 except SessionFailed as failure:
                     result = failure.result
                 else:
@@ -152,6 +174,15 @@ class Session:
         self, attempt: Attempt, route: Route, peer: Peer, policy: TlsPolicy | None
     ) -> ClientConnection:
         attempt.peer, attempt.tls = peer, None
+        if policy and (
+            earlier := self._context.tls_sessions.find(peer, policy, trio.current_time())
+        ):
+            try:
+                return await self._open(attempt, route, peer, policy, earlier)
+            except SessionFailed as failure:
+                if failure.result.stage is not Stage.TLS:
+                    raise
+            attempt.transcript.note("Resuming TLS failed, so reconnecting for a full handshake")
         try:
             return await self._open(attempt, route, peer, policy)
         except SessionFailed as failure:
@@ -161,7 +192,12 @@ class Session:
         return await self._open(attempt, route, peer, None)
 
     async def _open(
-        self, attempt: Attempt, route: Route, peer: Peer, policy: TlsPolicy | None
+        self,
+        attempt: Attempt,
+        route: Route,
+        peer: Peer,
+        policy: TlsPolicy | None,
+        resume: TlsSession | None = None,
     ) -> ClientConnection:
         await self.hang_up()
         if address := self._source.address_for(peer.endpoint.host):
@@ -170,26 +206,12 @@ class Session:
         self.connection = await ClientConnection.dial(peer, timeouts, attempt.transcript, address)
         self._smarthost = relay = route.smarthost
         login = (relay.username, relay.password or "") if relay and relay.username else None
-        await self.connection.greet(self._source.hostname, policy, login)
+        await self.connection.greet(self._source.hostname, policy, login, resume)
+        self._keep_tls_session(self.connection)
         return self.connection
 
-    async def _transact(self, attempt: Attempt, connection: ClientConnection) -> Result:
-        attempt.peer, attempt.tls = connection.peer, connection.tls
+    async def _transact(
+        self, attempt: Attempt, route: Route, connection: ClientConnection
+    ) -> Result:
         self.connect_finished.set()
-        attempt.greeted = True
-        # Once it is on record the session cannot yield, so a server must first have shown that it
-        # works.
-        if connection.transactions and attempt.job.size <= BLOCK:
-            attempt.open()
-        envelope = attempt.envelope
-        if self._smarthost and self._smarthost.mail_from:
-            envelope = envelope._replace(return_path=on_the_wire(self._smarthost.mail_from))
-        if envelope.smtputf8 and "SMTPUTF8" not in connection.extensions:  # RFC 6531 §3.2
-            problem = f"The message needs SMTPUTF8, which {connection.peer.host} does not offer"
-            attempt.transcript.note(problem)
-            attempt.verdict = Outcome("rejected")
-            return Result(Stage.MAIL, error=problem)
-        if envelope.eight_bit and "8BITMIME" not in connection.extensions:
-            # Converting it would break the signature, and such servers take 8 bits in practice.
-            attempt.transcript.note("The message is 8-bit, and the host does not offer 8BITMIME")
-        return await connection.send(envelope, attempt, attempt.transcript)
+        return await self.transactions.carry_out(attempt, route, connection)

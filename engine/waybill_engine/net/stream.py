@@ -1,6 +1,7 @@
 """A TCP stream for request-and-reply protocols, which halves the trips through Trio's scheduler."""
 
 import errno
+import select
 import socket
 
 import trio
@@ -45,6 +46,12 @@ class TcpStream(trio.abc.Stream):
                 pass
             except OSError as error:
                 raise trio.BrokenResourceError(error.strerror) from error
+
+    def has_input(self) -> bool:
+        """Return whether a read would return at once, with data or because the peer has left."""
+        poll = select.poll()
+        poll.register(self._open(), select.POLLIN)
+        return bool(poll.poll(0))
 
     async def aclose(self) -> None:
         if self.socket.fileno() >= 0:

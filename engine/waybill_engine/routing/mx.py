@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import trio
 
-from waybill_engine.config.settings import Smarthost
+from waybill_engine.config.settings import Shortcut, Smarthost
 from waybill_engine.net.resolver import DnsAnswer, Resolver
 from waybill_engine.smtp.client import Result, Stage
 from waybill_engine.smtp.replies import Reply
@@ -35,6 +35,7 @@ class Route(NamedTuple):
     smarthost: Smarthost | None = None
     require_tls: bool = False
     verify_tls: bool = False
+    shortcuts: tuple[Shortcut, ...] = tuple(Shortcut)  # those that the settings allow
     expires: float = math.inf  # on Trio's clock
 
     @property

@@ -3,7 +3,7 @@
 from typing import Any
 
 from waybill_engine.config.providers import KNOWN, Providers
-from waybill_engine.config.settings import Settings
+from waybill_engine.config.settings import Settings, Shortcut
 from waybill_engine.config.units import HostPort
 from waybill_engine.net.address_filter import may_dial
 from waybill_engine.net.resolver import Resolver
@@ -53,15 +53,25 @@ class Router:
         def setting(name: str) -> Any:
             return next((v for table in tables if (v := getattr(table, name)) is not None), None)
 
+        shortcuts = tuple(each for each in Shortcut if setting(each) is not False)
         smarthost = self._settings.smarthosts.get(setting("smarthost"))
         if smarthost and smarthost.address:
             exchanger = Exchanger(0, smarthost.address.host.lower().removesuffix("."))
             note = f"Mail for {route.domain} goes through the smarthost {smarthost.address}"
             return Route(
-                route.domain, (exchanger,), note=note, provider=route.provider, smarthost=smarthost
+                route.domain,
+                (exchanger,),
+                note=note,
+                provider=route.provider,
+                smarthost=smarthost,
+                shortcuts=shortcuts,
             )
         verify = bool(setting("verify_tls"))
-        return route._replace(require_tls=verify or bool(setting("require_tls")), verify_tls=verify)
+        return route._replace(
+            require_tls=verify or bool(setting("require_tls")),
+            verify_tls=verify,
+            shortcuts=shortcuts,
+        )
 
     async def peers(self, route: Route, host: str) -> list[Peer] | Result:
         """Return the addresses of one of a route's hosts, or why none can be used."""

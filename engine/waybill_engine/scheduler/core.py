@@ -299,18 +299,8 @@ class SchedulerCore:
 
         `transactions` counts those of its connection, and is None if that cannot be used again.
         """
-        destination, domain = slot.destination, slot.domain
-        assert domain is not None
-        width = destination.health.width
-        if (
-            transactions is None
-            or transactions >= domain.routing.placement.domain_limits.messages_per_connection
-            or slot.leaving
-            or self.draining
-            or destination.is_suspended(now)
-            or (len(destination.slots) > width and destination.active_sessions > width)
-            or self.slots.is_owed_to_another(slot)
-        ):
+        destination = slot.destination
+        if transactions is None or self._must_leave(slot, transactions, now):
             self.slots.dismiss(slot)
         elif job := next(destination.startable(now, slot), None):
             return self._assign(slot, job, now)
@@ -318,6 +308,38 @@ class SchedulerCore:
             self.slots.rest(slot, now)
             self._changed[destination] = None
         return None
+
+    def follower_for(self, slot: Slot, transactions: int, now: float) -> Assignment | None:
+        """Give a session its next message early, while its current one waits for a reply."""
+        destination = slot.destination
+        if not destination.ready or destination.idle or self._must_leave(slot, transactions, now):
+            return None
+        job = next(destination.startable(now, slot), None)
+        if job is None or job.message.suppression or not job.lease.valid:
+            return None
+        # The session would count for the next domain while it still works for this one.
+        is_limited = slot.limits.connections < destination.health.width
+        if is_limited and destination.domains[job.lane.domain] is not slot.domain:
+            return None
+        return self._assign(slot, job, now)
+
+    def is_last(self, slot: Slot, transactions: int) -> bool:
+        """Return whether a session's current message is the last on its connection."""
+        destination = slot.destination
+        return transactions >= slot.limits.messages_per_connection or (
+            not (destination.ready or destination.has_lanes) and self.slots.is_long_tail(slot)
+        )
+
+    def _must_leave(self, slot: Slot, transactions: int, now: float) -> bool:
+        destination, width = slot.destination, slot.destination.health.width
+        return (
+            transactions >= slot.limits.messages_per_connection
+            or slot.leaving
+            or self.draining
+            or destination.is_suspended(now)
+            or (len(destination.slots) > width and destination.active_sessions > width)
+            or self.slots.is_owed_to_another(slot)
+        )
 
     def session_closing(self, slot: Slot) -> None:
         self.slots.dismiss(slot)

@@ -18,7 +18,7 @@ from waybill_engine.routing.mx import Route
 from waybill_engine.routing.sources import Source
 from waybill_engine.scheduler.health import HealthTracker
 from waybill_engine.scheduler.lanes import RoundRobin, share_of
-from waybill_engine.scheduler.limits import Placement
+from waybill_engine.scheduler.limits import DeliveryLimits, Placement
 from waybill_engine.scheduler.sender_holds import SenderHolds
 from waybill_engine.scheduler.shaping import RateLimiter
 from waybill_storage.queue.claims import Lane
@@ -71,6 +71,11 @@ class Slot:
     domain: DomainState | None = None
     messages: int = 0
     leaving: bool = False
+
+    @property
+    def limits(self) -> DeliveryLimits:
+        assert self.domain is not None
+        return self.domain.routing.placement.domain_limits
 
 
 class Destination:

@@ -13,6 +13,7 @@ import trio
 from waybill_engine import own_faults
 from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.concurrency.wakeup import Wakeup
+from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.lease import LeaseKeeper, NodeLease
 from waybill_engine.routing.sources import Source
@@ -47,6 +48,7 @@ class QueueWorker:
         changed: Callable[[], None],
     ) -> None:
         self._core = core
+        self._context = context
         self._ledger = context.ledger
         self._database = context.database.reserve()
         self._lease = lease
@@ -168,7 +170,13 @@ class QueueWorker:
         self._scanned_to = str(next(reversed(lanes))) if len(lanes) == claims.ROWS_AT_ONCE else None
         self._changed()
 
+    def close_unsent(self) -> None:
+        """Defer the returned jobs whose attempt was put on record before their turn."""
+        for job, _, _ in self._core.returned:
+            Attempt(job, self._context).abandon("The message went back to the queue unsent")
+
     async def _release(self) -> None:
+        self.close_unsent()
         returned, self._core.returned = self._core.returned, []
         for job, _, _ in returned:
             self.forget(job)
@@ -179,8 +187,7 @@ class QueueWorker:
             held = [job.message.id for job in self._held]
             await self._ledger.barrier()  # attempts that are no longer held must be on record
             await claims.release(self._database, node, self._epoch, held)
-        else:
-            messages = [(job.lane.account, job.message.id) for job, _, _ in returned]
+        elif messages := [(j.lane.account, j.message.id) for j, _, _ in returned if not j.opening]:
             await claims.release_some(self._database, node, messages)
         while self._to_set_aside:
             await claims.set_aside(self._database, self._to_set_aside.pop())

@@ -56,6 +56,7 @@ class Scheduler:
             async with trio.open_nursery() as sessions:
                 await self._carry_out_decisions(background, sessions)
                 background.start_soon(self._wind_down, sessions)
+            self._queue.close_unsent()
             background.cancel_scope.cancel()
 
     async def _carry_out_decisions(self, lookups: trio.Nursery, sessions: trio.Nursery) -> None:
@@ -116,6 +117,8 @@ class Scheduler:
                 await self._has_sessions.wait()
             await trio.sleep(STALL_CHECK_SECONDS)
             now = trio.current_time()
+            for task in self._sessions.values():
+                task.check_on_follower(now)
             stalls = [
                 s for task in self._sessions.values() if (s := task.stall(now, STALL_SECONDS))
             ]

@@ -12,6 +12,8 @@ from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.delivery.session import Session
+from waybill_engine.delivery.transactions import PATIENCE_SECONDS
+from waybill_engine.routing.mx import Route
 from waybill_engine.scheduler.core import Assignment, SchedulerCore
 from waybill_engine.scheduler.destination import Slot
 from waybill_engine.scheduler.slots import Stall
@@ -46,8 +48,10 @@ class SessionTask:
         self._siblings = siblings
         self._finished = finished
         self._changed = changed
-        self._session = Session(context, first.slot.destination.source)
+        self._session = Session(context, first.slot.destination.source, self)
         self._attempt: Attempt | None = None
+        self._follower: Assignment | None = None
+        self._followed_at = 0.0
         self._woken = Wakeup()
         self._scope = trio.CancelScope()
 
@@ -63,6 +67,35 @@ class SessionTask:
             return None
         return Stall(self._slot, now - attempt.progress_at, attempt.greeted, attempt.reserved_bytes)
 
+    def take_follower(self) -> tuple[Job, Route] | None:
+        if self._follower:
+            return None
+        self._followed_at = now = trio.current_time()
+        self._follower = self._core.follower_for(self._slot, self._transactions, now)
+        if self._follower is None:
+            return None
+        self._changed()
+        return self._follower.job, self._follower.route
+
+    def is_last(self) -> bool:
+        return not self._follower and self._core.is_last(self._slot, self._transactions)
+
+    @property
+    def _transactions(self) -> int:
+        return self._session.connection.transactions if self._session.connection else 0
+
+    def check_on_follower(self, now: float) -> None:
+        """Let other sessions have the next message, if this one's reply is slow to come."""
+        if now > self._followed_at + PATIENCE_SECONDS:
+            self._put_follower_back()
+
+    def _put_follower_back(self) -> None:
+        if self._follower:
+            self._core.claimed(self._follower.job, trio.current_time())
+            self._follower = None
+            self._session.transactions.forget_follower()
+            self._changed()
+
     def interrupt(self) -> None:
         """Stop, unless that would risk a duplicate."""
         if not (self._attempt and self._attempt.past_the_dot):
@@ -76,6 +109,7 @@ class SessionTask:
                         await self._deliver(self._assignment)
                         await self._get_next()
                 finally:
+                    self._put_follower_back()
                     self._core.session_closing(self._slot)
                     self._session.connect_finished.set()
                     await self._session.hang_up()
@@ -88,9 +122,12 @@ class SessionTask:
             self._changed()
 
     async def _get_next(self) -> None:
+        self._attempt = None
+        if self._follower:
+            self._assignment, self._follower = self._follower, None
+            return
         connection = self._session.connection
         transactions = connection.transactions if connection and connection.reusable else None
-        self._attempt = None
         self._assignment = self._core.next_for(self._slot, transactions, trio.current_time())
         self._changed()
         if self._assignment is None and not self._slot.leaving:
@@ -108,7 +145,9 @@ class SessionTask:
             entry = ledger_entries.withdrawn(message.account_ref, message.id, "rejected", detail)
             await self._context.ledger.submit(entry).wait()
         else:
-            self._attempt = attempt = Attempt(job, self._context)
+            self._attempt = attempt = self._session.transactions.attempt_for(
+                job, self._session.connection
+            )
             result = await self._session.deliver(attempt, route)
             if await self._hit_connection_limit(attempt, result):
                 self._core.connection_refused(assignment, result, trio.current_time())
@@ -129,6 +168,8 @@ class SessionTask:
             else:
                 log.warning("sender.held", account=assignment.job.message.account_ref.id, **facts)
             self._changed()
+        if diagnosis:  # after a refusal, the replies that follow cannot be trusted to be in step
+            self._put_follower_back()
         await attempt.close(result, diagnosis, held_back=held_back)
         if diagnosis and diagnosis.category is Category.TLS:
             await self._session.hang_up()  # the next connection may manage STARTTLS

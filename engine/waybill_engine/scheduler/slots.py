@@ -11,6 +11,7 @@ from waybill_engine.scheduler.destination import Destination, Slot
 MAX_RESERVE = 100
 MAX_UNSERVED = 32  # destinations without a session, for each share, before its look-ups pause
 MAX_UNSERVED_IN_ALL = 1000
+LONG_TAIL = 16
 MAX_IDLE_AFTER_ONE_MESSAGE = 64
 CROWDED_STALL_SECONDS = 5.0
 
@@ -107,6 +108,10 @@ class Slots:
         self.shares.give_back(slot.share)
         slot.destination.slots.remove(slot)
         slot.destination.move(slot, None)
+
+    def is_long_tail(self, slot: Slot) -> bool:
+        """Return whether so many sessions idle after one message that this one need not."""
+        return slot.messages <= 1 and len(self._idle_after_one) >= LONG_TAIL
 
     def _idle_like(self, slot: Slot) -> OrderedDict[Slot, float]:
         return self._idle_after_one if slot.messages <= 1 else self._idle_after_more

@@ -6,7 +6,8 @@ A dialogue is a generator. It yields steps, and is sent the reply to each. When 
 
 from base64 import b64encode
 from collections.abc import Generator
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from waybill_engine.smtp.replies import Reply
@@ -34,7 +35,7 @@ class Result(NamedTuple):
     stage: Stage
     reply: Reply | None = None
     error: str | None = None
-    unknown: bool = False  # the final dot went out and nothing came back
+    unknown: bool = False  # the whole message went out, and no verdict came back
     ours: bool = False  # the fault is this node's, and not the peer's
 
     @property
@@ -75,7 +76,19 @@ class Handshake(NamedTuple):
 
 
 class SendContent(NamedTuple):
-    """Send the message and its final dot. Then read one reply."""
+    """Send these commands, if any, and the whole message. Then read one reply."""
+
+    chunked: bool  # with BDAT, and not with a final dot
+    commands: tuple[str, ...] = ()
+
+
+class Manner(Enum):
+    """How a message is offered. With PIPELINING, the last two cost one round trip each."""
+
+    DATA = auto()  # MAIL, RCPT and DATA; then the content
+    BDAT = auto()  # MAIL and RCPT; then BDAT with the content (RFC 3030)
+    ONE_FLIGHT = auto()  # MAIL, RCPT and BDAT with the content, in one write
+    AHEAD = auto()  # MAIL, RCPT and DATA went behind the previous message (RFC 2920 §3.1)
 
 
 Step = Say | Handshake | SendContent
@@ -93,7 +106,7 @@ class Envelope(NamedTuple):
 
 class Ending(NamedTuple):
     result: Result
-    reusable: bool
+    in_step: bool  # every command has had its reply, and the server waits for another
 
 
 def greet(name: str, *, starttls: bool, required: bool = False) -> Dialogue[Extensions]:
@@ -149,34 +162,43 @@ def _extensions(reply: Reply, name: str) -> Dialogue[Extensions]:
     return {}
 
 
-def transact(envelope: Envelope, extensions: Extensions) -> Dialogue[Ending]:
-    """Offer one message, and leave the session ready for the next if it can be."""
-    commands = {
-        Stage.MAIL: _mail_from(envelope, extensions),
-        Stage.RCPT: f"RCPT TO:<{envelope.recipient}>",
-        Stage.DATA: "DATA",
-    }
-    pipelining = "PIPELINING" in extensions
+def opening_commands(envelope: Envelope, extensions: Extensions) -> tuple[str, ...]:
+    return _mail_from(envelope, extensions), f"RCPT TO:<{envelope.recipient}>", "DATA"
+
+
+def transact(envelope: Envelope, extensions: Extensions, manner: Manner) -> Dialogue[Ending]:
+    """Offer one message. After a refusal, the session needs `reset` before the next."""
+    steps = _steps(opening_commands(envelope, extensions), manner, "PIPELINING" in extensions)
     try:
-        for sent, (stage, command) in enumerate(commands.items(), 1):
-            if pipelining:  # RFC 2920
-                reply = yield Say(stage, tuple(commands.values()) if stage is Stage.MAIL else ())
-            else:
-                reply = yield Say(stage, (command,))
+        for read, (stage, step) in enumerate(steps, 1):
+            reply = yield step
             if reply.code >= 400:
-                unread = len(commands) - sent if pipelining else 0
-                return (yield from _recover(Result(stage, reply), unread))
+                owed = takewhile(_only_reads, (step for _, step in steps[read:]))
+                return (yield from _drain(Result(stage, reply), len(list(owed))))
             if reply.positive == (stage is Stage.DATA):
                 return Ending(Result(stage, error=f"unexpected reply {reply.code}"), False)
-        reply = yield SendContent()
     except SessionFailed as failure:
         return Ending(failure.result, False)
-    if reply.code >= 400:
-        return (yield from _recover(Result(Stage.MESSAGE, reply), 0))
-    if not reply.positive:
-        error = f"unexpected reply {reply.code}"
-        return Ending(Result(Stage.MESSAGE, error=error, unknown=True), False)
     return Ending(Result(Stage.MESSAGE, reply), True)
+
+
+def _steps(commands: tuple[str, ...], manner: Manner, pipelining: bool) -> list[tuple[Stage, Step]]:
+    """Return what to do for each reply of a transaction."""
+    if manner is Manner.ONE_FLIGHT:
+        later = Stage.RCPT, Stage.MESSAGE
+        return [(Stage.MAIL, SendContent(True, commands[:2])), *((s, Say(s)) for s in later)]
+    chunked = manner is Manner.BDAT
+    stages = (Stage.MAIL, Stage.RCPT) if chunked else (Stage.MAIL, Stage.RCPT, Stage.DATA)
+    says = [Say(stage) for stage in stages]
+    if not pipelining:
+        says = [Say(stage, (command,)) for stage, command in zip(stages, commands, strict=False)]
+    elif manner is not Manner.AHEAD:
+        says[0] = Say(Stage.MAIL, commands[: len(stages)])
+    return [*zip(stages, says, strict=True), (Stage.MESSAGE, SendContent(chunked))]
+
+
+def _only_reads(step: Step) -> bool:
+    return isinstance(step, Say) and not step.commands
 
 
 def _mail_from(envelope: Envelope, extensions: Extensions) -> str:
@@ -190,17 +212,24 @@ def _mail_from(envelope: Envelope, extensions: Extensions) -> str:
     return command
 
 
-def _recover(refusal: Result, unread: int) -> Dialogue[Ending]:
-    """Drain the pipeline and reset. Nothing that happens here replaces the refusal."""
+def _drain(refusal: Result, unread: int) -> Dialogue[Ending]:
+    """Read the rest of the pipeline. Nothing that happens here replaces the refusal."""
     if refusal.connection_lost:
         return Ending(refusal, False)
     try:
         for _ in range(unread):
             if (yield Say(Stage.RESET)).code in (354, 421):
                 return Ending(refusal, False)
-        return Ending(refusal, (yield Say(Stage.RESET, ("RSET",))).positive)
     except SessionFailed:
         return Ending(refusal, False)
+    return Ending(refusal, True)
+
+
+def reset() -> Dialogue[bool]:
+    try:
+        return (yield Say(Stage.RESET, ("RSET",))).positive
+    except SessionFailed:
+        return False
 
 
 def stuffed(raw: bytes, start: int = 0, end: int | None = None) -> bytes:
