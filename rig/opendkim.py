@@ -32,6 +32,11 @@ def why_unavailable() -> str | None:
     return postfix.why_unavailable()
 
 
+def pid(socket: Path) -> int:
+    """Of the signer that has this socket."""
+    return int(wait_for(socket.with_name("pid").read_text, "OpenDKIM's process id"))
+
+
 @contextmanager
 def signer(domain: str, dns: DnsStub) -> Iterator[Path]:
     """Sign with a new RSA-2048 key, published in `dns`. Gives the milter's socket."""
@@ -53,6 +58,7 @@ def signer(domain: str, dns: DnsStub) -> Iterator[Path]:
             "SignatureAlgorithm": "rsa-sha256",
             "Canonicalization": "relaxed/relaxed",
             "Socket": f"local:{socket}",
+            "PidFile": socket.with_name("pid"),
             "UserID": "postfix",
             "Syslog": "no",
         }

@@ -1,7 +1,7 @@
 """A private instance of Debian's Postfix, on loopback, as a receiver or as a relay.
 
-It keeps everything in a temporary directory, asks DNS nothing, and leaves the machine's own
-Postfix configuration and service alone.
+It keeps everything in a temporary directory, asks DNS nothing unless it is given a name server,
+and leaves the machine's own Postfix configuration and service alone.
 """
 
 import os
@@ -42,6 +42,7 @@ trace    unix       - - n -     0 bounce
 flush    unix       n - n 1000? 0 flush
 proxymap unix       - - n -     - proxymap
 smtp     unix       - - n -     - smtp
+relay    unix       - - n -     - smtp
 error    unix       - - n -     - error
 retry    unix       - - n -     - error
 virtual  unix       - n n -     - virtual
@@ -79,6 +80,11 @@ class Postfix:
     @property
     def maildir(self) -> Path:
         return self.directory / "mail" / "inbox"
+
+    @property
+    def pid(self) -> int:
+        """Of the master, whose children are all the other processes."""
+        return int((self.directory / "queue" / "pid" / "master.pid").read_text())
 
     def log(self) -> str:
         return (self.directory / "maillog").read_text(errors="replace")
@@ -163,6 +169,7 @@ def relay(
     host: str = "127.0.0.1",
     port: int | None = None,
     overrides: Mapping[str, str] = {},
+    nameserver: str | None = None,
 ) -> Iterator[Postfix]:
     """Pass all mail to `next_port` on loopback, over up to `connections` reused connections."""
     settings = {
@@ -177,13 +184,16 @@ def relay(
     }
     if milter:
         settings["smtpd_milters"] = f"unix:{milter}"
-    with _instance({**settings, **overrides}, port, host) as postfix:
+    with _instance({**settings, **overrides}, port, host, nameserver) as postfix:
         yield postfix
 
 
 @contextmanager
 def _instance(
-    settings: Mapping[str, str], port: int | None, host: str = "127.0.0.1"
+    settings: Mapping[str, str],
+    port: int | None,
+    host: str = "127.0.0.1",
+    nameserver: str | None = None,
 ) -> Iterator[Postfix]:
     if reason := why_unavailable():
         raise RuntimeError(reason)
@@ -192,12 +202,23 @@ def _instance(
         _lay_out(postfix, settings)
         # The `postfix` command would consult /etc/postfix, and would hide the daemon's pid.
         command = [str(MASTER), "-c", name, "-e", str(_LIFETIME_SECONDS)]
+        if nameserver:
+            command = [*_with_nameserver(postfix, nameserver), *command]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL) as master:
             try:
                 _await_greeting(postfix, master)
                 yield postfix
             finally:
                 master.terminate()  # it passes the signal on to its own process group
+
+
+def _with_nameserver(postfix: Postfix, address: str) -> list[str]:
+    """A command that becomes its arguments, in a mount namespace with its own resolv.conf."""
+    file = postfix.directory / "resolv.conf"
+    file.write_text(f"nameserver {address}\n")
+    file.chmod(0o644)
+    script = 'mount --bind "$0" /etc/resolv.conf && exec "$@"'
+    return ["unshare", "--mount", "--propagation=private", "sh", "-c", script, str(file)]
 
 
 def _lay_out(postfix: Postfix, settings: Mapping[str, str]) -> None:
