@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+HELP = "py-spy's record of Waybill's last run: .svg, .json (speedscope) or collapsed stacks"
+
 _FORMATS = {".svg": "flamegraph", ".json": "speedscope"}
 
 
@@ -15,10 +17,11 @@ def why_unavailable() -> str | None:
 
 
 @contextmanager
-def recording(pid: int, output: Path) -> Iterator[None]:
+def recording(pid: int, output: Path, *, children: bool = False) -> Iterator[None]:
     """Write a flame graph (.svg), a speedscope file (.json), or else collapsed stacks."""
     command = ["py-spy", "record", "--nonblocking", "--pid", str(pid), "--output", str(output)]
     command += ["--format", _FORMATS.get(output.suffix, "raw")]
+    command += ["--subprocesses"] if children else []
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as spy:
         try:
             yield

@@ -64,11 +64,10 @@ def _run(messages: int) -> _Run:
 
 def _used(system: waybill.Waybill) -> tuple[float, float, float, float]:
     pid, database = system.node.process.pid, system.database
-    postmaster = int(database.value("select pg_read_file('postmaster.pid')").split()[0])
     return (
         processes.cpu_seconds(pid, main_thread=True),
         processes.cpu_seconds(pid),
-        processes.family_cpu_seconds(postmaster),
+        system.cpu_seconds()["PostgreSQL"],
         database.value("select pg_database_size(current_database())"),
     )
 

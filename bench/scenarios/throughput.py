@@ -10,17 +10,15 @@ from pathlib import Path
 
 import dkim
 
-from bench import VoidRun, network, profiler, workload
+from bench import VoidRun, network, processes, profiler, rsa_limit, workload
 from bench.report import Row, Target, progress
 from bench.scenarios import positive
 from bench.systems import Setup, Starter, System, haraka, postfix, waybill
 from rig import opendkim, release
 
-_WAYS: tuple[waybill.Way, ...] = ("batch", "single", "smtp")
+_WAYS = tuple(waybill.TITLES)
 _TITLES = {
-    "batch": "Waybill, batch API",
-    "single": "Waybill, a request each",
-    "smtp": "Waybill, SMTP",
+    **waybill.TITLES,
     "postfix": "Postfix with OpenDKIM",
     "unsigned": "Postfix unsigned",
     "haraka": "Haraka with DKIM",
@@ -28,7 +26,7 @@ _TITLES = {
 _LEADS = {
     ("batch", "postfix"): 4,
     ("batch", "unsigned"): 1,
-    ("single", "postfix"): 2,
+    ("single", "postfix"): 3,
     ("smtp", "postfix"): 2.5,
     ("smtp", "haraka"): 1,
 }
@@ -53,12 +51,7 @@ def add_options(parser: ArgumentParser) -> None:
         metavar="N",
         help="delivery connections in all; each system's best counts",
     )
-    option(
-        "--profile",
-        type=Path,
-        metavar="FILE",
-        help="py-spy's record of Waybill's last run: .svg, .json (speedscope) or collapsed stacks",
-    )
+    option("--profile", type=Path, metavar="FILE", help=profiler.HELP)
 
 
 def _connections(text: str) -> int:
@@ -116,19 +109,25 @@ def run(options: Namespace) -> Iterator[Row]:
                 leads[way, released] = 1
                 systems.insert(systems.index(way) + 1, released)
     rates: dict[tuple[str, int], list[float]] = defaultdict(list)
+    spent: dict[tuple[str, int], list[dict[str, float]]] = defaultdict(list)
+    limits = []
     # The systems take turns, so that a slow spell of the machine falls on all of them.
     for _ in range(options.runs):
         for connections in options.connections:
+            limits.append(rsa_limit.measure())
             setup = Setup(connections, workload.LARGE_HTML if options.large else workload.HTML)
             for system in systems:
                 with (
                     network.running(0 if options.tls else None) as net,
                     starters[system](net, setup) as started,
                 ):
-                    rate = timed(started, net, options.messages)
+                    meter = started.cpu_seconds if isinstance(started, waybill.Waybill) else dict
+                    with processes.spending(meter) as cpu:
+                        rate = timed(started, net, options.messages)
                     _check_work(started, net, options.messages, signs=system != "unsigned")
                 progress(f"{titles[system]}, {connections} connections: {rate:,.0f}/s")
                 rates[system, connections].append(rate)
+                spent[system, connections].append(cpu)
 
     best: dict[str, float] = defaultdict(float)
     for (system, connections), each in rates.items():
@@ -138,6 +137,15 @@ def run(options: Namespace) -> Iterator[Row]:
         if way in best and peer in best:
             ratio = best[way] / best[peer]
             yield Row(f"{titles[way]} over {titles[peer]}", ratio, "×", Target(">=", lead))
+    yield rsa_limit.limit_row(limit := statistics.median(limits))
+    for way in _WAYS:
+        if way in best:
+            yield rsa_limit.share_row(titles[way], best[way], limit)
+    for (system, connections), runs in spent.items():
+        for part in runs[0]:
+            each = 1000 * statistics.median(cpu[part] for cpu in runs) / options.messages
+            title = f"{titles[system]}, {connections} connections"
+            yield Row(f"{title}: CPU a message, {part}", each, "ms")
 
 
 def timed(system: System, net: network.Network, messages: int) -> float:

@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import trio
 
-from bench import VoidRun, http_load, profiler, workload
+from bench import VoidRun, http_load, processes, profiler, workload
 from bench.network import Network
 from bench.systems import Setup, source
+from rig.dns_stub import DnsStub
 from rig.node import WAYBILL, Node, Settings, merged, scratch_directory
 from rig.postgres import Database
 from rig.waiting import wait_for
@@ -23,6 +25,12 @@ _EVENTS_PER_MESSAGE = 3  # accepted, attempted, delivered
 _USUAL_SETUP = Setup()
 
 Way = Literal["batch", "single", "smtp"]
+
+TITLES: dict[Way, str] = {
+    "batch": "Waybill, batch API",
+    "single": "Waybill, a request each",
+    "smtp": "Waybill, SMTP",
+}
 
 
 def draft(recipient: str, html: str = workload.HTML) -> dict[str, str]:
@@ -52,7 +60,11 @@ class Waybill:
         if self.way == "smtp":
             port = re.findall(r"submission is on \S+:(\d+)", self.node.stdout)[0]
             return source.prepare(self.node.directory, int(port), shares, self.setup.html)
-        items: list[object] = [draft(to, self.setup.html) for to in workload.recipients(shares)]
+        recipients = workload.recipients(shares)
+        return self.prepare_drafts([draft(to, self.setup.html) for to in recipients])
+
+    def prepare_drafts(self, items: Sequence[object]) -> Callable[[], None]:
+        """As `prepare`, for the two ways in by HTTP."""
         if self.way == "batch":
             starts = range(0, len(items), _BATCH_SIZE)
             items = [{"messages": items[start : start + _BATCH_SIZE]} for start in starts]
@@ -70,6 +82,16 @@ class Waybill:
     def database(self) -> Database:
         return Database(self.node.directory / "data" / "postgres", "postgres")
 
+    @cached_property
+    def _postmaster(self) -> int:
+        return int(self.database.value("select pg_read_file('postmaster.pid')").split()[0])
+
+    def cpu_seconds(self) -> dict[str, float]:
+        return {
+            "workers": processes.family_cpu_seconds(self.node.process.pid),
+            "PostgreSQL": processes.family_cpu_seconds(self._postmaster),
+        }
+
     def check(self, messages: int) -> None:
         # The last outcomes are committed a moment after the sink has counted their messages.
         wait_for(
@@ -84,7 +106,6 @@ class Waybill:
         return int(chain["checked"])
 
 
-@contextmanager
 def running(
     network: Network,
     setup: Setup = _USUAL_SETUP,
@@ -94,23 +115,40 @@ def running(
     workers: int = 1,
     settings: Settings | None = None,
     program: Path = WAYBILL,
-) -> Iterator[Waybill]:
+) -> AbstractContextManager[Waybill]:
     each = setup.connections // len(workload.DOMAINS)
     usual = {
         "delivery": {"port": network.sink.port},
         "destinations": {"default": {"max_connections": each}},
     }
-    with (
-        scratch_directory() as directory,
-        closing(Node(directory, network.dns, merged(usual, settings or {}), program)) as node,
-    ):
+    settings = merged(usual, settings or {})
+    return serving(network.dns, settings, setup, profile, way=way, workers=workers, program=program)
+
+
+@contextmanager
+def serving(
+    dns: DnsStub,
+    settings: Settings,
+    setup: Setup = _USUAL_SETUP,
+    profile: Path | None = None,
+    *,
+    way: Way,
+    workers: int,
+    program: Path = WAYBILL,
+) -> Iterator[Waybill]:
+    """A node that is ready to take mail. `settings` must say where it delivers."""
+    with scratch_directory() as directory, closing(Node(directory, dns, settings, program)) as node:
         account = node.create_account("bench")
         trusted = {"trusted_networks": ["127.0.0.1"], "trusted_key": account.key}
         node.configure({"smtp": {"submission": "127.0.0.1:0", **trusted}})
         node.start(*(["--workers", str(workers)] if workers > 1 else []))
         node.verify_domain(account, workload.SENDER_DOMAIN)
         try:
-            with profiler.recording(node.process.pid, profile) if profile else nullcontext():
+            with (
+                profiler.recording(node.process.pid, profile, children=workers > 1)
+                if profile
+                else nullcontext()
+            ):
                 yield Waybill(node, account.key, way, setup)
         except Exception as error:
             error.add_note(f"The end of Waybill's log:\n{node.log[-3000:]}")

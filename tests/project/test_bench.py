@@ -44,7 +44,8 @@ def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
         *("throughput", "--systems", "batch", "smtp", "--messages=50", "--runs=1"),
         *("--connections=20", "--workers=1", f"--chart={chart}"),
     )
-    assert len(rows) == 2
+    units = [row["unit"] for row in rows]
+    assert units == ["messages/s"] * 2 + ["signatures/s"] + ["%"] * 2 + ["ms"] * 4
     for row in rows:
         assert row["value"] > 0
         assert row["measure"] in table
