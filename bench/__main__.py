@@ -9,6 +9,7 @@ from bench import VoidRun, chart, report, sink
 from bench.scenarios import (
     Scenario,
     backlog,
+    domains,
     light,
     load,
     neighbours,
@@ -16,6 +17,8 @@ from bench.scenarios import (
     parsers,
     priority,
     reads,
+    realistic,
+    round_trips,
     scale,
     slow,
     tail,
@@ -25,6 +28,9 @@ from bench.scenarios import (
 
 _SCENARIOS: dict[str, Scenario] = {
     "throughput": throughput,
+    "realistic": realistic,
+    "domains": domains,
+    "round-trips": round_trips,
     "tail": tail,
     "reads": reads,
     "priority": priority,
@@ -65,7 +71,7 @@ def _new_file(text: str) -> Path:
 def main() -> int:
     options = _parser().parse_args()
     scenario = _SCENARIOS[options.scenario]
-    needs_sink = scenario not in (load, neighbours, parsers)
+    needs_sink = scenario not in (domains, load, neighbours, parsers, realistic, round_trips)
     if obstacle := scenario.obstacle(options) or (needs_sink and sink.why_unavailable()):
         print(f"bench: {obstacle}", file=sys.stderr)
         return 2
