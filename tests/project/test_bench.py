@@ -15,6 +15,7 @@ import pytest
 from bench import sink, wildcard_dns
 from bench.neighbours.gauges import longest_lag
 from bench.wildcard_dns import Zone
+from rig import opendkim, unbound
 
 pytestmark = pytest.mark.skipif(
     bool(sink.why_unavailable()), reason="the bench needs Postfix's smtp-sink"
@@ -47,7 +48,8 @@ def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
     units = [row["unit"] for row in rows]
     assert units == ["messages/s"] * 2 + ["signatures/s"] + ["%"] * 2 + ["ms"] * 4
     for row in rows:
-        assert row["value"] > 0
+        # So few messages may take PostgreSQL less than one tick of the clock.
+        assert row["value"] > 0 or row["measure"].endswith("PostgreSQL")
         assert row["measure"] in table
         assert row["measure"] in "".join(ElementTree.parse(chart).getroot().itertext())
 
@@ -62,6 +64,28 @@ def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
 def test_mail_loaded_by_sql_fits_the_schema(tmp_path, arguments):
     _, rows = measure(tmp_path, *arguments.split())
     assert rows[0]["value"] > 0
+
+
+NO_UNBOUND = unbound.why_unavailable()
+NO_PEER = NO_UNBOUND or opendkim.why_unavailable()
+
+
+@pytest.mark.skipif(bool(NO_PEER), reason=str(NO_PEER))
+@pytest.mark.parametrize("arguments", ["realistic --way=batch", "domains"])
+def test_both_systems_find_every_domain_through_unbound(tmp_path, arguments):
+    _, rows = measure(tmp_path, *arguments.split(), "--messages=40", "--runs=1", "--workers=1")
+    waybill, postfix, lead = (row["value"] for row in rows[:3])
+    assert lead == pytest.approx(waybill / postfix)
+    for part in ("workers", "Postfix"):
+        (cpu,) = (row["value"] for row in rows if row["measure"].endswith(f"a message, {part}"))
+        assert cpu > 0
+
+
+@pytest.mark.skipif(bool(NO_UNBOUND), reason=str(NO_UNBOUND))
+def test_round_trips_are_counted_with_and_without_chunking(tmp_path):
+    _, (chunking, pipelining) = measure(tmp_path, "round-trips", "--messages=30")
+    assert chunking["value"] > 0
+    assert pipelining["value"] >= 1  # DATA must be answered before the content is sent
 
 
 def test_neighbours_applies_its_pressure_and_times_the_mail_beside_it(tmp_path):
