@@ -16,7 +16,7 @@ CALENDAR_TYPES = ("text/calendar", "application/ics")
 TOKEN = re.compile(r"[\w!#$%&'*+.^`{|}~-]+", re.ASCII)  # RFC 2045 §5.1
 
 _TEXT_BYTES = bytes([9, 10, *range(32, 127)])
-_LONG_ENCODED_LINE = re.compile(rb"^.{77,}", re.MULTILINE)
+_LONG_ENCODED_LINE = re.compile(rb"\n(.{77,})")  # much quicker than one that starts with ^
 _FIELD_NAME = re.compile(rb"[!-9;-~]{1,%d}:" % MAX_LINE_LENGTH)
 
 
@@ -94,7 +94,8 @@ def quoted_printable(text: bytes, *, end_softly: bool = False) -> bytes:
         for piece in pieces(text):
             left -= len(piece)
             # b2a_qp escapes a line's last space after it has measured the line.
-            encoded = _LONG_ENCODED_LINE.sub(lambda line: _broken(line[0]), b2a_qp(piece))
+            lines = b"\n" + b2a_qp(piece)
+            encoded = _LONG_ENCODED_LINE.sub(lambda line: b"\n" + _broken(line[1]), lines)[1:]
             is_soft = not piece.endswith(b"\n") if left else end_softly
             yield (_end_softly(encoded) if is_soft else encoded).replace(b"\n", b"\r\n")
 
