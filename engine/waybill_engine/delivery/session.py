@@ -22,6 +22,8 @@ PEERS_PER_HOST = 4
 
 _BEFORE_THE_CONTENT = (Stage.MAIL, Stage.RCPT, Stage.DATA)
 
+_Failure = tuple[Result, Peer | None]
+
 
 class Session:
     """Finds a host for each message, and keeps the connection open for the next one.
@@ -138,37 +140,46 @@ class Session:
 
     async def _try_hosts(self, attempt: Attempt, route: Route) -> Result:
         attempt.transcript.note(route.note)
-        failures: list[tuple[Result, Peer | None]] = []
+        failures: list[_Failure] = []
         for host in route.in_trial_order():
             try:
-                peers, policy = await self._peers_and_policy(attempt, route, host)
+                if result := await self._try_host(attempt, route, host, failures):
+                    return result
             except SessionFailed as failure:
                 attempt.transcript.note(str(failure.result))
                 failures.append((failure.result, None))
-                continue
-            for peer in peers[: max(MAX_PEERS - len(failures), 0)]:
-                try:
-                    connection = await self._connect(attempt, route, peer, policy)
-                    result = await self._transact(attempt, route, connection)
-                except SessionFailed as failure:
-                    result = failure.result
-                else:
-                    if not self._should_try_another(attempt, result):
-                        return result
-                failures.append((result, peer))
         # Report the most useful failure: a server's reply, then a failed connection, then DNS.
         result, attempt.peer = max(failures, key=lambda f: (f[0].reply is not None, bool(f[1])))
         return result
 
-    async def _peers_and_policy(
-        self, attempt: Attempt, route: Route, host: str
-    ) -> tuple[list[Peer], TlsPolicy | None]:
-        if isinstance(peers := await self._peers(route, host), Result):
+    async def _try_host(
+        self, attempt: Attempt, route: Route, host: str, failures: list[_Failure]
+    ) -> Result | None:
+        """Return a result that ends the attempt, or add to `failures`."""
+        first = await self._context.router.first_peer(route, host)
+        if first and not self._source.reaches(first.endpoint.host):
+            first = None
+        if isinstance(peers := [first] if first else await self._peers(route, host), Result):
             raise SessionFailed(peers)
         policy = await self._context.security.policy(route, host, attempt.transcript.note)
         if isinstance(policy, Result):
             raise SessionFailed(policy)
-        return peers, policy
+        while peers and len(failures) < MAX_PEERS:
+            peer = peers.pop(0)
+            try:
+                connection = await self._connect(attempt, route, peer, policy)
+                result = await self._transact(attempt, route, connection)
+            except SessionFailed as failure:
+                result = failure.result
+            else:
+                if not self._should_try_another(attempt, result):
+                    return result
+            failures.append((result, peer))
+            if peer is first and not isinstance(every := await self._peers(route, host), Result):
+                others = [each for each in every if each != first]
+                peers = sorted(others, key=_is_ipv4)[:1]  # a dead family should cost only one try
+                peers += [each for each in others if each not in peers][: PEERS_PER_HOST - 2]
+        return None
 
     async def _connect(
         self, attempt: Attempt, route: Route, peer: Peer, policy: TlsPolicy | None
@@ -215,3 +226,7 @@ class Session:
     ) -> Result:
         self.connect_finished.set()
         return await self.transactions.carry_out(attempt, route, connection)
+
+
+def _is_ipv4(peer: Peer) -> bool:
+    return ":" not in peer.endpoint.host

@@ -1,5 +1,6 @@
 """Where mail for a domain goes, and which peers may be dialled for it."""
 
+import random
 from typing import Any
 
 from waybill_engine.config.providers import KNOWN, Providers
@@ -72,6 +73,14 @@ class Router:
             verify_tls=verify,
             shortcuts=shortcuts,
         )
+
+    async def first_peer(self, route: Route, host: str) -> Peer | None:
+        """Return one IPv4 address of an MX host. It nearly always works, and saves a query."""
+        if route.smarthost or route.domain == SIMULATOR:
+            return None
+        delivery, answer = self._settings.delivery, await self._resolver.lookup(host, "A")
+        ips = [r.address for r in answer.records if may_dial(r.address, delivery.allow_networks)]
+        return Peer(host, HostPort(random.choice(ips), delivery.port)) if ips else None
 
     async def peers(self, route: Route, host: str) -> list[Peer] | Result:
         """Return the addresses of one of a route's hosts, or why none can be used."""
