@@ -66,10 +66,10 @@ async def _send(send: ASGISendCallable, event: Any) -> None:
 
 
 class BodyLimits:
-    """ASGI middleware, which Hypercorn calls in a task of its own for each request.
+    """ASGI middleware, which every request passes through, direct or not.
 
     It puts the body in the scope as `waybill.body`, or the reason for refusing it as
-    `waybill.refusal`. `HttpRoute.serve` raises the refusal after it has checked the key.
+    `waybill.refusal`. `HttpRoute.answer` raises the refusal after it has checked the key.
     `waybill.held` holds the resources that `Call.hold` keeps open until the response ends.
 
     A request never waits for memory: if its account may take no more, it gets a 503. What it took

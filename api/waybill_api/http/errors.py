@@ -1,6 +1,7 @@
 """Turn any error into an HTTP response with the API's JSON error body."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import structlog
@@ -55,21 +56,40 @@ def error_object(refusal: Refusal) -> dict[str, Any]:
     return error
 
 
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, content_type="application/json")
+class JsonReply(NamedTuple):
+    """A complete answer, which either Quart or the direct path can send."""
+
+    status: int
+    body: bytes
+    headers: Sequence[tuple[str, str]] = ()
+
+    def for_quart(self) -> Response:
+        response = Response(self.body, self.status, content_type="application/json")
+        response.headers.extend(self.headers)
+        return response
+
+
+def json_reply(value: object, status: int) -> JsonReply:
+    return JsonReply(status, msgspec.json.encode(value))
+
+
+def reply_to(error: Exception) -> JsonReply:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    refusal = _as_refusal(error)
+    status = _STATUSES.get(refusal.type, 422)
+    headers = []
+    if seconds := refusal.retry_after:
+        headers.append(("Retry-After", str(seconds)))
+    if status == 401:
+        headers.append(("WWW-Authenticate", "Bearer"))
+    if isinstance(error, MethodNotAllowed):
+        headers.append(("Allow", ", ".join(sorted(error.valid_methods or ()))))
+    return JsonReply(status, msgspec.json.encode({"error": error_object(refusal)}), headers)
 
 
 async def respond_to(error: Exception) -> Response:
-    refusal = _as_refusal(error)
-    status = _STATUSES.get(refusal.type, 422)
-    response = json_response({"error": error_object(refusal)}, status)
-    if seconds := refusal.retry_after:
-        response.headers["Retry-After"] = str(seconds)
-    if status == 401:
-        response.headers["WWW-Authenticate"] = "Bearer"
-    if isinstance(error, MethodNotAllowed):
-        response.headers["Allow"] = ", ".join(sorted(error.valid_methods or ()))
-    return response
+    return reply_to(error).for_quart()
 
 
 def _as_refusal(error: Exception) -> Refusal:

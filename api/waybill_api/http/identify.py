@@ -12,11 +12,11 @@ from waybill_storage.db.errors import Unavailable
 
 
 class Identify:
-    """The outermost ASGI middleware, which Hypercorn calls in a task for each request.
+    """The outermost ASGI middleware, which every request passes through, direct or not.
 
     It checks the key before the body is read, so that a customer's slow upload keeps its place at
     a full listener. It refuses nothing: `waybill.caller` in the scope is the key's owner, or None,
-    or the `Unavailable` that prevented the check, and `HttpRoute.serve` acts on that.
+    or the `Unavailable` that prevented the check, and `HttpRoute.answer` acts on that.
     """
 
     def __init__(self, app: ASGIFramework, services: Services) -> None:

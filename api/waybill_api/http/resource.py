@@ -1,7 +1,7 @@
 """Routes as typed functions: their annotations decode the request and describe the response."""
 
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +9,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import UUID
 
 from msgspec import Struct
-from quart import Blueprint, Request, Response, current_app, request
+from quart import Blueprint, Response, current_app, request
+from werkzeug.datastructures import MultiDict
 
 from waybill_api.http.decoding import decode_json, decode_query, is_quick_json, require_no_body
-from waybill_api.http.errors import json_response, not_found
+from waybill_api.http.errors import JsonReply, json_reply, not_found
 from waybill_api.services import Services
 from waybill_engine.accounts.cache import Caller
 from waybill_engine.concurrency.workers import in_thread, share_of
@@ -47,7 +48,7 @@ class Call(NamedTuple):
 
     services: Services
     caller: Caller
-    request: Request
+    asgi_scope: Mapping[str, Any]
 
     @property
     def account(self) -> int:
@@ -55,18 +56,25 @@ class Call(NamedTuple):
 
     @property
     def token(self) -> str:
-        return bearer_token(self.request.headers.get("Authorization", ""))
+        return bearer_token(self.header("Authorization"))
+
+    @property
+    def body_size(self) -> int:
+        return len(self.asgi_scope["waybill.body"])
 
     @property
     def idempotency_key(self) -> str | None:
-        key = self.request.headers.get("Idempotency-Key", "")
+        key = self.header("Idempotency-Key")
         if len(key) > 256 or not key.isprintable():
             raise invalid("Idempotency-Key", "must be at most 256 printable characters")
         return key or None
 
+    def header(self, name: str) -> str:
+        return _header(self.asgi_scope, name)
+
     async def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
         """Keep `resource` open until the response ends or the client disconnects."""
-        held = typing.cast(AsyncExitStack, self.request.scope.get("waybill.held"))
+        held: AsyncExitStack = self.asgi_scope["waybill.held"]
         return await held.enter_async_context(resource)
 
 
@@ -80,22 +88,34 @@ class HttpRoute(NamedTuple):
     media: str
 
     async def serve(self, **path: str) -> Response:
+        """Quart's view function."""
         services: Services = current_app.extensions["waybill"]
-        current: Request = request._get_current_object()  # type: ignore[attr-defined, unused-ignore]
+        reply = await self.answer(services, request.scope, path.items(), lambda: request.args)
+        return reply.for_quart() if isinstance(reply, JsonReply) else reply
+
+    async def answer(
+        self,
+        services: Services,
+        asgi_scope: Mapping[str, Any],
+        path: Iterable[tuple[str, str]] = (),
+        read_query: Callable[[], MultiDict[str, str]] = MultiDict,
+    ) -> JsonReply | Response:
+        """Authorise, decode and handle a request that has passed through the middleware."""
         arguments: dict[str, object] = {}
         if self.scope is None:
             arguments["services"] = services
         else:
-            caller = await _authorise(services, current, self.scope)
-            arguments["call"] = Call(services, caller, current)
-        if refusal := current.scope.get("waybill.refusal"):
+            caller = await _authorise(services, asgi_scope, self.scope)
+            arguments["call"] = Call(services, caller, asgi_scope)
+        if refusal := asgi_scope.get("waybill.refusal"):
             raise typing.cast(Refusal, refusal)
-        arguments |= {name: _path_value(name, text) for name, text in path.items()}
+        for name, text in path:
+            arguments[name] = _path_value(name, text)
         if "query" in self.types:
-            arguments["query"] = decode_query(current.args, self.types["query"])
-        elif current.query_string and self.scope:
-            decode_query(current.args, Input)
-        data = typing.cast(bytes, current.scope.get("waybill.body"))
+            arguments["query"] = decode_query(read_query(), self.types["query"])
+        elif asgi_scope["query_string"] and self.scope:
+            decode_query(read_query(), Input)
+        data = typing.cast(bytes, asgi_scope.get("waybill.body"))
         if kind := self.types.get("body"):
             arguments["body"] = await _decode(typing.cast(Call, arguments["call"]), data, kind)
         elif self.scope is not None:  # a one-click unsubscribe has no key, and posts a form
@@ -105,10 +125,10 @@ class HttpRoute(NamedTuple):
         if isinstance(result, Response):
             return result
         if isinstance(result, WithStatus):
-            return json_response(result.view, result.status)
+            return json_reply(result.view, result.status)
         if result is None:
             return Response(b"", 204)
-        return json_response(result, self.statuses[0])
+        return json_reply(result, self.statuses[0])
 
 
 class Resource:
@@ -143,9 +163,18 @@ def bearer_token(authorization: str) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-async def _authorise(services: Services, current: Request, scope: str) -> Caller:
-    token = bearer_token(current.headers.get("Authorization", ""))
-    checked = current.scope.get("waybill.caller")
+def _header(asgi_scope: Mapping[str, Any], name: str) -> str:
+    """Return the first field of this name, or an empty string."""
+    wanted = name.lower().encode()
+    for each, value in asgi_scope["headers"]:
+        if each == wanted:
+            return str(value, "latin-1")
+    return ""
+
+
+async def _authorise(services: Services, asgi_scope: Mapping[str, Any], scope: str) -> Caller:
+    token = bearer_token(_header(asgi_scope, "Authorization"))
+    checked = asgi_scope.get("waybill.caller")
     if isinstance(checked, Exception):
         raise checked
     # Ask the cache again, because the key may have been revoked while the body arrived.

@@ -1,7 +1,7 @@
 """Sending messages, and cancelling scheduled ones."""
 
 from functools import partial
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal
 from uuid import UUID
 
 import msgspec
@@ -83,7 +83,7 @@ async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
     """Send a message. The response comes after the message is committed to the database."""
     if key := call.idempotency_key:
         _set_idempotency_key(body, key)
-    size = len(cast(bytes, call.request.scope.get("waybill.body")))
+    size = call.body_size
     draft = await _draft(call, share_of(call.account, bulk=size > BULK_BYTES), body, size)
     accepted = await call.services.intake.accept_one(call.caller, draft)
     return WithStatus(_sent(accepted), 200 if accepted.duplicate else 202)
@@ -136,7 +136,7 @@ def _set_idempotency_key(request: SendRequest, key: str) -> None:
 async def _draft(call: Call, share: Share, request: SendRequest, size: int) -> Draft:
     # When a message has no To, the posthaste-django backend moves a Bcc recipient into `to`.
     # It assumes that the other recipients will not see that address.
-    django = "posthaste-django/" in call.request.headers.get("User-Agent", "")
+    django = "posthaste-django/" in call.header("User-Agent")
     check = partial(draft_from_json, request, to_may_be_bcc=django)
     return check() if size <= QUICK_BYTES and is_quick(request) else await in_thread(share, check)
 

@@ -35,7 +35,7 @@ class TailQuery(Input):
 async def follow(call: Call, query: TailQuery) -> Response:
     """Follow message events as they are written. Resume with `Last-Event-ID` or `after`."""
     after = query.after
-    if header := call.request.headers.get("Last-Event-ID", "").strip():
+    if header := call.header("Last-Event-ID").strip():
         try:
             after = msgspec.convert(header, Seq, strict=False)
         except msgspec.ValidationError:
