@@ -1,22 +1,23 @@
-"""The Quart application, and serving it with Hypercorn."""
+"""The Quart application, and the listener that shares requests between it and the direct path."""
 
+import contextlib
 import logging
 import socket
 import sys
-from typing import Any
 
 import hypercorn
 import msgspec
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
-from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
 from quart_trio import QuartTrio
 
 from waybill_api.clients.connections import AcceptedConnection, ConnectionTable
+from waybill_api.clients.hang_ups import HangUps
 from waybill_api.http.body_limits import BodyLimits
+from waybill_api.http.direct import KEEP_ALIVE_SECONDS, DirectSends, direct_or
 from waybill_api.http.errors import RETRY_SECONDS, error_object, respond_to, unavailable
+from waybill_api.http.hypercorn_connection import HypercornConnection
 from waybill_api.http.identify import Identify
 from waybill_api.http.routes import (
     account,
@@ -37,6 +38,7 @@ from waybill_api.http.routes import (
     unsubscribe,
     webhooks,
 )
+from waybill_api.http.send_head import MAX_HEAD_BYTES
 from waybill_api.services import Services
 from waybill_api.sockets import accept_until
 from waybill_engine.net.descriptors import allot
@@ -65,6 +67,9 @@ RESOURCES = [
         console,
     )
 ]
+DIRECT_ROUTES = [
+    route for route in emails.resource.routes if route.handler in (emails.send, emails.send_batch)
+]
 
 
 def create_app(services: Services) -> QuartTrio:
@@ -78,19 +83,6 @@ def create_app(services: Services) -> QuartTrio:
     return app
 
 
-class _HypercornConnection(TCPServer):
-    """Hypercorn's server for one connection, which ends as soon as nothing more can be read.
-
-    Hypercorn alone would keep the descriptor until its idle timer ran out. A request that is still
-    running is cancelled. What it has already handed to the ledger is committed all the same.
-    """
-
-    async def _read_data(self) -> None:
-        await super()._read_data()
-        connection: AcceptedConnection = self.state["connection"]
-        connection.close()
-
-
 def _no_room_response() -> bytes:
     refusal = unavailable("This node has too many connections.")
     body = msgspec.json.encode({"error": error_object(refusal)})
@@ -101,7 +93,7 @@ def _no_room_response() -> bytes:
 
 
 async def _close_abandoned(table: ConnectionTable) -> None:
-    """Hypercorn does not read while a pipelined request or a body waits, so it misses a close."""
+    """Nothing reads while a pipelined request or a body waits, so a close would be missed."""
     while True:
         await trio.sleep(ABANDONED_SECONDS)
         table.close_abandoned()
@@ -114,20 +106,27 @@ async def serve_http(services: Services, listener: socket.socket, closing: trio.
     """
     config = hypercorn.Config()
     config.keep_alive_max_requests = sys.maxsize
-    config.keep_alive_timeout = 75  # longer than proxies keep an idle connection
+    config.keep_alive_timeout = KEEP_ALIVE_SECONDS
+    config.h11_max_incomplete_size = MAX_HEAD_BYTES
     config.include_server_header = False
     config.errorlog = logging.getLogger("hypercorn")
-    app = ASGIWrapper(Identify(BodyLimits(create_app(services), services.account_cache), services))
+    app = Identify(BodyLimits(direct_or(create_app(services)), services.account_cache), services)
+    wrapped = ASGIWrapper(app)
+    hang_ups = HangUps()
+    direct = DirectSends(app, services, DIRECT_ROUTES, hang_ups)
     context = WorkerContext(max_requests=None)
     table = ConnectionTable(allot(services.settings).http)
 
     async def handle_connection(connection: AcceptedConnection) -> None:
-        stream: Any = connection.stream
-        state = ConnectionState({"connection": connection})
-        await _HypercornConnection(app, config, context, state, stream).run()
+        if unread := await direct.serve(connection):
+            await HypercornConnection(wrapped, config, context, direct, connection, unread).run()
 
-    async with trio.open_nursery() as watching:
-        watching.start_soon(_close_abandoned, table)
-        async with accept_until(closing, listener, table, handle_connection, _no_room_response()):
-            await context.terminated.set()
-        watching.cancel_scope.cancel()
+    no_room = _no_room_response()
+    with contextlib.closing(hang_ups):
+        async with trio.open_nursery() as watching:
+            watching.start_soon(_close_abandoned, table)
+            watching.start_soon(hang_ups.run)
+            async with accept_until(closing, listener, table, handle_connection, no_room):
+                direct.drain()
+                await context.terminated.set()
+            watching.cancel_scope.cancel()
