@@ -14,9 +14,9 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")  # as h11 finds it
 # RFC 9112 §3 and §5, without bare line feeds, folded lines, tabs or bytes beyond ASCII.
 _PLAIN_HEAD = re.compile(
     rb"POST (?P<target>[!-~]++) HTTP/1\.(?P<minor>[01])\r\n"
-    rb"(?P<fields>(?:[A-Za-z0-9_-]++:[ -~]*+\r\n)++)\r\n"
+    rb"(?P<fields>(?:[A-Za-z0-9_-]++:[ -~]*+\r\n)+)\r\n"
 )
-_PLAIN_HOST = re.compile(rb"(?:(?:[\w-]{1,63}\.)*+[\w-]{1,63}|\[[0-9a-f:]+\])(?::[0-9]{1,5})?")
+_PLAIN_HOST = re.compile(rb"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}|\[[0-9a-f:]+\])(?::[0-9]{1,5})?")
 _PLAIN_LENGTH = re.compile(rb"[0-9]{1,10}")
 _UNUSUAL_FIELDS = frozenset({b"transfer-encoding", b"expect", b"upgrade"})
 
