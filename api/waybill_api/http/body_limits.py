@@ -71,6 +71,7 @@ class BodyLimits:
     It puts the body in the scope as `waybill.body`, or the reason for refusing it as
     `waybill.refusal`. `HttpRoute.answer` raises the refusal after it has checked the key.
     `waybill.held` holds the resources that `Call.hold` keeps open until the response ends.
+    A server that already has all of the body may offer it as `waybill.whole_body`, to save a timer.
 
     A request never waits for memory: if its account may take no more, it gets a 503. What it took
     is returned however the request ends, including by cancellation.
@@ -90,7 +91,10 @@ class BodyLimits:
         upload = _Upload(receive)
         try:
             try:
-                scope["waybill.body"] = await self._read(upload, dict(scope["headers"]))
+                body = scope.pop("waybill.whole_body", None)
+                if body is None or len(body) > SMALL_BODY:
+                    body = await self._read(upload, dict(scope["headers"]))
+                scope["waybill.body"] = body
             except Refusal as refusal:
                 scope["waybill.refusal"] = refusal.with_traceback(None)
                 self._release(upload)

@@ -71,10 +71,10 @@ class DirectSends:
                 if (head := parse_send_head(unread, self.routes)) is None:
                     return unread
                 body_end = head.size + head.body_size
-                exchange = _Exchange(self, connection, head, unread[head.size : body_end])
-                unread = unread[body_end:]
-                if not await exchange.run():
+                arrived = unread[head.size : body_end]
+                if not await _Exchange(self, connection, head, arrived).run():
                     break
+                unread = unread[body_end:]
         return b""
 
     async def _read_head(self, connection: AcceptedConnection, data: bytes) -> bytes:
@@ -118,6 +118,7 @@ class _Exchange:
             "headers": self._head.headers.items(),
             "state": {"connection": self._connection},
             "waybill.direct": self._answer,
+            "waybill.whole_body": None if self._missing else self._arrived,
         }
         try:
             await self._sends.app(scope, self._receive, _no_send)
