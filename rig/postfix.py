@@ -16,6 +16,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from rig import triggers
+
 MASTER = Path("/usr/lib/postfix/sbin/master")
 
 SASLPASSWD = Path("/usr/sbin/saslpasswd2")
@@ -136,6 +138,45 @@ def receiver(
             "smtpd_tls_received_header": "yes",
         }
     with _instance({**settings, **overrides}, port) as postfix:
+        yield postfix
+
+
+@contextmanager
+def strict_receiver(
+    domains: Iterable[str],
+    *,
+    cert: Path | None = None,
+    chunking: bool = True,
+    port: int | None = None,
+    overrides: Mapping[str, str] = {},
+) -> Iterator[Postfix]:
+    """A receiver that refuses what `rig.triggers` describes, and a client that pipelines badly."""
+
+    def table(rules: Iterable[str]) -> str:
+        return "regexp:{ " + ", ".join(f"{{ {rule} }}" for rule in rules) + " }"
+
+    def replies_at(stage: str) -> str:
+        return table(f"/^{action}-{stage}[+@]/ {text}" for action, text in triggers.REPLIES.items())
+
+    # No access map sees SIZE, so such a MAIL is rewritten to have a sender that triggers.
+    by_size = table(
+        rf"/^MAIL .* SIZE={str(sizes.start)[0]}....\b/ MAIL FROM:<{action}-mail@example.com>"
+        for action, sizes in triggers.MAIL_SIZES.items()
+    )
+    settings = {
+        "smtpd_command_filter": by_size,
+        "smtpd_delay_reject": "no",
+        "smtpd_sender_restrictions": f"check_sender_access {replies_at('mail')}",
+        "smtpd_recipient_restrictions": f"check_recipient_access {replies_at('rcpt')}",
+        "smtpd_data_restrictions": f"check_recipient_access {replies_at('data')}",
+        "smtpd_end_of_data_restrictions": f"check_recipient_access {replies_at('dot')}",
+        "smtpd_discard_ehlo_keywords": "" if chunking else "chunking, silent-discard",
+        "smtpd_forbid_unauth_pipelining": "yes",
+        "smtpd_error_sleep_time": "0",
+        "smtpd_soft_error_limit": "1000",
+        "smtpd_hard_error_limit": "1000",
+    }
+    with receiver(domains, cert=cert, port=port, overrides={**settings, **overrides}) as postfix:
         yield postfix
 
 
