@@ -1,6 +1,6 @@
-"""A private instance of Debian's Exim, on loopback, as a receiver.
+"""A private instance of Debian's Exim, on loopback, as a receiver or as a client.
 
-It has no routers, so mail stays in its spool, in a temporary directory. It asks DNS nothing.
+A receiver has no routers, so mail stays in its spool, in a temporary directory. Neither asks DNS.
 Its packages conflict with Postfix's, so `scripts/setup --dev` unpacks the program into `.venv`.
 """
 
@@ -128,6 +128,30 @@ def receiver(
                 yield exim
             finally:
                 daemon.terminate()
+
+
+def send(message: bytes, sender: str, recipient: str, port: int, source: str) -> str:
+    """Have Exim pass one message to `port` on loopback, from `source`. Return its log."""
+    sections = f"""
+        begin routers
+        onward:
+          driver = manualroute
+          route_list = * 127.0.0.1
+          self = send
+          transport = onward
+        begin transports
+        onward:
+          driver = smtp
+          port = {port}
+          interface = {source}
+          hosts_try_fastopen =
+    """
+    with _scratch_directory() as directory:
+        # Without this, Exim would start itself again from the path that its package uses.
+        settings = {"queue_only": "false", "deliver_drop_privilege": "true"}
+        command = [*_configure(directory, settings, sections), "-odi", "-oi", "-f", sender]
+        subprocess.run([*command, recipient], input=message, check=True, timeout=TIMEOUT)
+        return (directory / "mainlog").read_text()
 
 
 @contextmanager

@@ -12,17 +12,17 @@ from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.concurrency.workers import STRANGERS, Turns, share_of
 from waybill_engine.net.tls import why_the_handshake_failed
 from waybill_engine.smtp.server_input import LineReader, TooLong
+from waybill_engine.smtp.server_message import IncomingMessage
 
 MAX_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
 MAX_ERRORS = 50  # bad commands since the last message; a refused recipient is not one
 MAX_FAILED_LOGINS = 5
-SMALL_MESSAGE = 128 << 10  # this much of any message is read without reserving memory
-MIN_BYTES_PER_SECOND = 5000
 
 _PATH = re.compile(
     r'(FROM|TO) ?: *(?:<((?:"(?:[^"\\]|\\.)*"|[^<>"])*)>|([^<>\s]+))(?: +(.*))?', re.IGNORECASE
 )
 _PARAMETER = re.compile(r"SIZE=(\d{1,20})|BODY=(?:7BIT|8BITMIME)|SMTPUTF8|AUTH=\S+", re.IGNORECASE)
+_CHUNK = re.compile(r"([0-9]{1,20})( +LAST)?", re.IGNORECASE)
 _UNPRINTABLE = re.compile(r"[^\n -~]")
 
 
@@ -37,6 +37,8 @@ class ServerReply(NamedTuple):
 
 
 OK = ServerReply(250, "2.0.0 Ok")
+# Without a size, the chunk could not be told from the commands after it, so this ends the session.
+_BAD_CHUNK = ServerReply(521, "5.5.4 Closing: the syntax is BDAT size [LAST]")
 
 
 @dataclass(slots=True)
@@ -105,14 +107,15 @@ class ServerSession:
         self._turns = Turns(STRANGERS)
         self._unsent: list[bytes] = []
         self._transaction: Transaction | None = None
-        self._greeted = self._logged_in = self._closing = self._in_data = False
+        self._incoming: IncomingMessage | None = None
+        self._greeted = self._logged_in = self._closing = False
         self._errors = self._failed_logins = 0
         self._awaiting_command = trio.CancelScope()
 
     def wind_down(self) -> None:
         """End the session now, or after the reply to the message that is being received."""
         self._closing = True
-        if not self._in_data:
+        if not self._incoming:
             self._awaiting_command.cancel()
 
     async def run(self) -> None:
@@ -122,7 +125,7 @@ class ServerSession:
                 if answer:
                     self._unsent.append(bytes(answer))
                     self._errors += 500 <= answer.code <= 504
-                    if answer.code in (221, 421):
+                    if answer.code in (221, 421, 521):
                         break
                 try:
                     answer = await self._command()
@@ -130,14 +133,26 @@ class ServerSession:
                     answer = ServerReply(421, "4.4.2 Closing: idle for too long")
                 except _Stopping:
                     answer = ServerReply(421, "4.3.2 Closing: this node is shutting down")
-                except TooLong:
-                    answer = ServerReply(500, "5.5.2 Line too long")
+                except TooLong as line:
+                    too_long = ServerReply(500, "5.5.2 Line too long")
+                    answer = _BAD_CHUNK if line.verb == b"BDAT" else too_long
             with trio.move_on_after(5):
                 await self._flush()
         except trio.BrokenResourceError:
             pass
         finally:
+            self._end_transaction()
             await trio.aclose_forcefully(self._stream)
+
+    def _end_transaction(self) -> None:
+        if self._incoming:
+            self._incoming.drop()
+        self._transaction = self._incoming = None
+
+    def _deadline(self) -> float:
+        """A message's time also runs between its chunks, or NOOP could hold its memory for ever."""
+        now = trio.current_time()
+        return (min(now, self._incoming.due) if self._incoming else now) + self._config.idle_seconds
 
     async def _flush(self) -> None:
         replies, self._unsent = b"".join(self._unsent), []
@@ -152,7 +167,7 @@ class ServerSession:
         with trio.move_on_at(deadline) as scope:
             if self._unsent:
                 await self._flush()
-            if self._closing and not self._in_data:
+            if self._closing and not self._incoming:
                 return 0
             self._awaiting_command = scope  # only now, so that winding down cuts no reply short
             if not (data := await self._stream.receive_some()):
@@ -165,12 +180,12 @@ class ServerSession:
         return 0
 
     async def _line(self) -> str:
-        deadline = trio.current_time() + self._config.idle_seconds
+        deadline = self._deadline()
         while (line := self._reader.next_line()) is None:
             if not await self._receive(deadline):
                 raise _Stopping
         await self._turns.give_way()  # one read can bring thousands of commands
-        if self._closing:
+        if self._closing and not self._incoming:
             raise _Stopping
         return line.decode(errors="surrogateescape").strip()  # so that no address is altered
 
@@ -191,14 +206,16 @@ class ServerSession:
                 return await self._rcpt(argument.strip())
             case "DATA":
                 return await self._data(argument)
+            case "BDAT":
+                return await self._bdat(argument.strip())
             case "RSET":
-                self._transaction = None
+                self._end_transaction()
                 return OK
             case "NOOP":
                 return OK
             case "VRFY":
                 return ServerReply(252, "2.0.0 Send some mail, and we shall see")
-            case "EXPN" | "HELP" | "BDAT" | "ETRN" | "TURN":
+            case "EXPN" | "HELP" | "ETRN" | "TURN":
                 return ServerReply(502, "5.5.1 Command not implemented")
             case "QUIT":
                 return ServerReply(221, "2.0.0 Bye")
@@ -215,9 +232,10 @@ class ServerSession:
     def _hello(self, verb: str, argument: str) -> ServerReply:
         if not argument:
             return ServerReply(501, f"5.5.4 Syntax: {verb} hostname")
-        self._greeted, self._transaction = True, None
+        self._greeted = True
+        self._end_transaction()
         offers = ["PIPELINING", f"SIZE {self._config.max_message_bytes}", "8BITMIME", "SMTPUTF8"]
-        offers.append("ENHANCEDSTATUSCODES")
+        offers += ["ENHANCEDSTATUSCODES", "CHUNKING"]
         if self._config.tls and not self._encrypted:
             offers.append("STARTTLS")
         if self._handler.takes_logins and self._may_log_in:
@@ -295,8 +313,8 @@ class ServerSession:
         return answer
 
     async def _rcpt(self, argument: str) -> ServerReply:
-        if self._transaction is None:
-            return ServerReply(503, "5.5.1 RCPT comes after MAIL")
+        if self._transaction is None or self._incoming:
+            return ServerReply(503, "5.5.1 RCPT comes after MAIL, and before the message")
         if not (path := _PATH.fullmatch(argument)) or path[1].upper() != "TO":
             return ServerReply(501, "5.5.4 Syntax: RCPT TO:<address>")
         if path[4]:
@@ -312,38 +330,75 @@ class ServerSession:
         return answer
 
     async def _data(self, argument: str) -> ServerReply:
-        if self._transaction is None:
-            return ServerReply(503, "5.5.1 DATA comes after MAIL and RCPT")
-        if not self._transaction.recipients:
-            return ServerReply(554, "5.5.1 No valid recipients")
+        if self._incoming:  # RFC 3030 §2
+            self._end_transaction()
+            return ServerReply(503, "5.5.1 DATA cannot follow BDAT")
+        if not (transaction := self._transaction) or not transaction.recipients:
+            return self._out_of_sequence("DATA")
         if argument:
             return ServerReply(501, "5.5.4 Syntax: DATA")
         self._unsent.append(bytes(ServerReply(354, "End data with <CR><LF>.<CR><LF>")))
-        config, taken, size, began = self._config, 0, 0, trio.current_time()
-        room, account, self._in_data = config.max_message_bytes, self._handler.account, True
+        incoming = self._begin_message()
         try:
-            while (content := self._reader.next_message(room)) is None:
-                allowed_until = began + min(size, config.max_message_bytes) / MIN_BYTES_PER_SECOND
-                more = await self._receive(
-                    min(trio.current_time(), allowed_until) + config.idle_seconds
-                )
-                if room and SMALL_MESSAGE < (size := size + more) <= room:
-                    if config.memory.try_take_for(account, more):
-                        taken += more
-                    else:
-                        room = 0
-            answer = await self._handler.message(self._transaction, content)
-            self._errors = 0 if answer.code == 250 else self._errors
-            return answer
+            while (content := self._reader.next_message(incoming.room)) is None:
+                incoming.count(await self._receive(self._deadline()))
+            return await self._hand_over(transaction, content)
         except TooLong:
-            return (
-                self._too_large
-                if room
-                else ServerReply(452, "4.3.1 Too many large messages at once")
-            )
+            return self._why_dropped(incoming)
         finally:
-            self._transaction, self._in_data = None, False
-            config.memory.give_back_for(account, taken)
+            self._end_transaction()
+
+    async def _bdat(self, argument: str) -> ServerReply:
+        """Handle BDAT (RFC 3030). Even a refused chunk is read, so that it is never obeyed."""
+        if not (chunk := _CHUNK.fullmatch(argument)):
+            return _BAD_CHUNK
+        size, is_last = int(chunk[1]), bool(chunk[2])
+        incoming = self._incoming or self._begin_message()
+        if not (transaction := self._transaction) or not transaction.recipients:
+            incoming.drop()
+            await self._read_chunk(incoming, size)
+            answer = self._out_of_sequence("BDAT")
+            self._end_transaction()  # or a later RCPT could get the message without this chunk
+            return answer
+        await self._read_chunk(incoming, size)
+        if not incoming.room:  # every later chunk hears the same, as a client may heed only one
+            answer = self._why_dropped(incoming)
+        elif is_last:
+            answer = await self._hand_over(transaction, incoming.joined_chunks())
+        else:
+            answer = ServerReply(250, f"2.0.0 Ok: {size} bytes")
+        if is_last:
+            self._end_transaction()
+        return answer
+
+    async def _read_chunk(self, incoming: IncomingMessage, size: int) -> None:
+        while size:
+            if data := self._reader.next_bytes(size):
+                incoming.add(data)
+                size -= len(data)
+            else:
+                await self._receive(self._deadline())
+
+    def _begin_message(self) -> IncomingMessage:
+        config, account = self._config, self._handler.account
+        self._incoming = IncomingMessage(config.max_message_bytes, config.memory, account)
+        return self._incoming
+
+    async def _hand_over(self, transaction: Transaction, content: bytes) -> ServerReply:
+        answer = await self._handler.message(transaction, content)
+        if answer.code == 250:
+            self._errors = 0
+        return answer
+
+    def _out_of_sequence(self, verb: str) -> ServerReply:
+        if self._transaction is None:
+            return ServerReply(503, f"5.5.1 {verb} comes after MAIL and RCPT")
+        return ServerReply(554, "5.5.1 No valid recipients")
+
+    def _why_dropped(self, incoming: IncomingMessage) -> ServerReply:
+        if incoming.short_of_memory:
+            return ServerReply(452, "4.3.1 Too many large messages at once")
+        return self._too_large
 
     @property
     def _too_large(self) -> ServerReply:

@@ -4,6 +4,7 @@ import io
 import re
 
 MAX_COMMAND_LENGTH = 4096
+VERB_LENGTH = 4
 
 # Clients that end lines with a bare LF stuff those lines too.
 _STUFFING = re.compile(rb"\n\.(?:(?<=\r\n\.)|(?=\.))")
@@ -14,6 +15,9 @@ _UNDECIDED = (b"\r\n.", b"\n.", b"\r\n", b"\n", b"\r")
 
 class TooLong(Exception):
     """A line or message was too long. All of it has been skipped, so the session can go on."""
+
+    def __init__(self, verb: bytes = b"") -> None:
+        self.verb = verb  # the first letters, if it was a line
 
 
 class LineReader:
@@ -34,14 +38,20 @@ class LineReader:
         if end < 0:
             if len(self._buffer) > MAX_COMMAND_LENGTH:
                 self._overflowed = True
-                self._buffer.clear()
+                del self._buffer[VERB_LENGTH:]
             return None
         line = bytes(self._buffer[:end])
         del self._buffer[: end + 1]
         overflowed, self._overflowed = self._overflowed, False
         if overflowed or end > MAX_COMMAND_LENGTH:
-            raise TooLong
+            raise TooLong(line[:VERB_LENGTH].upper())
         return line.removesuffix(b"\r")
+
+    def next_bytes(self, most: int) -> bytes:
+        """Return what has arrived of a chunk, exactly as it came."""
+        data = bytes(self._buffer[:most])
+        del self._buffer[:most]
+        return data
 
     def next_message(self, max_bytes: int) -> bytes | None:
         """Return the next whole message, or None if more input is needed.

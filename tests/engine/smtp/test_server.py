@@ -15,7 +15,8 @@ from waybill_engine.concurrency.memory_budget import MemoryBudget
 from waybill_engine.smtp.server import OK, Handler, ServerConfig, ServerReply, ServerSession
 
 SERVICE = ServerConfig("mta.example.com", 1000, 300, MemoryBudget(1 << 20))
-OPENING = b"EHLO c\r\nMAIL FROM:<>\r\nRCPT TO:<a@example.org>\r\nDATA\r\n"
+ENVELOPE = b"EHLO c\r\nMAIL FROM:<>\r\nRCPT TO:<a@example.org>\r\n"
+OPENING = ENVELOPE + b"DATA\r\n"
 LOGIN = b"AUTH PLAIN " + b64encode(b"\0anyone\0right")
 
 
@@ -147,13 +148,174 @@ def test_content_arrives_as_it_was_however_it_is_split(lines, step):
     assert mailbox.mail == [content]
 
 
+CHUNKS = [ENVELOPE, b"BDAT 3\r\n", b"BDAT 9 LAST\r\n"]
 WORDS = [OPENING, LOGIN, *b'\r\n|\r\n.\r\n|EHLO c|MAIL FROM:|RCPT TO:|<|>|"|AUTH LOGIN'.split(b"|")]
 
 
-@given(st.lists(st.sampled_from(WORDS) | st.binary(max_size=12), max_size=25))
+@given(st.lists(st.sampled_from(WORDS + CHUNKS) | st.binary(max_size=12), max_size=25))
 def test_any_input_gets_well_formed_replies_that_do_not_depend_on_its_splitting(pieces):
     replies = converse(*pieces)
-    assert replies[-1] in (221, 421) and replies == converse(b"".join(pieces))
+    assert replies[-1] in (221, 421, 521) and replies == converse(b"".join(pieces))
+
+
+def chunk(data, last=False):
+    return b"BDAT %d%b\r\n%b" % (len(data), b" LAST" if last else b"", data)
+
+
+def check_dialogue(script, mail):
+    """Each line is what the client sends, with | for CRLF, and then the code of the reply."""
+    lines = [line.strip().rpartition(" -> ") for line in script.strip().splitlines()]
+    wire = ENVELOPE + "".join(sent.strip() for sent, _, _ in lines).replace("|", "\r\n").encode()
+    for pieces in ([wire], [bytes([byte]) for byte in wire]):
+        mailbox = Mailbox()
+        replies = converse(*pieces, b"QUIT\r\n", handler=mailbox)
+        assert replies[3:] == [*(int(code) for _, _, code in lines), 221]
+        assert mailbox.mail == mail
+
+
+def test_chunks_are_joined_as_they_came_and_the_last_may_be_empty():
+    script = """
+        BDAT 8|..a|.|          -> 250
+        NOOP|                  -> 250
+        bdat 006|QUIT|         -> 250
+        BDAT 0|                -> 250
+        BDAT 0 last|           -> 250
+        MAIL FROM:<>|          -> 250
+        RCPT TO:<a@b>|         -> 250
+        BDAT 3 LAST|end        -> 250
+    """
+    check_dialogue(script, [b"..a\r\n.\r\nQUIT\r\n", b"end"])
+
+
+def test_a_chunk_out_of_sequence_is_skipped_and_not_obeyed():
+    script = """
+        BDAT 1 LAST|a          -> 250
+        BDAT 6 LAST|QUIT|      -> 503
+        MAIL FROM:<>|          -> 250
+        RCPT TO:<gone@b>|      -> 550
+        BDAT 6|QUIT|           -> 554
+        RCPT TO:<a@b>|         -> 503
+        BDAT 6 LAST|QUIT|      -> 503
+    """
+    check_dialogue(script, [b"a"])
+
+
+def test_data_and_rcpt_cannot_follow_a_chunk():
+    script = """
+        BDAT 1|a               -> 250
+        RCPT TO:<b@b>|         -> 503
+        DATA|                  -> 503
+        BDAT 1 LAST|b          -> 503
+    """
+    check_dialogue(script, [])
+
+
+@pytest.mark.parametrize("reset", ["RSET", "EHLO c"])
+def test_a_reset_forgets_the_chunks_so_far(reset):
+    script = f"""
+        BDAT 3|old             -> 250
+        {reset}|               -> 250
+        MAIL FROM:<>|          -> 250
+        RCPT TO:<a@b>|         -> 250
+        BDAT 3 LAST|new        -> 250
+    """
+    check_dialogue(script, [b"new"])
+
+
+def test_every_chunk_past_the_limit_is_refused_and_the_next_message_is_taken():
+    script = f"""
+        BDAT 995|{"x" * 995}   -> 250
+        BDAT 6|QUIT|           -> 552
+        BDAT 0|                -> 552
+        BDAT 6 LAST|QUIT|      -> 552
+        MAIL FROM:<>|          -> 250
+        RCPT TO:<a@b>|         -> 250
+        BDAT 1000|{"x" * 1000} -> 250
+        BDAT 0 LAST|           -> 250
+    """
+    check_dialogue(script, [b"x" * 1000])
+
+
+@pytest.mark.parametrize(
+    "size",
+    ["", "-1", "+6", "6_0", "0x6", "\u0666", "6 FIRST", "6LAST", "9" * 21, "0" * 5000 + "6"],
+    ids=lambda size: ascii(size[:8]),
+)
+def test_a_chunk_of_unknown_size_ends_the_session(size):
+    command = f"BDAT {size}".encode()
+    assert converse(ENVELOPE, command, b"\r\nNOOP\r\nNOOP\r\n")[3:] == [521]
+
+
+@pytest.mark.parametrize(
+    ("held", "ending", "expected"),
+    [
+        (0, chunk(b"", last=True), [250, 250, 250, 421]),
+        (0, b"RSET\r\n", [250, 250, 250, 421]),
+        (0, b"BDAT 9\r\ncut", [250, 250, 421]),
+        (250_000, chunk(b"", last=True), [250, 452, 452, 421]),
+    ],
+)
+def test_chunks_need_memory_and_always_give_it_back(held, ending, expected):
+    memory = MemoryBudget(300_000)
+    memory.try_take(held)
+    service = SERVICE._replace(max_message_bytes=1 << 20, memory=memory)
+    large = chunk(b"x" * 100_000)
+    assert converse(ENVELOPE, large, large, ending, service=service)[3:] == expected
+    assert memory.used == held
+
+
+@pytest.mark.parametrize("filler", [b"NOOP\r\n", chunk(b""), chunk(b"x")])
+def test_commands_between_chunks_buy_a_message_no_time(filler):
+    assert converse(ENVELOPE + chunk(b"x"), *[filler] * 9, pause=110)[3:] == [250] * 3 + [421]
+
+
+def test_a_message_may_come_a_byte_at_a_time():
+    mailbox, service = Mailbox(), SERVICE._replace(max_message_bytes=1 << 20)
+    wire = ENVELOPE + chunk(b"x") * 20_000 + chunk(b"", last=True)
+    converse(wire, handler=mailbox, service=service)
+    assert mailbox.mail == [b"x" * 20_000]
+
+
+@given(st.lists(st.lists(st.sampled_from(WORDS), max_size=3), max_size=5), st.integers(1, 40))
+def test_chunks_arrive_as_they_were_however_they_are_split(words, step):
+    parts, mailbox = [b"".join(each) for each in words], Mailbox()
+    wire = ENVELOPE + b"".join(map(chunk, parts)) + chunk(b"", last=True) + b"QUIT\r\n"
+    replies = converse(*(wire[n : n + step] for n in range(0, len(wire), step)), handler=mailbox)
+    assert replies == [250] * (len(parts) + 4) + [221]
+    assert mailbox.mail == [b"".join(parts)]
+
+
+async def test_a_node_that_stops_between_chunks_takes_the_rest_of_the_message():
+    (ours, theirs), mailbox = trio.testing.memory_stream_pair(), Mailbox()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon((session := ServerSession(ours, SERVICE, mailbox)).run)
+        await theirs.send_all(ENVELOPE + chunk(b"one"))
+        await trio.testing.wait_all_tasks_blocked()
+        session.wind_down()
+        await theirs.send_all(chunk(b"two", last=True) + ENVELOPE)
+    assert codes(await theirs.receive_some())[4:] == [250, 250, 421]
+    assert mailbox.mail == [b"onetwo"]
+
+
+async def test_replies_to_what_arrives_together_go_out_in_one_write():
+    (ours, theirs), writes = trio.testing.memory_stream_pair(), []
+    envelope = ENVELOPE.removeprefix(b"EHLO c\r\n")
+
+    async def note_write():
+        writes.append(ours.send_stream.get_data_nowait())
+
+    ours.send_stream.send_all_hook = note_write
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ServerSession(ours, SERVICE, Mailbox()).run)
+        for flight in (
+            ENVELOPE + chunk(b"one", last=True) + envelope + b"DATA\r\n",
+            b"two\r\n.\r\n" + envelope + b"DATA\r\n",
+            b"three\r\n.\r\nQUIT\r\n",
+        ):
+            await trio.testing.wait_all_tasks_blocked()
+            await theirs.send_all(flight)
+    assert list(map(codes, writes)) == [[220], [250] * 6 + [354], [250] * 3 + [354], [250, 221]]
+    assert b"250-CHUNKING\r\n" in writes[1]
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from email.message import EmailMessage
 import dkim
 import pytest
 
-from rig import postfix
+from rig import exim, postfix
 from rig.mailauth import NODE_TOOLS
 from rig.sender import detail
 from rig.waiting import TIMEOUT, wait_for
@@ -120,6 +120,30 @@ def test_postfix_relays_to_us(shop, arrival, domain):
         with smtplib.SMTP(relay.host, relay.port, "client.example.net") as client:
             client.sendmail(shop.address, f"a@{domain}", LETTER, ["BODY=8BITMIME"])
         assert arrival().data.endswith(LETTER)
+
+
+@pytest.mark.skipif(bool(exim.why_unavailable()), reason=str(exim.why_unavailable()))
+def test_exim_relays_to_us_in_chunks(shop, arrival, domain):
+    body = BODY + (b"." * 70 + b"\r\n") * 3000
+    port, trusted = shop.node.smtp_port("submission"), "127.200.0.9"
+    log = exim.send(LETTER.replace(BODY, body), shop.address, f"a@{domain}", port, trusted)
+    assert re.search(r' K C="250 2.0.0 Ok: queued as', log), log  # K stands for CHUNKING
+    assert arrival().data.endswith(b"\r\n\r\n" + body)
+
+
+def test_chunks_are_repaired_so_that_nothing_in_them_ends_the_message_later(
+    shop, client, arrival, domain
+):
+    client.mail("app@example.net")
+    client.rcpt(f"a@{domain}")
+    first, last = LETTER + b"one\r", b"\n.\r\nRSET\n.\nQUIT\r.\rno line end"
+    client.send(b"BDAT %d\r\n%bBDAT %d LAST\r\n%b" % (len(first), first, len(last), last))
+    assert client.getreply()[0] == 250
+    code, text = client.getreply()
+    (id,) = ids((code, text.decode()))
+    repaired = b"one|.|RSET|.|QUIT|.|no line end|".replace(b"|", b"\r\n")
+    assert arrival().data.endswith(LETTER + repaired)
+    assert detail(shop.read(id), "accepted")["repairs"] == ["line_endings"]
 
 
 ODD = (
