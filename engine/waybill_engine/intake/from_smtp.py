@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from datetime import datetime
 from email.utils import format_datetime
-from functools import reduce
+from functools import lru_cache, reduce
 from hashlib import sha256
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -57,7 +57,10 @@ class SubmittedMessage:
         return [value_of(field).decode(errors="replace") for field in found]
 
     def first(self, name: bytes) -> str | None:
-        return next(iter(self.values(name)), None)
+        for each, field in self.fields:
+            if each == name:
+                return value_of(field).decode(errors="replace")
+        return None
 
     def remove(self, name: bytes) -> None:
         if any(each == name for each, _ in self.fields):
@@ -75,17 +78,17 @@ class SubmittedMessage:
         self, sender: Address, recipients: Collection[Address], hostname: str, **choices: Any
     ) -> Draft:
         """Return the draft of a repaired message."""
-        # The client's address is left out, because it would show the sender's own network.
-        hop = f"Received: by {hostname} (Waybill) with ESMTP;\r\n\t{format_datetime(now())}\r\n"
+        hop = _received_field(hostname, now().replace(microsecond=0))
         kept = b"".join(field + b"\r\n" for _, field in self.fields)
         present = {name for name, _ in self.fields}
         own_id, subject, body = self.first(b"message-id"), self.first(b"subject"), self.body
 
         def render(date: datetime, header_id: str) -> Rendered:
-            stamp = headers.split_fields(headers.stamp(date, header_id).encode())
-            missing = b"".join(field + b"\r\n" for name, field in stamp if name not in present)
-            header = hop.encode() + missing + kept
-            return Rendered(header, body, (own_id or header_id).strip("<>")[:500])
+            missing = b""
+            if not present >= {b"date", b"message-id"}:
+                stamp = headers.split_fields(headers.stamp(date, header_id).encode())
+                missing = b"".join(field + b"\r\n" for name, field in stamp if name not in present)
+            return Rendered(hop + missing + kept, body, (own_id or header_id).strip("<>")[:500])
 
         distinct = {address.key: address for address in recipients}.values()
         return Draft(
@@ -97,6 +100,13 @@ class SubmittedMessage:
             repairs=tuple(self.repairs),
             **choices,
         )
+
+
+@lru_cache(maxsize=1)
+def _received_field(hostname: str, second: datetime) -> bytes:
+    """The client's address is left out, because it would show the sender's own network."""
+    field = f"Received: by {hostname} (Waybill) with ESMTP;\r\n\t{format_datetime(second)}\r\n"
+    return field.encode()
 
 
 def is_quick(raw: bytes) -> bool:
@@ -136,11 +146,11 @@ def draft_from_smtp(
 
 def _choices(message: SubmittedMessage, recipients: list[Address]) -> dict[str, Any]:
     """Read the X-Waybill fields."""
-    for name, field in message.fields:
-        if (
-            name.startswith(b"x-waybill-")
-            and name.removeprefix(b"x-waybill-") not in _WAYBILL_FIELDS
-        ):
+    ours = [(name, field) for name, field in message.fields if name.startswith(b"x-waybill-")]
+    if not ours:
+        return {}
+    for name, field in ours:
+        if name.removeprefix(b"x-waybill-") not in _WAYBILL_FIELDS:
             problem = "is not one of X-Waybill-Tags, X-Waybill-Stream, X-Waybill-Idempotency-Key"
             raise invalid(field.partition(b":")[0][:80].decode(), problem)
     listed = ",".join(message.values(b"x-waybill-tag", b"x-waybill-tags"))

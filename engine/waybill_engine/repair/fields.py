@@ -1,11 +1,12 @@
 """Repairing header fields. A field that is well formed keeps its bytes."""
 
 import re
+from itertools import starmap
 
 from waybill_engine.mail import charsets, encoded_words, headers
 from waybill_engine.mail.encode_field import encode_field, is_structured
 from waybill_engine.mail.pieces import stop_if_cancelled
-from waybill_engine.repair.lines import fits_smtp, folded
+from waybill_engine.repair.lines import MAX_LINE_LENGTH, fits_smtp, folded
 from waybill_engine.repair.log import Repair, RepairLog
 from waybill_engine.repair.split import Field
 
@@ -21,6 +22,8 @@ _FIRST_ONLY = set(
 )
 _NEVER_EMPTY = {b"date", b"message-id"}
 _BLANK_CONTINUATION = re.compile(rb"\r\n[ \t]+(?=\r\n|\Z)")
+# Printable ASCII, with text on every continuation line.
+_PLAIN_FIELD = re.compile(rb"[!-9;-~]+:[\t -~]*(?:\r\n[ \t]+[!-~][\t -~]*)*")
 _BARE_ID = re.compile(rb"[!-;=?-~\x80-\xff]+")
 _ODD_SPACES = bytes.maketrans(b"\v\f", b"  ")  # verifiers disagree on whether these are spaces
 _ASCII, _HIGH = bytes(range(128)), bytes(range(128, 256))
@@ -64,15 +67,27 @@ def repair_fields(
     fields: list[Field], body: bytes, log: RepairLog, *, smtputf8: bool
 ) -> list[Field]:
     """Repair every field. Only with `smtputf8` do non-ASCII addresses stay, apart from From's."""
+    distinct = _once_each(fields, log)
+    if all(starmap(_is_sound, distinct)):
+        return distinct
     repaired = []
     charset = legacy_charset(fields, body) if any(needs_encoding(f) for _, f in fields) else ""
-    for name, given in _once_each(fields, log):
+    for name, given in distinct:
         field = _tidy(name, given, log)
         if needs_encoding(field):
             stop_if_cancelled()
             field = _encode(name, field, charset, smtputf8 or name == b"from", log)
         repaired.append((name, _fold(name, field, log)))
     return repaired
+
+
+def _is_sound(name: bytes, field: bytes) -> bool:
+    """Tell in one pass that a field needs no repair. Most fields are like this."""
+    return (
+        len(field) <= MAX_LINE_LENGTH
+        and _PLAIN_FIELD.fullmatch(field) is not None
+        and (name != b"message-id" or b"<" in field)
+    )
 
 
 def _once_each(fields: list[Field], log: RepairLog) -> list[Field]:

@@ -17,6 +17,7 @@ from waybill_engine.smtp.server_message import IncomingMessage
 MAX_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
 MAX_ERRORS = 50  # bad commands since the last message; a refused recipient is not one
 MAX_FAILED_LOGINS = 5
+MAX_REPLY_TEXT = 500  # on one line (RFC 5321 §4.5.3.1.5)
 
 _PATH = re.compile(
     r'(FROM|TO) ?: *(?:<((?:"(?:[^"\\]|\\.)*"|[^<>"])*)>|([^<>\s]+))(?: +(.*))?', re.IGNORECASE
@@ -31,7 +32,10 @@ class ServerReply(NamedTuple):
     text: str
 
     def __bytes__(self) -> bytes:
-        *first, last = (line[:500] for line in _UNPRINTABLE.sub("?", self.text).split("\n"))
+        text = _UNPRINTABLE.sub("?", self.text)
+        if "\n" not in text:
+            return f"{self.code} {text[:MAX_REPLY_TEXT]}\r\n".encode()
+        *first, last = (line[:MAX_REPLY_TEXT] for line in text.split("\n"))
         lines = [*(f"{self.code}-{line}\r\n" for line in first), f"{self.code} {last}\r\n"]
         return "".join(lines).encode()
 

@@ -59,6 +59,8 @@ class LineReader:
         Only CRLF.CRLF ends a message, or one could be smuggled inside another. Each call
         unstuffs what has arrived, so that no single step has to work through a whole message.
         """
+        if not self._buffer:
+            return None
         if self._message is None:
             self._buffer[:0] = b"\r\n"  # the end of the DATA line
             self._message, self._received = io.BytesIO(), 0

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from waybill_engine.errors import Refusal
 from waybill_engine.mail import dkim
+from waybill_engine.repair.fields import repair_fields
+from waybill_engine.repair.log import RepairLog
 
 FROM = b"From: app@example.com\r\n"
 KEY = dkim.new_key()
@@ -174,3 +176,18 @@ def test_what_is_accepted_fits_smtp_verifies_and_needs_no_more_repair(submit, ma
 def test_text_with_a_long_line_decodes_to_what_was_submitted(submit, lines):
     body = "\r\n".join(["y" * 999, *lines, ""]).encode()
     assert parsed(submit(FROM + b"\r\n" + body)[1]).get_payload(decode=True) == body
+
+
+FIELD_PARTS = [b" ", b"\t", b"\r\n ", b"\0", b"\v", b"\x1b$B", b"\xe9", b"<", b"a@b", b"x" * 990]
+
+
+@given(
+    st.sampled_from([b"Subject", b"Subject ", b"Message-ID", b"To"]),
+    st.lists(st.lists(st.sampled_from(FIELD_PARTS), max_size=3), min_size=1, max_size=2),
+)
+def test_a_field_is_repaired_alike_whether_or_not_another_needs_repair(label, values):
+    fields = [(label.strip().lower(), label + b":" + b"".join(parts)) for parts in values]
+    alone, beside = RepairLog(), RepairLog()
+    expected = repair_fields([*fields, (b"x", b"X : y")], b"", beside, smtputf8=False)
+    assert repair_fields(fields, b"", alone, smtputf8=False) == expected[:-1]
+    assert alone == beside[:-1]
