@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 
 import trio
 
+from waybill_storage.pacing import Pace
+
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
@@ -30,6 +32,7 @@ class Batcher(Generic[Item, Output]):
         self, work: Callable[[list[Item]], Awaitable[Sequence[Output]]], at_once: int = 1
     ) -> None:
         self._work = work
+        self._pace = Pace()
         self._running = trio.Semaphore(at_once)
         self._next: _SharedCall[Item, Output] | None = None
 
@@ -43,7 +46,9 @@ class Batcher(Generic[Item, Output]):
         self._next = batch = _SharedCall([item])
         try:
             async with self._running:
+                await self._pace.wait()
                 self._next = None
+                self._pace.took(len(batch.items))
                 batch.results = await self._work(batch.items)
             return batch.results[0]
         finally:

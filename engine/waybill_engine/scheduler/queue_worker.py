@@ -21,6 +21,7 @@ from waybill_engine.scheduler.core import SchedulerCore
 from waybill_engine.scheduler.placer import Placer
 from waybill_storage.db.errors import Unavailable
 from waybill_storage.db.notifications import Notifications
+from waybill_storage.pacing import Pace
 from waybill_storage.queue import claims
 from waybill_storage.queue.claims import Claim, Lane
 
@@ -61,6 +62,7 @@ class QueueWorker:
         self._must_review = True  # some lanes may be unknown to us
         self._must_release = False  # some of our claims may be unknown to us
         self._scanned_to: str | None = None  # the last lane that a scan in progress has read
+        self._pace = Pace()
         self._woken = Wakeup()
         self._sleeps_until = -math.inf
         notifications.subscribe("lane", self._on_lane)
@@ -84,6 +86,7 @@ class QueueWorker:
 
     async def run(self) -> NoReturn:
         while True:
+            await self._pace.wait()
             self._woken.clear()
             try:
                 await self._step()
@@ -209,6 +212,7 @@ class QueueWorker:
                 self._core.give_back(job)
             else:
                 self._core.claimed(job, trio.current_time())
+        self._pace.took(len(claimed))
         counts = Counter(claim.lane for claim in claimed)
         short = {lane for lane, count in wanted.items() if counts[lane] < count}
         self._core.claim_ended(waits, short, trio.current_time())

@@ -15,6 +15,7 @@ from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.ids import new_id
 from waybill_storage.ledger.entries import Entry
+from waybill_storage.pacing import Pace
 
 log = structlog.get_logger()
 
@@ -117,12 +118,15 @@ class Ledger:
             await self.barrier()
 
     async def run(self) -> NoReturn:
+        pace = Pace()
         while True:
             await self._work.wait()
             self._work = trio.Event()
             while self._pending:
+                await pace.wait()
                 await self._gather()
-                await self._commit(self._next_batch())
+                pace.took(len(batch := self._next_batch()))
+                await self._commit(batch)
 
     async def _gather(self) -> None:
         """Let tasks that are ready to run add their entries, since each commit has a fixed cost.
