@@ -3,6 +3,7 @@
 import re
 import ssl
 from base64 import b64decode
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from waybill_engine.concurrency.workers import STRANGERS, Turns, share_of
 from waybill_engine.net.tls import why_the_handshake_failed
 from waybill_engine.smtp.server_input import LineReader, TooLong
 from waybill_engine.smtp.server_message import IncomingMessage
+from waybill_engine.smtp.server_timer import WaitTimer
 
 MAX_RECIPIENTS = 100  # RFC 5321 §4.5.3.1.8
 MAX_ERRORS = 50  # bad commands since the last message; a refused recipient is not one
@@ -41,6 +43,8 @@ class ServerReply(NamedTuple):
 
 
 OK = ServerReply(250, "2.0.0 Ok")
+_IDLE = ServerReply(421, "4.4.2 Closing: idle for too long")
+_STOPPING = ServerReply(421, "4.3.2 Closing: this node is shutting down")
 # Without a size, the chunk could not be told from the commands after it, so this ends the session.
 _BAD_CHUNK = ServerReply(521, "5.5.4 Closing: the syntax is BDAT size [LAST]")
 
@@ -114,39 +118,50 @@ class ServerSession:
         self._incoming: IncomingMessage | None = None
         self._greeted = self._logged_in = self._closing = False
         self._errors = self._failed_logins = 0
-        self._awaiting_command = trio.CancelScope()
+        self._reading = False
+        self._dialogue = trio.CancelScope()  # cancelled only while we wait for the client
+        self._timer = WaitTimer(self._dialogue)
 
     def wind_down(self) -> None:
         """End the session now, or after the reply to the message that is being received."""
         self._closing = True
-        if not self._incoming:
-            self._awaiting_command.cancel()
+        if self._reading and not self._incoming:
+            self._dialogue.cancel()
 
     async def run(self) -> None:
         try:
-            answer: ServerReply | None = ServerReply(220, f"{self._config.name} ESMTP Waybill")
-            while True:
-                if answer:
-                    self._unsent.append(bytes(answer))
-                    self._errors += 500 <= answer.code <= 504
-                    if answer.code in (221, 421, 521):
-                        break
-                try:
-                    answer = await self._command()
-                except trio.TooSlowError:
-                    answer = ServerReply(421, "4.4.2 Closing: idle for too long")
-                except _Stopping:
-                    answer = ServerReply(421, "4.3.2 Closing: this node is shutting down")
-                except TooLong as line:
-                    too_long = ServerReply(500, "5.5.2 Line too long")
-                    answer = _BAD_CHUNK if line.verb == b"BDAT" else too_long
-            with trio.move_on_after(5):
-                await self._flush()
-        except trio.BrokenResourceError:
-            pass
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._timer.watch)
+                with suppress(trio.BrokenResourceError):
+                    last = await self._converse()
+                    self._unsent.append(bytes(last))
+                    with trio.move_on_after(5):
+                        await self._flush()
+                nursery.cancel_scope.cancel()
         finally:
             self._end_transaction()
             await trio.aclose_forcefully(self._stream)
+
+    async def _converse(self) -> ServerReply:
+        """Answer commands, and return the reply that ends the session."""
+        answer: ServerReply | None = ServerReply(220, f"{self._config.name} ESMTP Waybill")
+        with self._dialogue:
+            while True:
+                if answer:
+                    if answer.code in (221, 421, 521):
+                        return answer
+                    self._unsent.append(bytes(answer))
+                    self._errors += 500 <= answer.code <= 504
+                try:
+                    answer = await self._command()
+                except trio.TooSlowError:
+                    return _IDLE
+                except _Stopping:
+                    return _STOPPING
+                except TooLong as line:
+                    too_long = ServerReply(500, "5.5.2 Line too long")
+                    answer = _BAD_CHUNK if line.verb == b"BDAT" else too_long
+        return _IDLE if self._timer.expired else _STOPPING
 
     def _end_transaction(self) -> None:
         if self._incoming:
@@ -165,29 +180,31 @@ class ServerSession:
     async def _receive(self, deadline: float) -> int:
         """Send the pending replies, read more input, and return its length.
 
-        Replies to pipelined commands therefore go out together. Return 0 if the session is winding
-        down.
+        Replies to pipelined commands therefore go out together.
         """
-        with trio.move_on_at(deadline) as scope:
+        self._timer.start(deadline)
+        try:
             if self._unsent:
                 await self._flush()
             if self._closing and not self._incoming:
-                return 0
-            self._awaiting_command = scope  # only now, so that winding down cuts no reply short
-            if not (data := await self._stream.receive_some()):
-                raise trio.BrokenResourceError
-            self._turns.restart()
-            self._reader.feed(data)
-            return len(data)
-        if trio.current_time() >= deadline:
-            raise trio.TooSlowError
-        return 0
+                raise _Stopping
+            self._reading = True  # only now, so that winding down cuts no reply short
+            data = await self._stream.receive_some()
+        finally:
+            self._reading = False
+            self._timer.stop()
+        if self._dialogue.cancel_called:  # just as the read ended; no handler may run in this state
+            await trio.lowlevel.checkpoint()
+        if not data:
+            raise trio.BrokenResourceError
+        self._turns.restart()
+        self._reader.feed(data)
+        return len(data)
 
     async def _line(self) -> str:
         deadline = self._deadline()
         while (line := self._reader.next_line()) is None:
-            if not await self._receive(deadline):
-                raise _Stopping
+            await self._receive(deadline)
         await self._turns.give_way()  # one read can bring thousands of commands
         if self._closing and not self._incoming:
             raise _Stopping

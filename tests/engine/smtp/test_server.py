@@ -126,6 +126,17 @@ def test_a_client_that_is_idle_or_trickles_is_closed():
     assert converse(OPENING, *[b"x"] * 5, b"\r\n.\r\n", pause=100)[3:] == [354, 421]
 
 
+def test_a_slow_handler_is_not_cut_short_and_the_client_is_timed_again_after_it():
+    class SlowMailbox(Mailbox):
+        async def message(self, transaction, content):
+            await trio.sleep(3 * SERVICE.idle_seconds)
+            return await super().message(transaction, content)
+
+    mailbox = SlowMailbox()
+    assert converse(OPENING, b"one\r\n.\r\nNOOP\r\n", handler=mailbox)[4:] == [250, 250, 421]
+    assert mailbox.mail == [b"one\r\n"]
+
+
 def test_a_node_that_stops_during_a_login_does_not_refuse_the_password():
     assert converse(b"EHLO c\r\nAUTH LOGIN eA==\r\n", stopping=True) == [250, 334, 421]
 
