@@ -15,7 +15,7 @@ from bench.faults.webhooks import Webhook, running_webhook
 from rig.certificates import issue
 from rig.dns_stub import DnsStub
 from rig.node import Account, Node, merged
-from rig.receiver import Receiver
+from rig.receiver import EXTENSIONS, WITH_CHUNKING, Receiver
 
 LEASE = 2
 DOMAINS = [f"d{number}.example.org" for number in range(1, 7)]
@@ -65,7 +65,9 @@ def open_site(directory: Path, firewall: Firewall | None, faketime: Path | None)
         receivers = []
         for number, domain in enumerate(DOMAINS, 1):
             tls = issue(f"mx1.{domain}").served() if domain in TLS_DOMAINS else None
-            receivers.append(stack.enter_context(Receiver(f"127.77.1.{number}", port, tls=tls)))
+            extensions = WITH_CHUNKING if number % 3 == 0 else EXTENSIONS
+            receiver = Receiver(f"127.77.1.{number}", port, extensions=extensions, tls=tls)
+            receivers.append(stack.enter_context(receiver))
             dns.route(domain, receivers[-1].host, ttl=1)
 
         settings = {

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from rig import exim, postfix, triggers
-from rig.sender import dialogue, history, transcript
+from rig.sender import dialogue, history, notes, transcript
 from rig.waiting import wait_for
 
 DOTS = ".\n..\n.one\n. two\nthe end\n."
@@ -78,5 +78,11 @@ def test_a_refusal_or_a_hang_up_costs_only_its_own_message(
         lines = json.dumps(transcript(message))
         assert {other for other in messages if other in lines} <= {recipient}
         assert ("CHUNKING" in lines, "TLSv1.3" in lines) == (chunking, True)
+    flights = [" ".join(line[:4].decode() for _, line in dialogue(m)) for m in messages.values()]
+    if chunking:
+        assert any("MAIL RCPT BDAT" in flight for flight in flights)
+    else:
+        assert any("with the end of the previous" in notes(m) for m in messages.values())
+    assert "shortcut.avoided" not in node.log
     for complaint in ("improper command pipelining", "synchronization error"):
         assert complaint not in server.log()
