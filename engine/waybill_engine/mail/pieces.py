@@ -78,6 +78,4 @@ def replaced(data: bytes, old: bytes, new: bytes) -> bytes:
 
 
 def has_only_crlf(data: bytes) -> bool:
-    return all(
-        piece.count(b"\r\n") == piece.count(b"\r") == piece.count(b"\n") for piece in pieces(data)
-    )
+    return all(piece.replace(b"\r", b"").replace(b"\n", b"\r\n") == piece for piece in pieces(data))
