@@ -53,7 +53,7 @@ def suspect(connection: ClientConnection, manner: Manner, result: Result) -> Sus
     elif not (500 <= reply.code <= 504 or _COMPLAINT.search(reply.text)):
         # Unless the session went on properly, this may be a stray reply to the message before.
         is_doubtful = manner is Manner.AHEAD and not (at_the_content or connection.reusable)
-        if not is_doubtful or reply.code == 421:
+        if not is_doubtful or reply.code in (421, 521):
             return None
     return Suspicion(connection.peer.host, result, {SHORTCUT_OF[each] for each in used})
 

@@ -32,7 +32,8 @@ class Router:
     async def route(self, domain: str) -> Route:
         if domain == SIMULATOR:
             note = "A test account's mail goes to the simulator"
-            return Route(domain, (Exchanger(0, SIMULATOR_HOST),), note=note)
+            # Its transcripts are the first that people read, so they show the usual dialogue.
+            return Route(domain, (Exchanger(0, SIMULATOR_HOST),), note=note, shortcuts=())
         if (
             self._settings.smarthosts
             and not self._some_provider_is_routed
