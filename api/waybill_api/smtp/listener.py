@@ -27,6 +27,7 @@ def server_config(settings: Settings) -> ServerConfig:
     smtp, context = settings.smtp, None
     if smtp.tls_cert:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2  # Debian leaves this to openssl.cnf
         try:
             context.load_cert_chain(smtp.tls_cert, smtp.tls_key, password="")
         except OSError:
