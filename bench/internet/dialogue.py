@@ -48,8 +48,10 @@ class Dialogue:
         match verb.upper():
             case b"MAIL" if not self._has_sender:
                 self._has_sender = True
+                return b"250 2.1.0 Ok\r\n"
             case b"RCPT" if self._has_sender:
                 self._recipients.append(argument.partition(b"<")[2].partition(b">")[0].decode())
+                return b"250 2.1.5 Ok\r\n"
             case b"DATA" if self._recipients and not self._chunks:
                 self._input[:0] = b"\r\n"  # so that the first line is like any other
                 self._step, self._searched = self._data, 0

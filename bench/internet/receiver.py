@@ -58,6 +58,8 @@ def running(traffic: Traffic) -> Iterator[Receiver]:
 
 
 def _serve(pipe: Connection, traffic: Traffic) -> None:
+    with suppress(PermissionError):
+        os.nice(-10)  # a real server does not wait for the sender's cores
     with socket.socket() as listener:
         # Every address of the loopback interface, and no other interface.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
