@@ -54,7 +54,7 @@ class Attempt:
         self.peer: Peer | None = None
         self.tls: str | None = None
         self.provider: str | None = None
-        self.greeted = self.past_the_dot = False
+        self.greeted = self.past_the_dot = self.concluded = False
         self.progress_at = trio.current_time()
         self.reserved_bytes = 0
         self.suspicion: Suspicion | None = None  # it must be repeated without shortcuts
@@ -201,6 +201,7 @@ class Attempt:
 
     def _conclude(self, result: Result, outcome: Outcome) -> None:
         self.open()
+        self.concluded = True
         detail = self._detail(result)
 
         def late() -> Entry | None:

@@ -38,6 +38,7 @@ class Job:
     # It may be written before the job's turn. From then on the job needs an outcome, even if it is
     # given back.
     opening: Opening | None = None
+    was_sent_ahead: bool = False  # its envelope has gone behind another message
 
 
 @dataclass(frozen=True, slots=True)

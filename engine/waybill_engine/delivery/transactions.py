@@ -52,7 +52,10 @@ class Transactions:
         is_begun = follower and connection and connection.has_sent_ahead(follower.transcript)
         if follower and is_begun and follower.job is job:
             return follower
-        return Attempt(job, self._context)
+        attempt = Attempt(job, self._context)
+        if job.was_sent_ahead:
+            attempt.transcript.note("The envelope was first sent on a connection that was given up")
+        return attempt
 
     def forget_follower(self) -> None:
         self._follower = None
@@ -90,22 +93,27 @@ class Transactions:
             and self._context.avoided.allows(connection.peer.host, shortcut, trio.current_time())
         )
 
+    def _may_chunk(self, job: Job, route: Route, connection: ClientConnection) -> bool:
+        """A retry goes by DATA, in case BDAT was why the message did not arrive."""
+        return (
+            not job.message.attempts
+            and (connection.wording is None or connection.wording.is_telling)
+            and self._allows(Shortcut.CHUNKING, route, connection)
+        )
+
     def _fits_one_flight(self, job: Job, route: Route, connection: ClientConnection) -> bool:
-        """A hang-up leaves the outcome of one flight unknown, so a retry does not risk it."""
-        is_small_and_new = job.size <= BLOCK and not job.message.attempts
-        return is_small_and_new and self._allows(Shortcut.CHUNKING, route, connection)
+        return job.size <= BLOCK and self._may_chunk(job, route, connection)
 
     def _manner(self, attempt: Attempt, route: Route, connection: ClientConnection) -> Manner:
         if connection.has_sent_ahead(attempt.transcript):
             return Manner.AHEAD
-        if attempt.plain or not self._allows(Shortcut.CHUNKING, route, connection):
+        if attempt.plain or not self._may_chunk(attempt.job, route, connection):
             return Manner.DATA
         if not connection.delivered_by:
             return Manner.BDAT
         if connection.has_spoken_unasked():
-            return Manner.DATA  # whose 354 shows whether the replies are still in step
-        fits = self._fits_one_flight(attempt.job, route, connection)
-        return Manner.ONE_FLIGHT if fits else Manner.BDAT
+            return Manner.DATA  # so that nothing is committed if it has hung up
+        return Manner.ONE_FLIGHT if attempt.job.size <= BLOCK else Manner.BDAT
 
     async def _look_ahead(self, route: Route, connection: ClientConnection) -> Behind:
         """Prepare the next message, so that its `attempted` commits while the server is busy.
@@ -130,6 +138,7 @@ class Transactions:
             and not self._fits_one_flight(job, its_route, connection)
             and _can_carry(connection, envelope := _envelope(attempt, its_route))
         ):
+            job.was_sent_ahead = True
             return Follower(envelope, attempt.transcript)
         return None
 
@@ -137,19 +146,22 @@ class Transactions:
         self, attempt: Attempt, connection: ClientConnection, manner: Manner, result: Result
     ) -> None:
         attempt.past_the_dot = result.unknown
-        suspicion = suspect(connection, manner, result)
-        if (
-            suspicion and result.unknown
-        ):  # a second try could be a duplicate, so it is a new attempt
-            self.avoid(attempt, suspicion)
-            attempt.retry_at_once = result.stage is not Stage.MESSAGE  # it may only have been stale
-        elif suspicion:
+        diagnosis = self._context.classifier.diagnose(result, attempt.provider)
+        suspicion = suspect(connection, manner, result, diagnosis)
+        may_be_stray = result.out_of_step or (
+            suspicion and manner is Manner.AHEAD and not result.unknown
+        )
+        if may_be_stray and self._last_account not in (None, attempt.job.lane.account):
+            attempt.transcript = Transcript()
+            attempt.transcript.note(
+                "A try is left out, as its replies may be about another account's message"
+            )
+        if not result.unknown:
             attempt.suspicion = suspicion
-            if manner is Manner.AHEAD and self._last_account != attempt.job.lane.account:
-                attempt.transcript = Transcript()
-                attempt.transcript.note(
-                    "A first try is left out, as its replies may be about another account's message"
-                )
+        elif suspicion:  # a second try could be a duplicate, so it is a new attempt
+            self.avoid(attempt, suspicion)
+            # Neither a stale connection nor a stray reply is a reason to wait.
+            attempt.retry_at_once = result.out_of_step or result.stage is not Stage.MESSAGE
 
     def avoid(self, attempt: Attempt, suspicion: Suspicion) -> None:
         for shortcut in sorted(suspicion.shortcuts):

@@ -4,10 +4,12 @@ import re
 from collections import OrderedDict
 from typing import NamedTuple
 
+from waybill_engine.config.refusals import Category
 from waybill_engine.config.settings import Shortcut
-from waybill_engine.failures.classify import OPENING
+from waybill_engine.failures.classify import OPENING, Diagnosis
 from waybill_engine.smtp.client import Manner, Result, Stage
 from waybill_engine.smtp.client_connection import ClientConnection
+from waybill_engine.smtp.replies import Reply
 
 FIRST_SECONDS = 600.0
 MAX_SECONDS = 86_400.0
@@ -19,9 +21,11 @@ SHORTCUT_OF = {
     Manner.AHEAD: Shortcut.PIPELINE_MESSAGES,
 }
 
+_ADDRESS = re.compile(r"\S+@\S+")
 _COMPLAINT = re.compile(
-    r"synchroni[sz]|pipelin|bdat|chunk|protocol (?:error|violation)|sequence", re.IGNORECASE
+    r"\b(?:synchroni[sz]|pipelin|bdat|chunk|protocol (?:error|violation)|sequence)", re.IGNORECASE
 )
+_ABOUT_A_COMMAND = re.compile(r"^[45]\.5\.|\bcommand\b", re.IGNORECASE)
 
 
 class Suspicion(NamedTuple):
@@ -40,22 +44,42 @@ class Suspicion(NamedTuple):
         )
 
 
-def suspect(connection: ClientConnection, manner: Manner, result: Result) -> Suspicion | None:
+def suspect(
+    connection: ClientConnection, manner: Manner, result: Result, diagnosis: Diagnosis
+) -> Suspicion | None:
     """Look at a transaction that has just failed on this connection."""
-    at_the_content, reply = result.stage is Stage.MESSAGE, result.reply
     used = {Manner.AHEAD} if connection.behind else set()
-    if manner in (Manner.ONE_FLIGHT, Manner.BDAT if at_the_content else Manner.AHEAD):
+    if manner in (
+        Manner.ONE_FLIGHT,
+        Manner.BDAT if result.stage is Stage.MESSAGE else Manner.AHEAD,
+    ):
         used.add(manner)
     if result.ours or not used:
         return None
-    if reply is None:  # connections do break, and then what had worked on them is not to blame
-        used -= connection.delivered_by
-    elif not (500 <= reply.code <= 504 or _COMPLAINT.search(reply.text)):
-        # Unless the session went on properly, this may be a stray reply to the message before.
-        is_doubtful = manner is Manner.AHEAD and not (at_the_content or connection.reusable)
-        if not is_doubtful or reply.code in (421, 521):
-            return None
+    if result.reply is None:
+        if not result.out_of_step:  # connections do break, and what had worked is not to blame
+            used -= connection.delivered_by
+    elif not _is_doubtful(connection, manner, result.stage, result.reply, diagnosis):
+        return None
     return Suspicion(connection.peer.host, result, {SHORTCUT_OF[each] for each in used})
+
+
+def _is_doubtful(
+    connection: ClientConnection, manner: Manner, stage: Stage, reply: Reply, diagnosis: Diagnosis
+) -> bool:
+    if diagnosis.category is Category.RATE_LIMIT:  # a second try would be seen as evading it
+        return False
+    text = _ADDRESS.sub("", reply.text)
+    if 500 <= reply.code <= 504 or _COMPLAINT.search(text):
+        return True
+    if reply.code in (421, 521):
+        return False
+    if manner is Manner.BDAT and not connection.delivered_by:
+        # A filter in front of the server may refuse the BDAT that the server offers.
+        is_vague = diagnosis.is_a_guess or diagnosis.category is Category.SYSTEM
+        return is_vague or bool(_ABOUT_A_COMMAND.search(text))
+    # Unless the session went on properly, this may be a stray reply to the message before.
+    return manner is Manner.AHEAD and stage is Stage.MAIL and not connection.reusable
 
 
 class _Avoidance(NamedTuple):

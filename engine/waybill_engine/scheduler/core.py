@@ -97,6 +97,7 @@ class SchedulerCore:
         self._remembered: OrderedDict[Destination, float] = OrderedDict()
         self._to_close: list[Slot] = []
         self._review = 0
+        self._followers: set[Job] = set()  # those reserved since the last review
         self._pacer = StartPacer()
 
     # Lanes, on their way to a destination.
@@ -321,7 +322,25 @@ class SchedulerCore:
         is_limited = slot.limits.connections < destination.health.width
         if is_limited and destination.domains[job.lane.domain] is not slot.domain:
             return None
+        self._followers.add(job)
         return self._assign(slot, job, now)
+
+    def start_follower(self, follower: Assignment, now: float) -> bool:
+        """Return False if a review, a suspension or a hold has come since it was reserved."""
+        slot, job, _ = follower
+        destination = slot.destination
+        is_stopped = destination.is_suspended(now) or destination.holds.hold_on(_origin(job), now)
+        if is_stopped or job not in self._followers:
+            return False
+        self._followers.remove(job)
+        return True
+
+    def put_follower_back(self, job: Job, now: float) -> None:
+        if job in self._followers:
+            self._followers.remove(job)
+            self.claimed(job, now)
+        else:
+            self.give_back(job)
 
     def is_last(self, slot: Slot, transactions: int) -> bool:
         """Return whether a session's current message is the last on its connection."""
@@ -382,6 +401,7 @@ class SchedulerCore:
         Each lane must then be found and placed again.
         """
         self._review += 1
+        self._followers.clear()
         for lane in list(self._served):
             self._stop_serving(lane)
         for destination in self.destinations.values():

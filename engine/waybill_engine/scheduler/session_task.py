@@ -91,7 +91,7 @@ class SessionTask:
 
     def _put_follower_back(self) -> None:
         if self._follower:
-            self._core.claimed(self._follower.job, trio.current_time())
+            self._core.put_follower_back(self._follower.job, trio.current_time())
             self._follower = None
             self._session.transactions.forget_follower()
             self._changed()
@@ -114,7 +114,8 @@ class SessionTask:
                     self._session.connect_finished.set()
                     await self._session.hang_up()
         finally:
-            if self._assignment and self._attempt and self._attempt.opened:
+            attempt = self._attempt
+            if self._assignment and attempt and (attempt.concluded or attempt.past_the_dot):
                 self._finished(self._assignment.job)
             elif self._assignment:
                 self._core.give_back(self._assignment.job)
@@ -123,9 +124,10 @@ class SessionTask:
 
     async def _get_next(self) -> None:
         self._attempt = None
-        if self._follower:
+        if self._follower and self._core.start_follower(self._follower, trio.current_time()):
             self._assignment, self._follower = self._follower, None
             return
+        self._put_follower_back()
         connection = self._session.connection
         transactions = connection.transactions if connection and connection.reusable else None
         self._assignment = self._core.next_for(self._slot, transactions, trio.current_time())
@@ -168,7 +170,9 @@ class SessionTask:
             else:
                 log.warning("sender.held", account=assignment.job.message.account_ref.id, **facts)
             self._changed()
-        if diagnosis:  # after a refusal, the replies that follow cannot be trusted to be in step
+        # A refusal may leave its transaction open, as Postfix's at the dot does. An envelope that
+        # was sent behind it would then add to its recipients.
+        if diagnosis:
             self._put_follower_back()
         await attempt.close(result, diagnosis, held_back=held_back)
         if diagnosis and diagnosis.category is Category.TLS:

@@ -5,12 +5,13 @@ A dialogue is a generator. It yields steps, and is sent the reply to each. When 
 """
 
 from base64 import b64encode
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from enum import Enum, StrEnum, auto
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from waybill_engine.smtp.replies import Reply
+from waybill_engine.smtp.wording import Wording
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class Result(NamedTuple):
     error: str | None = None
     unknown: bool = False  # the whole message went out, and no verdict came back
     ours: bool = False  # the fault is this node's, and not the peer's
+    out_of_step: bool = False  # what was read may be about an earlier command or message
 
     @property
     def code(self) -> int | None:
@@ -90,6 +92,10 @@ class Manner(Enum):
     ONE_FLIGHT = auto()  # MAIL, RCPT and BDAT with the content, in one write
     AHEAD = auto()  # MAIL, RCPT and DATA went behind the previous message (RFC 2920 §3.1)
 
+    @property
+    def is_chunked(self) -> bool:
+        return self in (Manner.BDAT, Manner.ONE_FLIGHT)
+
 
 Step = Say | Handshake | SendContent
 Dialogue = Generator[Step, Reply, T]
@@ -107,6 +113,7 @@ class Envelope(NamedTuple):
 class Ending(NamedTuple):
     result: Result
     in_step: bool  # every command has had its reply, and the server waits for another
+    replies: Sequence[Reply] = ()  # those of a delivery
 
 
 def greet(name: str, *, starttls: bool, required: bool = False) -> Dialogue[Extensions]:
@@ -166,20 +173,32 @@ def opening_commands(envelope: Envelope, extensions: Extensions) -> tuple[str, .
     return _mail_from(envelope, extensions), f"RCPT TO:<{envelope.recipient}>", "DATA"
 
 
-def transact(envelope: Envelope, extensions: Extensions, manner: Manner) -> Dialogue[Ending]:
-    """Offer one message. After a refusal, the session needs `reset` before the next."""
+def transact(
+    envelope: Envelope, extensions: Extensions, manner: Manner, wording: Wording | None = None
+) -> Dialogue[Ending]:
+    """Offer one message. After a refusal, the session needs `reset` before the next.
+
+    `wording` is given if the connection has delivered before, and so may hold a stray reply.
+    """
     steps = _steps(opening_commands(envelope, extensions), manner, "PIPELINING" in extensions)
+    replies: list[Reply] = []
     try:
-        for read, (stage, step) in enumerate(steps, 1):
-            reply = yield step
+        for stage, step in steps:
+            replies.append(reply := (yield step))
             if reply.code >= 400:
-                owed = takewhile(_only_reads, (step for _, step in steps[read:]))
-                return (yield from _drain(Result(stage, reply), len(list(owed))))
+                owed = takewhile(_only_reads, (step for _, step in steps[len(replies) :]))
+                return (yield from _drain(Result(stage, reply), len(list(owed)), wording))
             if reply.positive == (stage is Stage.DATA):
-                return Ending(Result(stage, error=f"unexpected reply {reply.code}"), False)
+                return _out_of_step(stage, f"unexpected reply {reply.code}")
+            if wording and manner.is_chunked and wording.lags(replies):
+                return _out_of_step(stage)
     except SessionFailed as failure:
         return Ending(failure.result, False)
-    return Ending(Result(Stage.MESSAGE, reply), True)
+    return Ending(Result(Stage.MESSAGE, reply), True, replies)
+
+
+def _out_of_step(stage: Stage, error: str = "The server's replies are out of step") -> Ending:
+    return Ending(Result(stage, error=error, out_of_step=True), False)
 
 
 def _steps(commands: tuple[str, ...], manner: Manner, pipelining: bool) -> list[tuple[Stage, Step]]:
@@ -212,13 +231,16 @@ def _mail_from(envelope: Envelope, extensions: Extensions) -> str:
     return command
 
 
-def _drain(refusal: Result, unread: int) -> Dialogue[Ending]:
-    """Read the rest of the pipeline. Nothing that happens here replaces the refusal."""
+def _drain(refusal: Result, unread: int, wording: Wording | None) -> Dialogue[Ending]:
+    """Read the rest of the pipeline. The refusal stands, unless that shows it to be a stray."""
     if refusal.connection_lost:
         return Ending(refusal, False)
     try:
         for _ in range(unread):
-            if (yield Say(Stage.RESET)).code in (354, 421):
+            reply = yield Say(Stage.RESET)
+            if wording and reply.positive:
+                return _out_of_step(refusal.stage)
+            if reply.code in (354, 421):
                 return Ending(refusal, False)
     except SessionFailed:
         return Ending(refusal, False)

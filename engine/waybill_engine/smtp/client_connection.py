@@ -18,6 +18,7 @@ from waybill_engine.smtp import client
 from waybill_engine.smtp.client import Dialogue, Envelope, Manner, Result, SessionFailed, Stage
 from waybill_engine.smtp.replies import NotSmtp, Reply, ReplyParser
 from waybill_engine.smtp.transcript import Excerpt, Transcript
+from waybill_engine.smtp.wording import Wording
 
 T = TypeVar("T")
 
@@ -104,6 +105,7 @@ class ClientConnection:
         self.reusable = False  # whether the server is waiting for a command
         self.behind: Behind = None  # what was sent behind the latest message
         self.delivered_by: set[Manner] = set()
+        self.wording: Wording | None = None  # known from the first delivery
         self.reply_seconds = 0.0  # how long the server took to answer the latest message
         self.opening: Excerpt | None = None  # the lines that belong to every message it carries
         self._socket = _Socket(stream)
@@ -190,8 +192,8 @@ class ClientConnection:
         self._transcript, self._manner, self._ended_at = transcript, manner, None
         self.reusable, self.behind = False, None
         self.transactions += 1
-        dialogue = client.transact(envelope, self.extensions, manner)
-        result, in_step = await self._converse(
+        dialogue = client.transact(envelope, self.extensions, manner, self.wording)
+        result, in_step, replies = await self._converse(
             dialogue, lambda step: self._send_content(step, source, look_ahead)
         )
         if result.delivered and self._socket.write_failed:
@@ -203,6 +205,7 @@ class ClientConnection:
                 result = result._replace(unknown=True)
         if result.delivered:
             self.delivered_by.add(manner)
+            self.wording = self.wording or Wording.of(replies if manner.is_chunked else ())
         if self.behind:  # what the parser holds is not about this message
             return result
         if in_step and not result.delivered:

@@ -77,7 +77,10 @@ def test_a_refusal_or_a_hang_up_costs_only_its_own_message(
     for recipient, message in messages.items():
         lines = json.dumps(transcript(message))
         assert {other for other in messages if other in lines} <= {recipient}
-        assert ("250-CHUNKING" in lines.replace("250 ", "250-"), "TLSv1.3" in lines) == (chunking, True)
+        assert ("250-CHUNKING" in lines.replace("250 ", "250-"), "TLSv1.3" in lines) == (
+            chunking,
+            True,
+        )
     flights = [" ".join(line[:4].decode() for _, line in dialogue(m)) for m in messages.values()]
     if chunking:
         assert any("MAIL RCPT BDAT" in flight for flight in flights)

@@ -163,11 +163,14 @@ def drops_commands_behind(session):
     ("extensions", "script"),
     [
         (WITH_CHUNKING, {"BDAT": b"502 5.5.1 Not implemented"}),
+        (WITH_CHUNKING, {"BDAT": b"554 5.5.1 Not allowed"}),
+        (WITH_CHUNKING, {"BDAT": b"554 Transaction failed"}),
+        (WITH_CHUNKING, {"BDAT": b"451 4.3.0 Internal error"}),
         (WITH_CHUNKING, {"MAIL": lambda s: HangUp(b"503 Wait") if b"BDAT" in s.unread else None}),
         (EXTENSIONS, {".": refuses_commands_behind}),
         (EXTENSIONS, {".": drops_commands_behind}),
     ],
-    ids=["no BDAT", "no flight", "strict", "forgetful"],
+    ids=["no BDAT", "filter", "vague", "broken", "no flight", "strict", "forgetful"],
 )
 def test_a_shortcut_that_a_server_mishandles_is_left_alone(
     shop, server, domain, extensions, script
@@ -204,6 +207,66 @@ def test_a_stray_reply_reaches_no_other_account(narrow_node, new_sender, server,
         for message in map(each.settled, ids[n]):
             assert history(message) == ONE_ATTEMPT
             assert f"about {1 - n}." not in str(message)
+
+
+@pytest.mark.parametrize("stray", [b"250 2.0.0 Queued", b"550 5.1.1 Unknown", b"451 4.3.0 Oops"])
+def test_a_late_stray_reply_is_not_taken_for_part_of_one_flight(
+    narrow_node, new_sender, server, domain, stray
+):
+    first, second = new_sender(narrow_node), new_sender(narrow_node)
+    # It arrives after the second flight has left, in front of the reply to its MAIL.
+    late = in_turn(None, stray + b" for a@" + domain.encode() + b"\r\n250 2.1.0 Ok", None)
+    mx = server(WITH_CHUNKING, {"MAIL": late})
+    first.attempt(f"a@{domain}")
+
+    message = second.settled(second.send(f"b@{domain}")["id"])
+
+    assert history(message) == ["accepted", "attempted", "deferred", "attempted", "delivered"]
+    assert detail(message, "deferred")["outcome"] == "unknown"
+    assert f"a@{domain}" not in str(message)
+    assert len(mx.sessions) == 2
+
+
+def test_a_server_whose_replies_are_all_alike_gets_no_flight(shop, server, domain):
+    server(WITH_CHUNKING, dict.fromkeys(["MAIL", "RCPT", "."], b"250 Ok"))
+
+    first, second = (shop.attempt(f"{name}@{domain}") for name in "ab")
+
+    assert (verbs(first), verbs(second)) == ("MAIL RCPT | BDAT |", "MAIL RCPT DATA | . |")
+
+
+def test_a_rate_limit_and_a_hang_up_is_not_blamed_on_a_shortcut(shop, server, domain):
+    server(EXTENSIONS, {"RCPT": nth(4, HangUp(b"450 4.7.1 Rate limit exceeded"))})
+
+    limited = shop.tried(send(shop, domain, 4)[3])
+
+    assert history(limited) == ["accepted", "attempted", "deferred"]
+    assert "Trying again" not in notes(limited)
+
+
+def test_a_follower_does_not_go_on_after_a_refusal_and_says_so(shop, server, domain):
+    mx = server(EXTENSIONS, {".": nth(3, b"552 5.2.2 Mailbox full")})
+
+    messages = [shop.tried(id) for id in send(shop, domain)]
+
+    assert sum(history(message) == ONE_ATTEMPT for message in messages) == 5
+    assert len(mx.sessions) == 2
+    assert ["given up" in notes(message) for message in messages] == [n == 3 for n in range(6)]
+
+
+@both_ways
+def test_a_pause_stops_a_follower(shop, narrow_node, server, domain, extensions):
+    mx = server(extensions, {".": nth(3, gate := Gate())})
+    ids = send(shop, domain)
+    wait_for(lambda: gate.arrivals, "the third message")
+
+    narrow_node.run("queue", "pause", "--destination", domain)
+    wait_for(lambda: shop.read(ids[3])["status"] != "sending", "the follower to go back")
+    gate.open()
+
+    assert shop.settled(ids[2])["status"] == "delivered"
+    assert history(shop.read(ids[3])) == ["accepted", "attempted", "deferred"]
+    assert len(mx.mail) == 3
 
 
 @both_ways
