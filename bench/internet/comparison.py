@@ -85,6 +85,8 @@ def _details(traffic: Traffic, results: Sequence[trial.Result]) -> Iterator[Row]
     for domain in traffic.providers:
         peak = max(result.tally.peak_connections[domain.name] for result in results)
         yield Row(f"peak at {domain.name}", peak, "connections")
+    peak = max(max(result.tally.peak_connections.values()) for result in results)
+    yield Row("peak at any domain", peak, "connections")
 
 
 def _details_of_one(traffic: Traffic, result: trial.Result) -> Iterator[Row]:

@@ -19,6 +19,8 @@ class Sender:
     submit: Callable[[], None]  # all of the traffic
     cpu_seconds: Callable[[], dict[str, float]]  # so far, by part
     check: Callable[[int], None]  # as `bench.systems.System.check`
+    # Postfix limits deliveries instead, so its cached and closing connections come on top.
+    limits_open_connections: bool = True
 
 
 # Takes the traffic, its DNS, and the port of its mail servers.
@@ -73,7 +75,7 @@ def running_postfix(traffic: Traffic, names: Names, port: int) -> Iterator[Sende
             }
 
         submit = partial(smtp_load.submit_all, relay.port, traffic.messages)
-        yield Sender(submit, cpu_seconds, Relay(relay, Setup()).check)
+        yield Sender(submit, cpu_seconds, Relay(relay, Setup()).check, limits_open_connections=False)
 
 
 def _postfix_settings(traffic: Traffic, port: int) -> dict[str, str]:

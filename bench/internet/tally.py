@@ -31,6 +31,11 @@ class Tally:
         messages = self.reusing[chunking]
         return self.round_trips[chunking] / messages if messages else None
 
+    def check_connections(self) -> None:
+        for domain, peak in self.peak_connections.items():
+            if peak > MAX_CONNECTIONS:
+                raise VoidRun(f"{domain} had {peak} connections, and allows {MAX_CONNECTIONS}")
+
     def check(self, traffic: Traffic, published: Callable[[str], bytes | None]) -> None:
         """Raise VoidRun unless all mail came once, signed, and within the limits."""
         sent = Counter(message.recipient for message in traffic.messages)
@@ -39,9 +44,6 @@ class Tally:
             raise VoidRun(f"{missing} messages did not arrive, and {extra} too many did")
         if traffic.tls and self.in_plaintext:
             raise VoidRun(f"{self.in_plaintext} messages came without TLS")
-        for domain, peak in self.peak_connections.items():
-            if peak > MAX_CONNECTIONS:
-                raise VoidRun(f"{domain} had {peak} connections, and allows {MAX_CONNECTIONS}")
         if self.most_on_a_connection > MAX_MESSAGES_PER_CONNECTION:
             raise VoidRun(f"one connection carried {self.most_on_a_connection} messages")
         signed = sum(

@@ -42,4 +42,6 @@ def run(traffic: Traffic, start: Starter) -> Result:
         sender.check(len(traffic.messages))
         tally = servers.tally()
         tally.check(traffic, dns.txt)
+        if sender.limits_open_connections:
+            tally.check_connections()
     return Result(seconds, sender_cpu, bench_cpu, tally)

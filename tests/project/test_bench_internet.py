@@ -114,7 +114,6 @@ def test_the_peak_counts_only_connections_that_are_open_together():
         ({"received": Counter()}, "2 messages did not arrive"),
         ({"received": Counter({"0reader@provider0.example": 3})}, "2 too many"),
         ({"in_plaintext": 1}, "without TLS"),
-        ({"peak_connections": Counter({"provider0.example": 6})}, "had 6 connections"),
         ({"most_on_a_connection": 101}, "carried 101"),
         ({"samples": [b"From: a@example.com\r\n\r\nHi\r\n"]}, "0 of 1 sampled"),
     ],
@@ -124,6 +123,12 @@ def test_a_run_is_void_if_work_is_skipped_or_a_limit_is_broken(fault, reason):
     tally = Tally(Counter(message.recipient for message in mail.messages))
     with pytest.raises(VoidRun, match=reason):
         replace(tally, **fault).check(mail, lambda name: None)
+
+
+def test_too_many_connections_are_noticed():
+    Tally(peak_connections=Counter({"provider0.example": 5})).check_connections()
+    with pytest.raises(VoidRun, match="had 6 connections"):
+        Tally(peak_connections=Counter({"provider0.example": 6})).check_connections()
 
 
 def test_realistic_traffic_has_the_stated_mix():
