@@ -75,7 +75,9 @@ def running_postfix(traffic: Traffic, names: Names, port: int) -> Iterator[Sende
             }
 
         submit = partial(smtp_load.submit_all, relay.port, traffic.messages)
-        yield Sender(submit, cpu_seconds, Relay(relay, Setup()).check, limits_open_connections=False)
+        yield Sender(
+            submit, cpu_seconds, Relay(relay, Setup()).check, limits_open_connections=False
+        )
 
 
 def _postfix_settings(traffic: Traffic, port: int) -> dict[str, str]:

@@ -41,8 +41,22 @@ async def in_thread(share: Share, work: Callable[[], T]) -> T:
     If the caller is cancelled, it waits for the thread, so what it has reserved stays counted.
     Long work must therefore call `trio.from_thread.check_cancelled` from time to time.
     """
+    # An exception that passes through Trio's frames ends up in a reference cycle with them. The
+    # input of each refused request would then stay in memory until the next collection.
+    results: list[T] = []
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except Exception as error:
+            errors.append(error)
+
     async with _places(_threads).holding(share):
-        return await trio.to_thread.run_sync(work)
+        await trio.to_thread.run_sync(run)
+    if errors:
+        raise errors.pop()
+    return results.pop()
 
 
 class Turns:

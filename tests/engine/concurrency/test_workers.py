@@ -1,7 +1,11 @@
 """Threads, memory and the loop's time are shared by account."""
 
+import gc
 import itertools
 import threading
+import weakref
+from contextlib import suppress
+from functools import partial
 
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -22,6 +26,22 @@ async def test_one_accounts_bulk_work_leaves_threads_for_others():
         await wait_all_tasks_blocked()
         assert [await in_thread(share, lambda: 1) for share in (B_BULK, A_URGENT)] == [1, 1]
         release.set()
+
+
+async def test_the_input_of_refused_work_is_freed_without_a_collection():
+    def refuse(data):
+        raise ValueError
+
+    data = weakref.WeakSet([work := partial(refuse, b"large")])
+    gc.disable()
+    try:
+        with suppress(ValueError):
+            await in_thread(A_BULK, work)
+        del work
+        await wait_all_tasks_blocked(0.05)
+        assert not data
+    finally:
+        gc.enable()
 
 
 async def test_a_parser_in_a_thread_ends_when_its_caller_is_cancelled():
