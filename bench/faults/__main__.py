@@ -1,6 +1,7 @@
 """Apply faults to three nodes under load, then audit. The exit status is 1 if a check fails."""
 
 import argparse
+import gc
 import itertools
 import shutil
 import signal
@@ -140,6 +141,7 @@ def _run(site: Site, options: argparse.Namespace) -> list[Row]:
                 f"{time.monotonic() - began:4.0f} s, {len(clients.acknowledged):,} acknowledged, "
                 f"{received:,} received; {number}: {name}"
             )
+            gc.freeze()  # a collection over all the mail so far would stall the receivers
             site.revive()
             fault = (FAULTS | RESTARTS)[name]
             felt[name] += fault(site, clients, Random(f"{options.seed}/{number}"))

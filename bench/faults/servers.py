@@ -19,7 +19,7 @@ from waybill_storage.db.embedded import find_binaries
 
 NODES = 3
 
-_DISK = 6 << 30  # a ceiling: a tmpfs takes only the memory that its files need
+_DISK = 16 << 30  # a ceiling: a tmpfs takes only the memory that its files need
 _SLOW_SECONDS = 120
 _SETTINGS = """
 max_connections = 200
