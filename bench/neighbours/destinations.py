@@ -6,7 +6,7 @@ import random
 import time
 from collections import deque
 
-from bench.neighbours.pressure import Press, Run, at_once, evidence, post
+from bench.neighbours.pressure import PATIENCE, Press, Run, at_once, evidence, post
 from bench.neighbours.receivers import NO_GREETING, NO_READING
 from bench.neighbours.site import draft
 from bench.report import Row
@@ -23,17 +23,19 @@ def newsletter(domains: int, zone: str, run: Run) -> Press:
     batches = _batches(
         [draft(site.a, f"reader@d{number}.{zone}", stream="news") for number in range(domains)]
     )
+    least_queries = min(domains, 100)  # a fair node may keep most of the domains waiting
 
     def press() -> list[Row]:
-        end = time.monotonic() + run.seconds
+        began = time.monotonic()
         accepted = _post_all(run, batches)
-        while site.receivers.reached("reader") < accepted and time.monotonic() < end:
+        while site.receivers.reached("reader") < accepted and time.monotonic() < began + (
+            run.seconds if site.dns.queries(zone) >= least_queries else PATIENCE
+        ):
             if run.stopped.wait(0.2):
                 break
         return [
             evidence("messages accepted", accepted, domains),
-            # A fair node may keep most of the domains waiting for their look-up.
-            evidence("DNS queries", site.dns.queries(zone), min(domains, 100)),
+            evidence("DNS queries", site.dns.queries(zone), least_queries),
             Row("newsletter delivered meanwhile", site.receivers.reached("reader"), ""),
         ]
 
