@@ -28,10 +28,9 @@ def newsletter(domains: int, zone: str, run: Run) -> Press:
     def press() -> list[Row]:
         began = time.monotonic()
         accepted = _post_all(run, batches)
-        while site.receivers.reached("reader") < accepted and time.monotonic() < began + (
-            run.seconds if site.dns.queries(zone) >= least_queries else PATIENCE
-        ):
-            if run.stopped.wait(0.2):
+        while site.receivers.reached("reader") < accepted:
+            seconds = run.seconds if site.dns.queries(zone) >= least_queries else PATIENCE
+            if time.monotonic() >= began + seconds or run.stopped.wait(0.2):
                 break
         return [
             evidence("messages accepted", accepted, domains),
