@@ -78,7 +78,7 @@ def test_a_strangers_stuffed_lines_are_taken(sender):
 
 def test_a_deeply_nested_message_is_read_in_part(sender):
     _, text = submit(sender, nested(3_000_000).partition(b"\r\n")[2])
-    content = sender.read(re.findall(r"msg_\w+", text.decode())[0])["content"]
+    content = sender.read(re.findall(r"msg_[\w-]+", text.decode())[0])["content"]
     assert "nested too deeply" in content["notShown"][0]
 
 
