@@ -217,7 +217,8 @@ class SchedulerCore:
                 rows += wanted.total()
         return list(claims.items())
 
-    def claimed(self, job: Job, now: float) -> None:
+    def claimed(self, job: Job, now: float, *, first: bool = False) -> None:
+        """Make a job ready. One that comes back unsent goes `first`, so that it keeps its turn."""
         domain = self._domains.get((job.lane.domain, job.lane.source))
         if domain is None or self.draining or domain.destination.is_suspended(now):
             self.returned.append(Returned(job))
@@ -226,7 +227,7 @@ class SchedulerCore:
         if hold := destination.holds.hold_on(_origin(job), now):
             self.returned.append(Returned(job, hold, destination.path.destination))
         else:
-            destination.add_job(job)
+            destination.add_job(job, first=first)
         self._changed[destination] = None
         is_shared = not destination.slots and len(destination.waiting_shares()) > 1
         if hold or is_shared or now < domain.rate_limiter.ready_at:
@@ -289,7 +290,7 @@ class SchedulerCore:
         destination = assignment.slot.destination
         destination.health.record_connection_limit(result, destination.active_sessions)
         self._health_changed(destination)
-        self.claimed(assignment.job, now)
+        self.claimed(assignment.job, now, first=True)
 
     def _health_changed(self, destination: Destination) -> None:
         self.unreported[destination.path] = destination
@@ -338,7 +339,7 @@ class SchedulerCore:
     def put_follower_back(self, job: Job, now: float) -> None:
         if job in self._followers:
             self._followers.remove(job)
-            self.claimed(job, now)
+            self.claimed(job, now, first=True)
         else:
             self.give_back(job)
 

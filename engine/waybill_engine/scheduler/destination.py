@@ -4,7 +4,7 @@ It does no I/O and reads no clock. Only the scheduler's core changes it.
 """
 
 import math
-from bisect import insort
+from bisect import insort_left, insort_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -142,7 +142,8 @@ class Destination:
         self._lanes[lane.priority].remove(lane)
         self._use(lane.domain, lanes=-1)
 
-    def add_job(self, job: Job) -> None:
+    def add_job(self, job: Job, *, first: bool = False) -> None:
+        insort = insort_left if first else insort_right
         insort(self.ready, job, key=lambda job: job.lane.priority)
         self._use(job.lane.domain, ready=1)
 

@@ -1,7 +1,8 @@
 """The queue: which lanes hold mail, claiming it, and giving claims back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from operator import itemgetter
 from typing import NamedTuple, Self
 from uuid import UUID
 
@@ -97,7 +98,17 @@ async def claim(
         sql = "select * from claim_under_cap($1, $2, $3, $4, $5, $6)"
         rows = await database.fetch(sql, *arguments, next(iter(wanted)).source, cap)
     claims = [Claim(named[lane], id, size, age) for lane, id, size, age in rows if id]
-    return claims, {named[lane]: seconds for lane, id, _, seconds in rows if not id}
+    waits = {named[lane]: seconds for lane, id, _, seconds in rows if not id}
+    return in_turns(claims, wanted), waits
+
+
+def in_turns(claims: Iterable[Claim], lanes: Iterable[Lane]) -> list[Claim]:
+    """Take one claim from each lane in turn. The database returns them as they lie on disk."""
+    by_lane: dict[Lane, list[Claim]] = {lane: [] for lane in lanes}
+    for claim in claims:
+        by_lane[claim.lane].append(claim)
+    ranked = [pair for own in by_lane.values() for pair in enumerate(own)]
+    return [claim for _, claim in sorted(ranked, key=itemgetter(0))]
 
 
 async def load(

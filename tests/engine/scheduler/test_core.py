@@ -115,3 +115,17 @@ def test_mail_that_arrives_during_a_claim_that_finds_nothing_is_not_forgotten():
     core.lane_due(lane, 1, 1)
     core.claim_ended({lane: None}, {lane}, 1)
     assert [list(wanted) for _, wanted in core.claims_wanted(1)] == [[lane]]
+
+
+async def test_a_follower_that_is_put_back_keeps_its_turn():
+    one = {"default": DestinationSettings(max_connections=1)}
+    run = Simulation(World(reply_seconds=lambda _: 10), Settings(destinations=one))
+    for _ in range(5):
+        run.send(Lane(1, 0, "example.org"))
+    run.run(until=1)
+    [destination] = run.core.destinations.values()
+    [slot], waiting = destination.slots, list(destination.ready)
+
+    run.core.put_follower_back(run.core.follower_for(slot, 1, run.now).job, run.now)
+
+    assert len(waiting) == 2 and destination.ready == waiting
