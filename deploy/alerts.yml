@@ -100,3 +100,38 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has {{ $value }} SMTP sessions open"
+
+      - alert: WaybillQueueDeep
+        expr: |
+          max by (job, stream) (waybill_queue_messages{stream="transactional"}) > 10000
+          or max by (job, stream) (waybill_queue_messages{stream="other"}) > 500000
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} {{ $labels.stream }} messages are queued"
+
+      - alert: WaybillAccountsHeld
+        expr: max by (job) (waybill_accounts_held) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Accounts that the guard holds: {{ $value }}"
+
+      - alert: WaybillWebhooksFailing
+        expr: max by (job) (waybill_webhooks_failing) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Webhook endpoints that are failing: {{ $value }}"
+
+      - alert: WaybillCertificateExpires
+        expr: waybill_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.setting }} on {{ $labels.instance }} expires in {{ $value | humanizeDuration }}"
+
+      - alert: WaybillReloadRefused
+        expr: waybill_reload_failed > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its new settings"

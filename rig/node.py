@@ -19,8 +19,9 @@ import trio
 
 from rig.dns_stub import DnsStub
 from rig.waiting import TIMEOUT, wait_for
-from waybill_api.cli.commands.accounts import open_account
 from waybill_api.node.open_database import DatabaseLocation
+from waybill_engine.admin.tenants import open_account
+from waybill_storage.operators import operators
 
 WAYBILL = Path(sysconfig.get_path("scripts")) / "waybill"
 
@@ -73,6 +74,11 @@ async def _open_account(url: str, name: str, test: bool) -> Account:
     return Account(account.ref.id, name, key)
 
 
+async def _add_operator(url: str, role: Any) -> str:
+    async with DatabaseLocation(url).open() as database:
+        return (await operators.create(database, role, role))[1]
+
+
 class Node:
     """`waybill serve`, with its files in `directory` and `dns` as its only resolver.
 
@@ -106,7 +112,7 @@ class Node:
         self._http = httpx.Client(
             timeout=TIMEOUT,
             trust_env=False,
-            verify=False,  # spares loading the system's roots; the node speaks plain HTTP
+            verify=False,  # spares loading the system's roots; tests of HTTPS check for themselves
             limits=httpx.Limits(max_keepalive_connections=0),  # none to go stale over a restart
         )
         self._process: subprocess.Popen[bytes] | None = None
@@ -149,7 +155,7 @@ class Node:
         return (self.directory / "stderr").read_text(errors="replace")
 
     def smtp_port(self, listener: str) -> int:
-        """The port of "submission" or "inbound"."""
+        """The port of "submission", "submissions" or "inbound"."""
         return int(re.findall(rf"SMTP {listener} is on \S+:(\d+)", self.stdout)[0])
 
     def smtp(self, listener: str, source: str = "127.0.0.1") -> smtplib.SMTP:
@@ -175,7 +181,7 @@ class Node:
         def ready() -> bool:
             if not self.running:
                 raise RuntimeError(f"waybill exited with {self.process.returncode}:\n{self.log}")
-            listening = re.search(r"Waybill is listening on (http://\S+)\s", self.stdout)
+            listening = re.search(r"Waybill is listening on (https?://\S+)\s", self.stdout)
             if not listening:
                 return False
             self.url = listening[1]
@@ -257,6 +263,15 @@ class Node:
         flags = ["--test"] if test else []
         created = json.loads(self.run("accounts", "create", name, *flags, "--json").stdout)
         return Account(created["id"], name, created["key"])
+
+    def create_operator(self, role: str) -> str:
+        """Return the key of a new operator."""
+        if url := self.settings.get("database_url"):
+            return trio.run(_add_operator, url, role)
+        key: str = json.loads(
+            self.run("operators", "create", role, "--role", role, "--json").stdout
+        )["key"]
+        return key
 
     def verify_domain(self, account: Account, name: str) -> dict[str, Any]:
         """Create a sending domain, publish its records and have them checked."""

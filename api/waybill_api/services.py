@@ -22,9 +22,9 @@ from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger.writer import Ledger
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Services:
-    settings: Settings
+    settings: Settings  # a reload replaces it
     database: Database
     keyring: Keyring
     ledger: Ledger

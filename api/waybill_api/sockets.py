@@ -25,7 +25,9 @@ ACCEPT_PAUSE_SECONDS = 0.1
 
 class Sockets(NamedTuple):
     http: socket.socket
+    public: socket.socket | None
     submission: socket.socket | None
+    submissions: socket.socket | None
     inbound: socket.socket | None
 
 
@@ -39,7 +41,9 @@ def listening(settings: Settings) -> Iterator[Sockets]:
 
         yield Sockets(
             stack.enter_context(_listen(settings.http.listen, "http.listen")),
+            if_set(settings.http.public_listen, "http.public_listen"),
             if_set(settings.smtp.submission, "smtp.submission"),
+            if_set(settings.smtp.submissions, "smtp.submissions"),
             if_set(settings.smtp.inbound, "smtp.inbound"),
         )
 

@@ -25,6 +25,7 @@ class ErrorType(StrEnum):
     INTERNAL = auto()
     INVALID_ADDRESS = auto()
     INVALID_REQUEST = auto()
+    KEY_LIMIT = auto()
     METHOD_NOT_ALLOWED = auto()
     NOT_FOUND = auto()
     NOT_SCHEDULED = auto()
@@ -70,6 +71,13 @@ def invalid(field: str | None, problem: str) -> Refusal:
 def quoted(text: str) -> str:
     """Return a caller's text, shortened and quoted so that it is safe in an error message."""
     return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def checked_name(name: str, field: str) -> str:
+    name = name.strip()
+    if not 0 < len(name) <= 100 or not name.isprintable():
+        raise invalid(field, "must be 1 to 100 printable characters")
+    return name
 
 
 def from_validation(error: msgspec.ValidationError) -> Refusal:

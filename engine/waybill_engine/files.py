@@ -1,23 +1,30 @@
 """Writing a file so that a crash leaves its old content or its new content, never a mixture."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
 def write_atomically(file: Path, lines: Iterable[str], *, replace: bool) -> None:
+    with opened_atomically(file, replace=replace) as stream:
+        stream.writelines(line.encode() for line in lines)
+
+
+@contextmanager
+def opened_atomically(file: Path, *, replace: bool) -> Iterator[BinaryIO]:
     """Write a private file, and sync it to disk before it gets its name. This blocks.
 
-    With `replace`, the file must exist, and it keeps its owner even if root runs this. Without,
-    an existing file is left as it is, so the first of several racing processes wins.
+    With `replace`, an existing file keeps its owner even if root runs this. Without, an existing
+    file is left as it is, so the first of several racing processes wins.
     """
     temporary = file.with_name(f"{file.name}.{os.getpid()}")
     try:
-        with open(temporary, "w", encoding="utf-8", opener=_private) as stream:
-            if replace:
+        with open(temporary, "wb", opener=_private) as stream:
+            if replace and file.exists():
                 os.fchown(stream.fileno(), file.stat().st_uid, -1)
-            stream.writelines(lines)
+            yield stream
             stream.flush()
             os.fsync(stream)
         if replace:

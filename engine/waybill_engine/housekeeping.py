@@ -3,7 +3,6 @@
 import math
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
-from functools import partial
 from typing import NoReturn
 
 import structlog
@@ -11,27 +10,28 @@ import trio
 
 from waybill_engine import own_faults
 from waybill_engine.admin import guard
+from waybill_engine.admin.retention import RetentionJobs
 from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.config.settings import Settings
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.proof.checkpointer import Checkpointer
-from waybill_engine.proof.pruning import prune_all
 from waybill_engine.scheduler import recovery
 from waybill_engine.steady_clock import BELIEVED_AFTER_SECONDS, SteadyClock
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger import erasure
-from waybill_storage.ledger.retention import remove_content
 from waybill_storage.ledger.writer import Ledger
 from waybill_storage.messages import rollups
-from waybill_storage.queue import destinations
+from waybill_storage.queue import claims, destinations
 from waybill_storage.webhooks import outbox
 
 log = structlog.get_logger()
 
 
 FOLD_SECONDS = 2
+EXPIRY_SECONDS = 0.5
+RETENTION_SECONDS = 0.5  # these jobs also wait by themselves
 SWEEP_SECONDS = 60
 
 
@@ -76,6 +76,8 @@ async def run_housekeeping(
     """Run every periodic job until cancelled. What a job leaves undone waits for its next run."""
     delivery = settings.delivery
     retention, activity = settings.retention, Activity(notifications)
+    arrivals = Activity(notifications)
+    old_data = RetentionJobs(retention, database, notifications, checkpointer, clock)
 
     undone_at = -math.inf
 
@@ -109,11 +111,11 @@ async def run_housekeeping(
         await erasure.empty_groups(database)
         await activity.wait(SWEEP_SECONDS)
 
-    async def sweep() -> None:
-        await remove_content(database, await ago(retention.bodies))
-
-    async def prune(age: float) -> None:
-        await prune_all(database, checkpointer, await ago(age))
+    async def expire_by_their_own_time() -> None:
+        if (seconds := await claims.next_expiry(database)) is not None and seconds <= 0:
+            await recovery.expire_by_their_own_time(database, ledger, await clock.read())
+        else:
+            await arrivals.wait(min(seconds or SWEEP_SECONDS, SWEEP_SECONDS))
 
     async def sweep_outbox() -> None:
         await outbox.remove_old(database, await ago(retention.outbox))
@@ -124,10 +126,10 @@ async def run_housekeeping(
         nursery.start_soon(every, 2 * lease.seconds, undo_clock_jumps)
         nursery.start_soon(every, 3600, forget_destinations)
         nursery.start_soon(every, FOLD_SECONDS, fold)
-        nursery.start_soon(every, min(retention.bodies / 4, SWEEP_SECONDS), sweep)
+        nursery.start_soon(every, EXPIRY_SECONDS, expire_by_their_own_time)
+        nursery.start_soon(every, RETENTION_SECONDS, old_data.remove_content)
+        nursery.start_soon(every, RETENTION_SECONDS, old_data.prune)
         if settings.guard.enabled:
             guard_task = guard.GuardTask(database, notifications, settings.guard)
             nursery.start_soon(every, guard.ROUND_SECONDS, guard_task.check_accounts)
         nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)
-        if age := retention.records:
-            nursery.start_soon(every, min(age / 4, 10 * SWEEP_SECONDS), partial(prune, age))

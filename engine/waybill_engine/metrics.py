@@ -20,3 +20,12 @@ LOOP_LAG = Histogram(
     "How late the event loop woke a sleeping task",
     buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30),
 )
+CERTIFICATES = Gauge(
+    "waybill_certificate_expiry_timestamp_seconds",
+    "When the certificate that a listener shows expires",
+    ["setting"],
+    multiprocess_mode="livemin",
+)
+RELOAD_FAILED = Gauge(
+    "waybill_reload_failed", "Whether the last reload was refused", multiprocess_mode="livemax"
+)

@@ -45,7 +45,11 @@ def commands(command=main, name="waybill"):
 
 def test_the_manual_lists_exactly_the_routes_with_their_scopes():
     served = {
-        (route.method, re.sub(r"<\w+>", ":", route.path), route.scope or "")
+        (
+            route.method,
+            re.sub(r"<\w+>", ":", route.path),
+            (route.access.scope or route.access.role) if route.access else "",
+        )
         for resource in RESOURCES
         for route in resource.routes
     }

@@ -49,7 +49,7 @@ def test_a_new_route_is_described_by_its_types_alone():
         "tag": {"type": "array", "items": {"type": "string"}},
     }
     assert operation["summary"] == "List parcels."
-    assert operation["security"] == [{"key": ["parcels:read"]}]
+    assert operation["security"] == [{"key": ["parcels:read"]}, {"operator": ["support"]}]
     assert list(operation["responses"]["200"]["content"]) == ["text/csv"]
 
 

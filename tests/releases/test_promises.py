@@ -127,8 +127,8 @@ class Api(Interface):
         return self.document["components"][section][name] | item
 
     def add_route(self, route, operation):
-        scopes = [scope for scheme in operation["security"] for scope in scheme["key"]]
-        self.offers |= {route, f"{route} needs {scopes}", f"{route} is {operation['operationId']}"}
+        self.offers |= {route, f"{route} is {operation['operationId']}"}
+        self.offers |= {f"{route} takes {need}" for need in operation["security"] or ["no key"]}
         for parameter in operation["parameters"]:
             if parameter["in"] != "path":
                 name = f"{parameter['in']} {parameter['name']}"

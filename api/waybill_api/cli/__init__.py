@@ -4,6 +4,7 @@ import click
 
 from waybill_api.cli.commands import (
     accounts,
+    backup,
     chain,
     demo,
     doctor,
@@ -12,8 +13,10 @@ from waybill_api.cli.commands import (
     find,
     keys,
     migrate,
+    operators,
     proof,
     queue,
+    reload,
     secret,
     send,
     serve,
@@ -34,6 +37,8 @@ def main() -> None:
 
 for _command in (
     serve.serve,
+    reload.reload,
+    operators.operators,
     accounts.accounts,
     keys.keys,
     suppressions.suppressions,
@@ -50,6 +55,8 @@ for _command in (
     proof.verify,
     chain.chain,
     erase.erase,
+    backup.backup,
+    backup.restore,
     migrate.migrate,
     secret.secret,
     demo.demo,

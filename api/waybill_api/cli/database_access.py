@@ -2,8 +2,9 @@
 
 import functools
 import os
+import pwd
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import trio
 
 from waybill_api.node.logs import configure_logs
 from waybill_api.node.open_database import DatabaseLocation, locate_database
+from waybill_engine.admin.selectors import for_the_record
 from waybill_engine.config.load import BadSetting, load_settings
 from waybill_engine.config.settings import Settings
 from waybill_engine.errors import Refusal, quoted
@@ -20,8 +22,12 @@ from waybill_storage.accounts.accounts import Account
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError
 from waybill_storage.ledger.writer import Ledger
+from waybill_storage.operators import actions
+from waybill_storage.operators.actions import Action
 
 _EXPECTED = (BadSetting, StorageError, Refusal, click.ClickException, PermissionError)
+# `given` is a recipient, and the others may hold a secret key that was typed in place of its id.
+_UNRECORDED = ("as_json", "file", "given", "key", "key_id", "operator_id")
 
 
 def _remember_config(context: click.Context, _: click.Parameter, file: Path | None) -> None:
@@ -53,12 +59,16 @@ def friendly_errors() -> Iterator[None]:
         raise
 
 
+def settings_file() -> Path | None:
+    file = click.get_current_context().meta.get("config") or os.environ.get("WAYBILL_CONFIG")
+    return Path(file) if file else None
+
+
 def current_settings() -> Settings:
     """Read the settings only once per command, because the file may be a pipe or may change."""
     meta = click.get_current_context().meta
     if "settings" not in meta:
-        file = meta.get("config") or os.environ.get("WAYBILL_CONFIG")
-        meta["settings"] = load_settings(Path(file) if file else None, os.environ)
+        meta["settings"] = load_settings(settings_file(), os.environ)
         configure_logs(meta["settings"].log)
     settings: Settings = meta["settings"]
     return settings
@@ -76,6 +86,45 @@ def with_database(command: Callable[..., Awaitable[None]]) -> Callable[..., None
     def wrapper(**options: Any) -> None:
         with friendly_errors(), locate_database(current_settings()) as location:
             trio.run(run, location, options)
+
+    return wrapper
+
+
+def current_action() -> Action:
+    """Return this command's entry for the audit record. Only an `audited` command saves it."""
+    context = click.get_current_context()
+    if "action" not in context.meta:
+        words = context.command_path.removeprefix(context.find_root().command_path)
+        context.meta["action"] = Action(f"waybill{words}", login=_login())
+    action: Action = context.meta["action"]
+    return action
+
+
+def _login() -> str:
+    with suppress(KeyError):  # a container's user may have no name
+        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    return str(os.getuid())
+
+
+def audited(command: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    """Put a command that changes something in the audit record. It goes below `with_database`."""
+
+    @functools.wraps(command)
+    async def wrapper(database: Database, **options: Any) -> None:
+        action = current_action()
+        action.detail = for_the_record(
+            {name: value for name, value in options.items() if value and name not in _UNRECORDED}
+        )
+        await actions.save(database, action)
+        try:
+            await command(database, **options)
+            action.outcome = "ok"
+        except _EXPECTED:
+            action.outcome = "refused"
+            raise
+        finally:
+            with suppress(StorageError):
+                await actions.save(database, action)
 
     return wrapper
 
@@ -99,11 +148,5 @@ async def named_account(database: Database, name: str) -> Account:
         raise click.ClickException(
             f"there is no account {quoted(name)}; see `waybill accounts list`"
         )
+    current_action().concerns(account)
     return account
-
-
-def checked_name(name: str, what: str) -> str:
-    name = name.strip()
-    if not 0 < len(name) <= 100 or not name.isprintable():
-        raise click.ClickException(f"{what} must be 1 to 100 printable characters")
-    return name

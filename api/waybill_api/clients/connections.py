@@ -1,6 +1,7 @@
 """The open connections of one listener, and which of them gives way when it is full."""
 
 import select
+import ssl
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,9 @@ import trio
 
 from waybill_api.clients.addresses import ClientAddress
 from waybill_engine.net.stream import TcpStream
+from waybill_engine.net.tls import why_the_handshake_failed
 
+HANDSHAKE_SECONDS = 15
 RESTING_SECONDS = 5  # a connection that was used more lately is probably about to be used again
 
 _PEER_CLOSED = getattr(select, "POLLRDHUP", 0)  # elsewhere than Linux, only a reset is seen
@@ -19,11 +22,28 @@ class AcceptedConnection:
     """One accepted connection. Its handler runs inside `scope`, and reports what it learns."""
 
     def __init__(self, table: "ConnectionTable", stream: TcpStream, peer: ClientAddress) -> None:
-        self.stream = stream
+        self.tcp = stream
+        self.stream: trio.abc.Stream = stream  # with its TLS, once that has started
         self.peer = peer
         self.scope = trio.CancelScope()
         self._table = table
         self._requests = 0
+
+    async def start_tls(self, context: ssl.SSLContext) -> str | None:
+        """Shake hands, on a port where TLS comes first. Return the reason if that fails."""
+        self.stream = tls = trio.SSLStream(
+            self.tcp, context, server_side=True, https_compatible=True
+        )
+        with trio.move_on_after(HANDSHAKE_SECONDS):
+            try:
+                await tls.do_handshake()
+            except trio.BrokenResourceError as error:
+                return why_the_handshake_failed(error)
+            return None
+        return "the client did not begin or finish a handshake"
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        return bytes(await self.stream.receive_some(max_bytes))
 
     def set_keyed(self, keyed: bool) -> None:
         """Say whether the client has shown a valid key, and so may keep its place."""
@@ -54,9 +74,9 @@ class AcceptedConnection:
         self._table.keyless.pop(self, None)
         self._table.resting.pop(self, None)
         self.scope.cancel()
-        if self.stream.socket.fileno() >= 0:
-            trio.lowlevel.notify_closing(self.stream.socket)
-            self.stream.socket.close()
+        if self.tcp.socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self.tcp.socket)
+            self.tcp.socket.close()
 
 
 class ConnectionTable:
@@ -101,7 +121,7 @@ class ConnectionTable:
         """Close the connections whose client has left, even if its last input is still unread."""
         poll, watched = select.poll(), {}
         for connection in list(self.open):
-            if (descriptor := connection.stream.socket.fileno()) < 0:
+            if (descriptor := connection.tcp.socket.fileno()) < 0:
                 connection.close()
             else:
                 poll.register(descriptor, _PEER_CLOSED)

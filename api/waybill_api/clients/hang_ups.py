@@ -18,13 +18,13 @@ class HangUps:
         self._watched: dict[int, AcceptedConnection] = {}
 
     def watch(self, connection: AcceptedConnection) -> None:
-        if self._epoll and (descriptor := connection.stream.socket.fileno()) >= 0:
+        if self._epoll and (descriptor := connection.tcp.socket.fileno()) >= 0:
             self._epoll.register(descriptor, select.EPOLLRDHUP | select.EPOLLONESHOT)
             self._watched[descriptor] = connection
 
     def forget(self, connection: AcceptedConnection) -> None:
         # Closing a descriptor unregisters it. Its entry stays until the number is used again.
-        if self._epoll and (descriptor := connection.stream.socket.fileno()) >= 0:
+        if self._epoll and (descriptor := connection.tcp.socket.fileno()) >= 0:
             self._epoll.unregister(descriptor)
             del self._watched[descriptor]
 

@@ -8,6 +8,7 @@ from waybill_api.clients.addresses import ClientAddress, client_group
 from waybill_api.clients.connections import AcceptedConnection
 from waybill_api.clients.logs import LimitedLog
 from waybill_engine.accounts.cache import AccountCache, Caller
+from waybill_storage.operators.operators import Operator
 
 FREE_WRONG_KEYS = 10
 FIRST_DELAY_SECONDS = 0.25
@@ -40,7 +41,7 @@ class KeyCheck:
 
     async def check(
         self, token: str, client: ClientAddress, connection: AcceptedConnection, listener: str
-    ) -> Caller | None:
+    ) -> Caller | Operator | None:
         """Return the key's owner, or None after a delay. Raises storage's `Unavailable`."""
         caller = await self._account_cache.authenticate(token)
         connection.set_keyed(caller is not None)  # a guess waits in a place that others may take

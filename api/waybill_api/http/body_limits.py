@@ -8,11 +8,11 @@ from typing import Any
 import trio
 from hypercorn.typing import ASGIFramework, ASGIReceiveCallable, ASGISendCallable
 
+from waybill_api.http.calls import bearer_token
 from waybill_api.http.errors import unavailable
-from waybill_api.http.resource import bearer_token
-from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.accounts.cache import AccountCache, Caller
 from waybill_engine.concurrency.fair_share import FairShare, Share
-from waybill_engine.concurrency.workers import STRANGERS, share_of
+from waybill_engine.concurrency.workers import OPERATORS, STRANGERS, share_of
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.intake.accept import BULK_BYTES
 from waybill_storage.db.errors import Unavailable
@@ -148,4 +148,4 @@ class BodyLimits:
             raise unavailable("The database is unavailable or overloaded.") from None
         if caller is None:
             raise Refusal(ErrorType.PAYLOAD_TOO_LARGE, "A body this large needs a key.")
-        return caller.account.number
+        return caller.account.number if isinstance(caller, Caller) else OPERATORS.account

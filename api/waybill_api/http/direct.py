@@ -85,7 +85,7 @@ class DirectSends:
         with trio.move_on_after(KEEP_ALIVE_SECONDS) as waiting:
             self._idle.add(waiting)
             try:
-                while more := await connection.stream.receive_some():
+                while more := await connection.receive_some():
                     searched, data = len(data), data + more
                     if not needs_more(data, searched):
                         break
@@ -136,7 +136,7 @@ class _Exchange:
         """ASGI's `receive`. It never reads past the end of the body."""
         piece, self._arrived = self._arrived, b""
         if self._missing and not piece:
-            piece = await self._connection.stream.receive_some(min(self._missing, BODY_PIECE_BYTES))
+            piece = await self._connection.receive_some(min(self._missing, BODY_PIECE_BYTES))
             if not piece:
                 return {"type": "http.disconnect"}
             self._missing -= len(piece)

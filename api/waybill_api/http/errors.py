@@ -74,9 +74,11 @@ def json_reply(value: object, status: int) -> JsonReply:
 
 
 def reply_to(error: Exception) -> JsonReply:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
-    refusal = _as_refusal(error)
+    if not (refusal := refusal_for(error)):
+        log.error("request.failed", exc_info=error)
+        refusal = Refusal(
+            ErrorType.INTERNAL, "Something went wrong on our side. See the node's log."
+        )
     status = _STATUSES.get(refusal.type, 422)
     headers = []
     if seconds := refusal.retry_after:
@@ -92,8 +94,11 @@ async def respond_to(error: Exception) -> Response:
     return reply_to(error).for_quart()
 
 
-def _as_refusal(error: Exception) -> Refusal:
+def refusal_for(error: Exception) -> Refusal | None:
+    """Return None for an error that is our own fault."""
     match error:
+        case ExceptionGroup():
+            return refusal_for(error.exceptions[0])
         case Refusal():
             return error
         case Unavailable():
@@ -104,5 +109,4 @@ def _as_refusal(error: Exception) -> Refusal:
             return not_found("route")
         case HTTPException(code=int(code)) if code < 500:
             return Refusal(ErrorType.INVALID_REQUEST, error.name)
-    log.error("request.failed", exc_info=error)
-    return Refusal(ErrorType.INTERNAL, "Something went wrong on our side. See the node's log.")
+    return None

@@ -44,7 +44,7 @@ class HypercornConnection(TCPServer):
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             while data:
                 await self.protocol.handle(RawData(data))
-                data = await self._connection.stream.receive_some()
+                data = await self._connection.receive_some()
                 if not data:
                     await self.protocol.handle(RawData(b""))  # it refuses a truncated request
                 elif self._is_between_requests() and self._direct.recognises(data):

@@ -6,7 +6,7 @@ from hypercorn.typing import ASGIFramework, ASGIReceiveCallable, ASGISendCallabl
 
 from waybill_api.clients.addresses import forwarded_client, is_within
 from waybill_api.clients.connections import AcceptedConnection
-from waybill_api.http.resource import bearer_token
+from waybill_api.http.calls import bearer_token
 from waybill_api.services import Services
 from waybill_storage.db.errors import Unavailable
 
@@ -19,7 +19,8 @@ class Identify:
     or the `Unavailable` that prevented the check, and `HttpRoute.answer` acts on that.
     """
 
-    def __init__(self, app: ASGIFramework, services: Services) -> None:
+    def __init__(self, app: ASGIFramework, services: Services, *, public: bool) -> None:
+        self._public = public
         self._app = app
         self._key_check = services.key_check
         self._proxies = services.settings.http.trusted_proxies
@@ -34,6 +35,8 @@ class Identify:
             hops = (value for name, value in scope["headers"] if name == b"x-forwarded-for")
             client = forwarded_client(client, hops, self._proxies)
             scope["client"] = (str(client), 0)
+        if self._public:
+            scope["headers"] = [field for field in scope["headers"] if field[0] != b"authorization"]
         with connection.request():
             if token := _token_to_check(scope):
                 try:

@@ -2,7 +2,6 @@
 
 import typing
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,19 +11,28 @@ from msgspec import Struct
 from quart import Blueprint, Response, current_app, request
 from werkzeug.datastructures import MultiDict
 
+from waybill_api.http.access import Access, authorise, hide_what_is_beyond_ties, on_record
+from waybill_api.http.calls import Call, OperatorCall
 from waybill_api.http.decoding import decode_json, decode_query, is_quick_json, require_no_body
 from waybill_api.http.errors import JsonReply, json_reply, not_found
 from waybill_api.services import Services
-from waybill_engine.accounts.cache import Caller
-from waybill_engine.concurrency.workers import in_thread, share_of
-from waybill_engine.errors import ErrorType, Refusal, invalid
+from waybill_engine.concurrency.workers import OPERATORS, in_thread, share_of
+from waybill_engine.errors import Refusal
 from waybill_engine.intake.accept import BULK_BYTES
-from waybill_storage.ids import parse_id
+from waybill_storage.ids import parse_id, show_id
+from waybill_storage.operators.operators import Role
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
 
-_PREFIXES = {"message": "msg", "domain": "dom", "webhook": "whk", "event": "evt"}
+_PREFIXES = {
+    "message": "msg",
+    "domain": "dom",
+    "webhook": "whk",
+    "event": "evt",
+    "key": "key",
+    "operator": "opr",
+}
 
 
 class View(Struct, rename="camel"):
@@ -43,49 +51,21 @@ class WithStatus(Generic[T]):
     status: int
 
 
-class Call(NamedTuple):
-    """An authenticated request, as a handler receives it."""
-
-    services: Services
-    caller: Caller
-    asgi_scope: Mapping[str, Any]
-
-    @property
-    def account(self) -> int:
-        return self.caller.account.number
-
-    @property
-    def token(self) -> str:
-        return bearer_token(self.header("Authorization"))
-
-    @property
-    def body_size(self) -> int:
-        return len(self.asgi_scope["waybill.body"])
-
-    @property
-    def idempotency_key(self) -> str | None:
-        key = self.header("Idempotency-Key")
-        if len(key) > 256 or not key.isprintable():
-            raise invalid("Idempotency-Key", "must be at most 256 printable characters")
-        return key or None
-
-    def header(self, name: str) -> str:
-        return _header(self.asgi_scope, name)
-
-    async def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
-        """Keep `resource` open until the response ends or the client disconnects."""
-        held: AsyncExitStack = self.asgi_scope["waybill.held"]
-        return await held.enter_async_context(resource)
-
-
 class HttpRoute(NamedTuple):
+    resource: str
     method: str
     path: str
-    scope: str | None
+    access: Access | None  # None if it needs no key
     statuses: tuple[int, ...]
     handler: Callable[..., Awaitable[object]]
     types: dict[str, Any]
     media: str
+
+    @property
+    def is_audited(self) -> bool:
+        """An operator's request is recorded if it can change something, or show a recipient."""
+        assert self.access is not None
+        return self.method != "GET" or self.access.role == "support" or self.access.content
 
     async def serve(self, **path: str) -> Response:
         """Quart's view function."""
@@ -101,27 +81,23 @@ class HttpRoute(NamedTuple):
         read_query: Callable[[], MultiDict[str, str]] = MultiDict,
     ) -> JsonReply | Response:
         """Authorise, decode and handle a request that has passed through the middleware."""
-        arguments: dict[str, object] = {}
-        if self.scope is None:
-            arguments["services"] = services
+        call = None
+        if self.access:
+            line = f"{self.method} {self.path.replace('<', ':').replace('>', '')}"
+            call = await authorise(services, asgi_scope, self.access, line, self.types["call"])
+        arguments = await self._arguments(call, asgi_scope, path, read_query)
+        if call is None:
+            result = await self.handler(services, **arguments)
+        elif call.action and self.is_audited:
+            ids = (
+                show_id(_PREFIXES[name], id) for name, id in arguments.items() if name in _PREFIXES
+            )
+            call.action.subject = next(ids, None)
+            async with on_record(services, call.action):
+                result = await self.handler(call, **arguments)
         else:
-            caller = await _authorise(services, asgi_scope, self.scope)
-            arguments["call"] = Call(services, caller, asgi_scope)
-        if refusal := asgi_scope.get("waybill.refusal"):
-            raise typing.cast(Refusal, refusal)
-        for name, text in path:
-            arguments[name] = _path_value(name, text)
-        if "query" in self.types:
-            arguments["query"] = decode_query(read_query(), self.types["query"])
-        elif asgi_scope["query_string"] and self.scope:
-            decode_query(read_query(), Input)
-        data = typing.cast(bytes, asgi_scope.get("waybill.body"))
-        if kind := self.types.get("body"):
-            arguments["body"] = await _decode(typing.cast(Call, arguments["call"]), data, kind)
-        elif self.scope is not None:  # a one-click unsubscribe has no key, and posts a form
-            require_no_body(data)
+            result = await self.handler(call, **arguments)
 
-        result = await self.handler(**arguments)
         if isinstance(result, Response):
             return result
         if isinstance(result, WithStatus):
@@ -129,6 +105,31 @@ class HttpRoute(NamedTuple):
         if result is None:
             return Response(b"", 204)
         return json_reply(result, self.statuses[0])
+
+    async def _arguments(
+        self,
+        call: Call | OperatorCall | None,
+        asgi_scope: Mapping[str, Any],
+        path: Iterable[tuple[str, str]],
+        read_query: Callable[[], MultiDict[str, str]],
+    ) -> dict[str, Any]:
+        if refusal := asgi_scope.get("waybill.refusal"):
+            raise typing.cast(Refusal, refusal)
+        arguments: dict[str, Any] = {}
+        for name, text in path:
+            arguments[name] = value = _path_value(name, text)
+            if isinstance(value, UUID) and isinstance(call, Call) and call.ties:
+                await hide_what_is_beyond_ties(call, name, value)
+        if "query" in self.types:
+            arguments["query"] = decode_query(read_query(), self.types["query"])
+        elif asgi_scope["query_string"] and call:
+            decode_query(read_query(), Input)
+        data = typing.cast(bytes, asgi_scope.get("waybill.body"))
+        if call and (kind := self.types.get("body")):
+            arguments["body"] = await _decode(call, data, kind)
+        elif call:  # a one-click unsubscribe has no key, and posts a form
+            require_no_body(data)
+        return arguments
 
 
 class Resource:
@@ -139,18 +140,42 @@ class Resource:
         self.routes: list[HttpRoute] = []
 
     def route(
-        self, line: str, scope: str | None, *statuses: int, media: str = "application/json"
+        self,
+        line: str,
+        scope: str | None,
+        *statuses: int,
+        media: str = "application/json",
+        role: Role | None = None,
+        tied: bool = False,
+        content: bool = False,
     ) -> Callable[[Handler], Handler]:
         """Register a handler. `line` is a method and a path, such as "GET /v1/me".
 
         The handler takes `call`, the values in its path, and optionally `query` and `body`.
         If `scope` is None, the route needs no key, and the handler takes `services` for `call`.
+        Unless `role` says otherwise, support may read and only an admin may write. `Access`
+        explains `tied` and `content`.
         """
+        role = role or ("support" if line.startswith("GET") and not content else "admin")
+        return self._add(
+            line, Access(scope, role, tied, content) if scope else None, statuses, media
+        )
+
+    def for_operators(self, line: str, role: Role, *statuses: int) -> Callable[[Handler], Handler]:
+        """Register a handler that takes an `OperatorCall`.
+
+        One that takes a `Call` acts on the account that holds the operators' webhooks.
+        """
+        return self._add(line, Access(None, role), statuses, "application/json")
+
+    def _add(
+        self, line: str, access: Access | None, statuses: tuple[int, ...], media: str
+    ) -> Callable[[Handler], Handler]:
         method, path = line.split()
 
         def register(handler: Handler) -> Handler:
-            types = typing.get_type_hints(handler)
-            route = HttpRoute(method, path, scope, statuses or (200,), handler, types, media)
+            name, types = self.blueprint.name, typing.get_type_hints(handler)
+            route = HttpRoute(name, method, path, access, statuses or (200,), handler, types, media)
             self.routes.append(route)
             self.blueprint.add_url_rule(path, handler.__name__, route.serve, methods=[method])
             return handler
@@ -158,43 +183,13 @@ class Resource:
         return register
 
 
-def bearer_token(authorization: str) -> str:
-    scheme, _, token = authorization.strip().partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
-
-
-def _header(asgi_scope: Mapping[str, Any], name: str) -> str:
-    """Return the first field of this name, or an empty string."""
-    wanted = name.lower().encode()
-    for each, value in asgi_scope["headers"]:
-        if each == wanted:
-            return str(value, "latin-1")
-    return ""
-
-
-async def _authorise(services: Services, asgi_scope: Mapping[str, Any], scope: str) -> Caller:
-    token = bearer_token(_header(asgi_scope, "Authorization"))
-    checked = asgi_scope.get("waybill.caller")
-    if isinstance(checked, Exception):
-        raise checked
-    # Ask the cache again, because the key may have been revoked while the body arrived.
-    caller = await services.account_cache.authenticate(token) if checked else None
-    if caller is None:
-        problem = (
-            "This key is unknown or revoked." if token else "Send `Authorization: Bearer KEY`."
-        )
-        raise Refusal(ErrorType.UNAUTHORIZED, problem)
-    if scope and scope not in caller.key.scopes:
-        raise Refusal(ErrorType.FORBIDDEN, f"This key lacks the scope {scope}.", scope=scope)
-    return caller
-
-
-async def _decode(call: Call, data: bytes, kind: type[T]) -> T:
+async def _decode(call: Call | OperatorCall, data: bytes, kind: type[T]) -> T:
     """Decode a body. A large one waits for its account's share of memory and threads."""
     decode = partial(decode_json, data, kind, allow_nul=hasattr(kind, "decoded_by_item"))
     if is_quick_json(data):
         return decode()
-    share = share_of(call.account, bulk=len(data) > BULK_BYTES)
+    account = call.account if isinstance(call, Call) else OPERATORS.account
+    share = share_of(account, bulk=len(data) > BULK_BYTES)
     await call.hold(call.services.intake.drafting(share, len(data)))
     return await in_thread(share, decode)
 

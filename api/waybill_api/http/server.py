@@ -12,13 +12,16 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.trio.worker_context import WorkerContext
 from quart_trio import QuartTrio
 
+from waybill_api.certificates import ServedCertificate
 from waybill_api.clients.connections import AcceptedConnection, ConnectionTable
 from waybill_api.clients.hang_ups import HangUps
+from waybill_api.clients.logs import LimitedLog
 from waybill_api.http.body_limits import BodyLimits
 from waybill_api.http.direct import KEEP_ALIVE_SECONDS, DirectSends, direct_or
 from waybill_api.http.errors import RETRY_SECONDS, error_object, respond_to, unavailable
 from waybill_api.http.hypercorn_connection import HypercornConnection
 from waybill_api.http.identify import Identify
+from waybill_api.http.resource import Resource
 from waybill_api.http.routes import (
     account,
     audit,
@@ -38,6 +41,12 @@ from waybill_api.http.routes import (
     unsubscribe,
     webhooks,
 )
+from waybill_api.http.routes.admin import accounts as admin_accounts
+from waybill_api.http.routes.admin import cluster as admin_cluster
+from waybill_api.http.routes.admin import messages as admin_messages
+from waybill_api.http.routes.admin import operators as admin_operators
+from waybill_api.http.routes.admin import queue as admin_queue
+from waybill_api.http.routes.admin import webhooks as admin_webhooks
 from waybill_api.http.send_head import MAX_HEAD_BYTES
 from waybill_api.services import Services
 from waybill_api.sockets import accept_until
@@ -48,37 +57,25 @@ ABANDONED_SECONDS = 1
 RESOURCES = [
     module.resource
     for module in (
-        emails,
-        messages,
-        tail,
-        statistics,
-        audit,
-        domains,
-        suppressions,
-        streams,
-        keys,
-        account,
-        webhooks,
-        outbox,
-        unsubscribe,
-        health,
-        metrics,
-        openapi,
-        console,
+        *(emails, messages, tail, statistics, audit, domains, suppressions, streams, keys, account),
+        *(webhooks, outbox, unsubscribe, health, metrics, openapi, console),
+        *(admin_accounts, admin_queue, admin_cluster, admin_messages, admin_operators),
+        admin_webhooks,
     )
 ]
+PUBLIC_RESOURCES = [unsubscribe.resource]
 DIRECT_ROUTES = [
     route for route in emails.resource.routes if route.handler in (emails.send, emails.send_batch)
 ]
 
 
-def create_app(services: Services) -> QuartTrio:
+def create_app(services: Services, resources: list[Resource]) -> QuartTrio:
     app = QuartTrio("waybill_api", static_folder=None)
     app.config.update(MAX_CONTENT_LENGTH=None, RESPONSE_TIMEOUT=None)
     app.url_map.merge_slashes = False
     app.extensions["waybill"] = services
     app.register_error_handler(Exception, respond_to)
-    for resource in RESOURCES:
+    for resource in resources:
         app.register_blueprint(resource.blueprint)
     return app
 
@@ -99,9 +96,16 @@ async def _close_abandoned(table: ConnectionTable) -> None:
         table.close_abandoned()
 
 
-async def serve_http(services: Services, listener: socket.socket, closing: trio.Event) -> None:
+async def serve_http(
+    services: Services,
+    listener: socket.socket,
+    closing: trio.Event,
+    certificate: ServedCertificate | None = None,
+    public: bool = False,
+) -> None:
     """Serve HTTP until `closing` is set, then let the open requests finish.
 
+    A `public` listener has only the recipients' routes, and takes no notice of keys.
     We accept connections ourselves. In Hypercorn's loop, an error in one would end them all.
     """
     config = hypercorn.Config()
@@ -110,18 +114,24 @@ async def serve_http(services: Services, listener: socket.socket, closing: trio.
     config.h11_max_incomplete_size = MAX_HEAD_BYTES
     config.include_server_header = False
     config.errorlog = logging.getLogger("hypercorn")
-    app = Identify(BodyLimits(direct_or(create_app(services)), services.account_cache), services)
+    routes = direct_or(create_app(services, PUBLIC_RESOURCES if public else RESOURCES))
+    app = Identify(BodyLimits(routes, services.account_cache), services, public=public)
     wrapped = ASGIWrapper(app)
     hang_ups = HangUps()
-    direct = DirectSends(app, services, DIRECT_ROUTES, hang_ups)
+    direct = DirectSends(app, services, [] if public else DIRECT_ROUTES, hang_ups)
     context = WorkerContext(max_requests=None)
-    table = ConnectionTable(allot(services.settings).http)
+    allotment = allot(services.settings)
+    table = ConnectionTable(allotment.public if public else allotment.http)
+    log_tls_failed = LimitedLog("http.tls_failed", 10)
 
     async def handle_connection(connection: AcceptedConnection) -> None:
+        if certificate and (reason := await connection.start_tls(certificate.context)):
+            log_tls_failed.write(client=str(connection.peer), reason=reason)
+            return
         if unread := await direct.serve(connection):
             await HypercornConnection(wrapped, config, context, direct, connection, unread).run()
 
-    no_room = _no_room_response()
+    no_room = b"" if certificate else _no_room_response()
     with contextlib.closing(hang_ups):
         async with trio.open_nursery() as watching:
             watching.start_soon(_close_abandoned, table)

@@ -21,17 +21,18 @@ class DatabaseLocation:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Database]:
         """Connect, and bring the schema up to date."""
-        async with self._connect() as database:
+        async with self.connect() as database:
             await migrate(database, allow_fsync_off=self.allow_fsync_off)
             yield database
 
     async def migrate(self) -> list[int]:
         """Bring the schema up to date, and return the numbers of the migrations applied."""
-        async with self._connect() as database:
+        async with self.connect() as database:
             return await migrate(database, allow_fsync_off=self.allow_fsync_off)
 
     @asynccontextmanager
-    async def _connect(self) -> AsyncIterator[Database]:
+    async def connect(self) -> AsyncIterator[Database]:
+        """Connect, and leave the schema as it is."""
         async with AsyncExitStack() as stack:
             try:
                 database = await stack.enter_async_context(open_database(self.url))

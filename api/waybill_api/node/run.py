@@ -3,28 +3,27 @@
 import gc
 import os
 import signal
-import socket
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
 import trio
 
+from waybill_api.certificates import WATCH_SECONDS, Certificates
 from waybill_api.clients.key_check import KeyCheck
-from waybill_api.http.server import serve_http
+from waybill_api.node.listeners import start_listeners
 from waybill_api.node.loop_lag import measure_loop_lag
 from waybill_api.node.open_database import DatabaseLocation
+from waybill_api.node.reloader import Reloading
 from waybill_api.node.secret import secret_for
 from waybill_api.readiness import ConnectionProbe
 from waybill_api.services import Services
-from waybill_api.smtp.inbound import Inbound
-from waybill_api.smtp.listener import SmtpListener, server_config
-from waybill_api.smtp.submission import Submission
 from waybill_api.sockets import Sockets
 from waybill_engine import metrics, own_faults
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.concurrency.process_tuning import tune_for_threads
 from waybill_engine.config.load import data_directory
+from waybill_engine.config.reloading import DELIVERY_TABLES
 from waybill_engine.config.settings import Settings
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.failures.classify import Classifier
@@ -33,7 +32,7 @@ from waybill_engine.housekeeping import every, run_housekeeping
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.rcpt_check import SuppressionCheck
 from waybill_engine.lease import LeaseKeeper
-from waybill_engine.net.descriptors import allot, raise_open_file_limit
+from waybill_engine.net.descriptors import raise_open_file_limit
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.proof import checkpoint_task
 from waybill_engine.proof.checkpointer import Checkpointer
@@ -57,7 +56,6 @@ from waybill_storage.ledger.writer import Ledger
 log = structlog.get_logger()
 
 LAST_WRITES_SECONDS = 15
-MAX_INBOUND_PER_CLIENT = 50
 
 
 async def run_node(
@@ -65,6 +63,7 @@ async def run_node(
     location: DatabaseLocation,
     sockets: Sockets,
     on_ready: Callable[[Database], Awaitable[None]],
+    reloading: Reloading | None = None,
 ) -> None:
     """Run a node until SIGTERM or SIGINT, then drain it and return.
 
@@ -80,7 +79,7 @@ async def run_node(
     raise_open_file_limit()
     async with location.open() as database, trio.open_nursery() as background:
         services = await _assemble(settings, database)
-        smtp_listeners = _smtp_listeners(services, sockets)
+        certificates = Certificates(settings)
         await background.start(_watch_signals, services.draining)
         background.start_soon(services.ledger.run)
         background.start_soon(measure_loop_lag)
@@ -135,6 +134,9 @@ async def run_node(
         )
         background.start_soon(every, checkpoint_task.INTERVAL_SECONDS, signing.sign_grown)
         background.start_soon(every, 1, services.tails.free_slots)
+        background.start_soon(every, WATCH_SECONDS, certificates.refresh)
+        if reloading:
+            await background.start(reloading, partial(_apply, services, scheduler, certificates))
 
         # HTTP stays open until delivery has stopped, so that /readyz can report the drain.
         delivery_stopped = trio.Event()
@@ -143,9 +145,7 @@ async def run_node(
                 delivery.start_soon(scheduler.run)
                 delivery.start_soon(dispatcher.run)
                 await on_ready(database)
-                listeners.start_soon(serve_http, services, sockets.http, delivery_stopped)
-                for listener, sock in smtp_listeners:
-                    listeners.start_soon(listener.serve, sock, services.draining)
+                start_listeners(listeners, services, sockets, certificates, delivery_stopped)
                 _tune_gc()
                 tune_for_threads()
                 log.info("node.started", node=str(services.lease.current.node))
@@ -189,29 +189,21 @@ async def _assemble(settings: Settings, database: Database) -> Services:
     )
 
 
-def _smtp_listeners(
-    services: Services, sockets: Sockets
-) -> list[tuple[SmtpListener, socket.socket]]:
-    settings, listeners = services.settings, []
-    limit = allot(settings).smtp
-    if sockets.submission:
-        submission = SmtpListener(
-            server_config(settings),
-            partial(Submission, services),
-            max_connections=limit,
-            proxies=settings.smtp.trusted_proxies,
-        )
-        listeners.append((submission, sockets.submission))
-    if sockets.inbound:  # anyone can connect here, so no client may take all the connections
-        inbound = SmtpListener(
-            server_config(settings),
-            lambda client, _: Inbound(services, client),
-            max_connections=limit,
-            proxies=settings.smtp.trusted_proxies,
-            max_per_client=MAX_INBOUND_PER_CLIENT,
-        )
-        listeners.append((inbound, sockets.inbound))
-    return listeners
+async def _apply(
+    services: Services, scheduler: Scheduler, certificates: Certificates, settings: Settings | None
+) -> list[str]:
+    """Take up reloaded settings. Nothing is awaited until every part has them."""
+    metrics.RELOAD_FAILED.set(settings is None)
+    if settings:
+        old, services.settings = services.settings, settings
+        if any(
+            list(getattr(old, t).items()) != list(getattr(settings, t).items())
+            for t in DELIVERY_TABLES
+        ):
+            for part in (services.intake, services.feedback, scheduler):
+                part.reconfigure(settings)
+        await certificates.reconfigure(settings)
+    return []
 
 
 async def _watch_signals(draining: trio.Event, task_status: trio.TaskStatus[None]) -> None:

@@ -1,42 +1,46 @@
 """Several nodes behind one set of listening sockets, and the parent that keeps them running.
 
-A worker is a fresh interpreter whose standard input is a socket connected to the parent. The parent
-sends the settings over this channel. The worker answers once, with "ready" or with the reason why
-it cannot start. If the channel closes, the parent has died, and the worker drains.
+A worker is a fresh interpreter, whose standard input is a channel to the parent. The parent sends
+the settings over it, at the start and at each reload. `worker.py` is the other end.
 """
 
 import os
-import pickle
 import signal
 import socket
 import sys
 import tempfile
-import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
+from typing import NamedTuple, NoReturn
 
 import structlog
 import trio
 from prometheus_client.multiprocess import mark_process_dead
 
-from waybill_api.node.logs import configure_logs
-from waybill_api.node.open_database import DatabaseLocation, locate_database
-from waybill_api.node.run import run_node
+from waybill_api.node.channel import Channel
+from waybill_api.node.open_database import DatabaseLocation
+from waybill_api.node.reloader import Reloading
 from waybill_api.node.secret import secret_for
+from waybill_api.node.worker import READY, RELOADED
 from waybill_api.sockets import Sockets
 from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import Settings
 from waybill_storage.db.database import Database
-from waybill_storage.db.errors import StorageError, Unavailable
+from waybill_storage.db.errors import StorageError
 from waybill_storage.db.keyring import unlock
 
 log = structlog.get_logger()
 
 FIRST_PAUSE_SECONDS = 1
 MAX_PAUSE_SECONDS = 15
+RELOAD_SECONDS = 30
 
-_READY = b"ready"
+
+class _Worker(NamedTuple):
+    process: trio.Process
+    channel: Channel
+    reloads: deque[trio.Event]  # those that it has not yet answered
 
 
 async def run_workers(
@@ -45,6 +49,7 @@ async def run_workers(
     location: DatabaseLocation,
     sockets: Sockets,
     on_ready: Callable[[Database], Awaitable[None]],
+    reloading: Reloading,
 ) -> None:
     """Keep `count` workers running until SIGTERM or SIGINT, then wait for them to drain.
 
@@ -60,6 +65,7 @@ async def run_workers(
             await unlock(database, await secret_for(database, settings))
         async with trio.open_nursery() as watchers:
             await watchers.start(supervisor.watch_signals)
+            await watchers.start(reloading, supervisor.reload)
             async with trio.open_nursery() as workers:
                 ready = [trio.Event() for _ in range(count)]
                 for event in ready:
@@ -78,7 +84,7 @@ class Supervisor:
         self._settings = settings
         self._sockets = sockets
         self._metrics_directory = metrics_directory
-        self._running: set[trio.Process] = set()
+        self._running: list[_Worker] = []
         self._stopping = trio.Event()
         self._spawn_lock = trio.Lock()  # keeps the listeners open while a worker inherits them
 
@@ -88,8 +94,22 @@ class Supervisor:
             return
         self._stopping.set()
         self.failure = failure
-        for process in self._running:
-            process.terminate()
+        for worker in self._running:
+            worker.process.terminate()
+
+    async def reload(self, settings: Settings | None) -> list[str]:
+        """Pass a reload on, and wait until each worker has it. Later workers start with it."""
+        self._settings = settings or self._settings
+        answers = []
+        for worker in self._running[:]:
+            worker.reloads.append(answer := trio.Event())
+            if await worker.channel.send(settings):
+                answers.append(answer)
+        with trio.move_on_after(RELOAD_SECONDS):
+            for answer in answers:
+                await answer.wait()
+            return []
+        return ["a worker has not answered yet; it applies the change when it does"]
 
     async def watch_signals(self, task_status: trio.TaskStatus[None]) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -132,79 +152,44 @@ class Supervisor:
     async def _run_worker(self, ready: trio.Event) -> None:
         """Start one worker, set `ready` when it reports so, and return when it has exited."""
         descriptors = [listener.fileno() if listener else None for listener in self._sockets]
-        ours, theirs = trio.socket.socketpair()
-        async with trio.SocketStream(ours) as channel:
-            async with trio.SocketStream(theirs), self._spawn_lock:
-                if self._stopping.is_set():
-                    return
-                process = await trio.lowlevel.open_process(
-                    [sys.executable, "-P", "-m", "waybill_api.node.supervisor"],
-                    stdin=theirs.fileno(),
-                    pass_fds=[number for number in descriptors if number is not None],
-                    env=os.environ | {"PROMETHEUS_MULTIPROC_DIR": self._metrics_directory},
-                    start_new_session=True,  # only the parent gets Ctrl-C, and passes it on
-                )
-            self._running.add(process)
+        ours, theirs = socket.socketpair()
+        with closing(Channel(ours)) as channel:
+            with theirs:
+                async with self._spawn_lock:
+                    if self._stopping.is_set():
+                        return
+                    process = await trio.lowlevel.open_process(
+                        [sys.executable, "-P", "-m", "waybill_api.node.worker"],
+                        stdin=theirs.fileno(),
+                        pass_fds=[number for number in descriptors if number is not None],
+                        env=os.environ | {"PROMETHEUS_MULTIPROC_DIR": self._metrics_directory},
+                        start_new_session=True,  # only the parent gets Ctrl-C, and passes it on
+                    )
+            self._running.append(worker := _Worker(process, channel, deque()))
             if self._stopping.is_set():  # stop() ran while the process was starting
                 process.terminate()
-            with suppress(trio.BrokenResourceError):
-                # The settings are not read again: their file may be a pipe, or have changed.
-                await channel.send_all(pickle.dumps((self._settings, descriptors)))
-                report = b"".join([part async for part in channel])
-                if report == _READY:
-                    ready.set()
-                elif report:
-                    self.stop(BadSetting(report.decode()))
+            # The settings are not read again: their file may be a pipe, or have changed.
+            await channel.send((self._settings, descriptors))
+            with suppress(EOFError):
+                await self._listen_to(worker, ready)
             status = await process.wait()
-        self._running.remove(process)
+        self._running.remove(worker)
+        for answer in worker.reloads:  # its replacement starts with the new settings
+            answer.set()
         mark_process_dead(process.pid, self._metrics_directory)  # type: ignore[no-untyped-call]
         if not self._stopping.is_set():
             log.warning("worker.died", pid=process.pid, status=status)
 
-
-def _worker_main() -> None:
-    """Run a node in a worker process, with the settings and listeners that the parent sends."""
-    channel = socket.socket(fileno=os.dup(sys.stdin.fileno()))
-    channel.setblocking(True)
-    with channel.makefile("rb") as from_parent:
-        settings, descriptors = pickle.load(from_parent)
-    configure_logs(settings.log)
-    sockets = Sockets._make(None if n is None else socket.socket(fileno=n) for n in descriptors)
-    try:
-        # Each worker also keeps the embedded database running, so it can drain if the parent dies.
-        with locate_database(settings, create=False) as location:
-            trio.run(run_node, settings, location, sockets, partial(_report_ready, channel))
-    except* (BadSetting, StorageError, PermissionError) as errors:
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, Unavailable) or isinstance(error.__context__, Unavailable):
-            log.warning("worker.database_away")  # no reason to stop the others
-        elif not _report(channel, str(error).encode()):
-            log.error("worker.failed", error=str(error))
-        raise SystemExit(1) from None
-
-
-def _report(channel: socket.socket, report: bytes) -> bool:
-    try:
-        channel.sendall(report)
-        channel.shutdown(socket.SHUT_WR)
-    except OSError:  # the parent is gone, or a report was already sent
-        return False
-    return True
-
-
-async def _report_ready(channel: socket.socket, _: Database) -> None:
-    _report(channel, _READY)
-    threading.Thread(target=_drain_when_orphaned, args=[channel], daemon=True).start()
-
-
-def _drain_when_orphaned(channel: socket.socket) -> None:
-    """Runs in a thread. The parent sends nothing more, so `recv` returns only when it is gone."""
-    with suppress(ConnectionError):
-        channel.recv(1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-if __name__ == "__main__":
-    _worker_main()
+    async def _listen_to(self, worker: _Worker, ready: trio.Event) -> NoReturn:
+        has_started = False
+        while True:
+            report = await worker.channel.receive()
+            if report == READY:
+                has_started = True
+                ready.set()
+            elif report == RELOADED:
+                worker.reloads.popleft().set()
+            elif has_started:
+                log.error("worker.failed", error=report)
+            else:
+                self.stop(BadSetting(report))

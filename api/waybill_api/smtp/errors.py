@@ -38,6 +38,8 @@ def errors_as_replies(
             return await method(*arguments, **options)
         except Refusal as refusal:
             code, status = _REPLIES.get(refusal.type, (550, "5.6.0"))
+            if refusal.type is ErrorType.FORBIDDEN and refusal.field:  # a key's ties never change
+                code, status = 550, "5.7.1"
             return ServerReply(code, f"{status} {' '.join(str(refusal).split())} ({refusal.type})")
         except Unavailable:
             return ServerReply(

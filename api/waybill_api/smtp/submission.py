@@ -1,5 +1,7 @@
 """Handle mail that an application submits over SMTP. The password is an API key."""
 
+from typing import TypeGuard
+
 import structlog
 
 from waybill_api.clients.addresses import ClientAddress, is_within
@@ -16,8 +18,13 @@ from waybill_engine.mail.addresses import parse_address
 from waybill_engine.smtp.server import Handler, ServerReply, Transaction
 from waybill_storage.db.errors import Unavailable
 from waybill_storage.ids import show_id
+from waybill_storage.operators.operators import Operator
 
 log = structlog.get_logger()
+
+
+def _may_send(owner: Caller | Operator | None) -> TypeGuard[Caller]:
+    return isinstance(owner, Caller) and owner.key is not None and owner.key.has("emails:send")
 
 
 class Submission(Handler):
@@ -47,7 +54,7 @@ class Submission(Handler):
             )
         except Unavailable:
             return ServerReply(454, "4.7.0 The database is unavailable. Try again shortly")
-        if caller is None or "emails:send" not in caller.key.scopes:
+        if not _may_send(caller):
             return ServerReply(
                 535, "5.7.8 The password must be an API key with the scope emails:send"
             )
@@ -57,7 +64,7 @@ class Submission(Handler):
     async def _caller(self) -> Caller:
         """Check the key every time, so that revoking it also affects open sessions."""
         caller = await self._services.account_cache.authenticate(self._token)
-        if caller is None or "emails:send" not in caller.key.scopes:
+        if not _may_send(caller):
             raise Refusal(ErrorType.UNAUTHORIZED, "Log in, with an API key as the password.")
         self._connection.set_keyed(True)  # a trusted client may have tried a wrong password first
         return caller

@@ -1,6 +1,7 @@
 """A cache of keys, domains and streams, so that accepting a message needs no query for them."""
 
 from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -12,10 +13,14 @@ from waybill_engine.mail.dkim import Signer
 from waybill_storage.accounts import api_keys, domains, streams
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.accounts.api_keys import Key
+from waybill_storage.accounts.streams import Stream
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger.chain import AccountRef
+from waybill_storage.messages.ties import UNTIED, Ties
+from waybill_storage.operators import operators
+from waybill_storage.operators.operators import Operator
 
 T = TypeVar("T")
 
@@ -26,7 +31,11 @@ MAX_ENTRIES = 50_000
 class Caller(NamedTuple):
     account: Account
     account_ref: AccountRef
-    key: Key
+    key: Key | None  # None if an operator acts for the account
+
+    @property
+    def ties(self) -> Ties:
+        return self.key.ties if self.key else UNTIED
 
 
 class SendingDomain(NamedTuple):
@@ -70,34 +79,39 @@ class AccountCache:
         self._database = database.reserve(2)
         self._key_filter = KeyFilter(self._database)
         self._keyring = keyring
-        self._callers = _Cache[Caller](notifications)
+        self._callers = _Cache[Caller | Operator](notifications)
         self._domains = _Cache[SendingDomain](notifications)
-        self._streams = _Cache[bool](notifications)
+        self._streams = _Cache[Stream](notifications)
         self._test_key = dkim.new_key()
 
-    def forget_domains(self) -> None:
-        self._domains.clear()
+    def forget(self) -> None:
+        """Make a change that this node made count at once, ahead of its notification."""
+        for cache in (self._callers, self._domains, self._streams):
+            cache.clear()
 
-    async def authenticate(self, token: str) -> Caller | None:
-        async def load() -> Caller | None:
+    async def authenticate(self, token: str) -> Caller | Operator | None:
+        async def load() -> Caller | Operator | None:
             if not await self._key_filter.exists(token):
                 return None
+            if token.startswith(operators.PREFIX):
+                return await operators.use(self._database, token)
             found = await api_keys.use(self._database, token)
             return Caller(found[0], found[0].ref, found[1]) if found else None
 
-        return await self._callers.get(token, load) if token.startswith("wb_") else None
+        owner = await self._callers.get(token, load) if token.startswith("wb_") else None
+        return None if isinstance(owner, Caller) and owner.key and owner.key.expired else owner
 
-    async def has_stream(self, account: Account, slug: str) -> bool:
-        async def load() -> bool | None:
-            return await streams.exists(self._database, account.number, slug) or None
-
-        return bool(await self._streams.get((account.number, slug), load))
+    async def stream(self, account: Account, slug: str) -> Stream | None:
+        load = partial(streams.find, self._database, account.number, slug)
+        return await self._streams.get((account.number, slug), load)
 
     async def sending_domain(self, account: Account, name: str) -> SendingDomain | None:
         """Return the domain and its signer, or None if this account may not send from it."""
 
         async def load() -> SendingDomain | None:
             domain = await domains.by_name(self._database, account.number, name)
+            if domain and domain.status == "disabled":
+                return None
             if domain and (domain.status == "verified" or account.environment == "test"):
                 key = dkim.load_key(self._keyring.open(b"dkim", domain.id, domain.key.sealed_key))
                 return SendingDomain(domain.id, Signer(name, domain.key.selector, key))

@@ -97,7 +97,7 @@ async def verify(
         domain = domain._replace(key=domain.next_key, next_key=None)
         checks[:2] = [checks[1]._replace(record=dkim_record(domain.name, domain.key))]
     signing = checks[0]
-    verified = signing.status == "pass" if signing.conclusive else domain.status == "verified"
+    verified = signing.status == "pass" if signing.conclusive else domain.verified_at is not None
     await domains.note_check(database, account_ref, domain, verified=verified)
     return verified, checks
 

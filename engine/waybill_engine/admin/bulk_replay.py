@@ -28,6 +28,7 @@ RESULTS = {
     "alreadyReplayed": "skipped as already replayed",
     "bouncedAgain": "skipped as replays that bounced too (see --again)",
     "suppressed": "skipped as suppressed",
+    "expired": "skipped as past their expiry",
     "agedOut": "skipped as aged out",
     "keyRevoked": "skipped as sent with a key that is now revoked",
     "domainNotVerified": "skipped as from a domain that is no longer verified",
@@ -59,12 +60,17 @@ class BulkReplay:
             if self.wanted.selection.account in (None, account.number):
                 await self._replay_account(account)
 
+    @property
+    def counts(self) -> dict[str, int]:
+        return {result: self.results[result] for result in RESULTS}
+
     async def _replay_account(self, account: Account) -> None:
         callers: dict[UUID | None, Caller] = {
             key.id: Caller(account, account.ref, key)
-            for key in await api_keys.page(self.database, account.number)
+            for _, key in await api_keys.page(self.database, account.number)
             if not key.revoked_at  # a revoked key may have leaked, so its mail is not replayed
         }
+        callers[None] = Caller(account, account.ref, None)  # for what an operator sent
         pending: list[tuple[UUID | None, Draft]] = []
         size = 0
         async for bounce in bounces.each(self.database, account.number, self.wanted):
@@ -89,6 +95,8 @@ class BulkReplay:
             return "bouncedAgain"
         if bounce.suppressed:
             return "suppressed"
+        if bounce.expired:
+            return "expired"
         if caller is None:
             return "keyRevoked"
         draft = await self.loader.load(caller.account_ref, bounce.id, _draft_of) or "agedOut"

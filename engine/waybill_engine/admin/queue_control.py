@@ -23,7 +23,7 @@ _CANCELED = {"reason": "canceled", "error": "The operator canceled this message"
 
 class CancelCounts(NamedTuple):
     canceled: int
-    missed: int  # messages that were being sent, or had just finished
+    missed: int  # messages that were being sent, or had finished
 
 
 async def pause(database: Database, selection: Selection) -> tuple[bool, int]:
@@ -37,14 +37,14 @@ async def pause(database: Database, selection: Selection) -> tuple[bool, int]:
 
 
 async def resume(database: Database, selection: Selection) -> list[Hold]:
-    """Lift every pause that lies within the selection. A wider one stays."""
+    """Lift every pause, and every restore's hold, that lies within the selection."""
     lifted = []
     for hold in await holds.in_force(database):
-        if hold.reason == "paused" and selection.covers(hold.selection):
+        if hold.reason in ("paused", "restored") and selection.covers(hold.selection):
             counts = await backlog.by_account(database, hold.selection)
             audit = await _audit(database, "queue.resumed", hold.selection, counts, lasting=True)
             async with database.transaction() as transaction:
-                if await holds.lift(transaction, "paused", hold.selection, audit):
+                if await holds.lift(transaction, hold.reason, hold.selection, audit):
                     lifted.append(hold)
     return lifted
 
@@ -62,7 +62,7 @@ async def flush(database: Database, selection: Selection) -> int:
 async def cancel(database: Database, ledger: Ledger, selection: Selection) -> CancelCounts:
     counts = await _begin(database, "queue.canceled", selection)
     account_refs = {account.number: account.ref for account in await accounts.every(database)}
-    found = missed = 0
+    found = canceled = 0
     for account in counts:
         async for ids in backlog.batches(database, account, selection):
             batch = [
@@ -72,15 +72,17 @@ async def cancel(database: Database, ledger: Ledger, selection: Selection) -> Ca
             tickets = [ledger.submit(entry) for entry in batch]
             with trio.move_on_after(COMMIT_SECONDS) as timeout:
                 for entry, ticket in zip(batch, tickets, strict=True):
-                    missed += entry.changes[0].id in await ticket.committed()
+                    canceled += entry.changes[0].id not in await ticket.committed()
             if timeout.cancelled_caught:
                 raise Unavailable("the commit is taking too long; run the command again")
             found += len(ids)
-    return CancelCounts(found - missed, missed)
+    found = found if selection.messages is None else len(selection.messages)
+    return CancelCounts(canceled, found - canceled)
 
 
 def selectors(selection: Selection) -> Detail:
-    return {
+    more = {"stream": selection.stream, "restored": selection.restored}
+    return {name: value for name, value in more.items() if value} | {
         "keyId": show_optional_id("key", selection.key_id),
         "tag": selection.tag,
         "destination": selection.destination,
@@ -111,7 +113,8 @@ async def _audit(
     tag or destination, which may be another account's secret.
     """
     audit = []
-    for account in await accounts.every(database):
+    one = selection.account and await accounts.by_number(database, selection.account)
+    for account in [one] if one else await accounts.every(database):
         detail: Detail = {"messages": counts.get(account.number, 0)}
         if account.number in counts or account.number == selection.account:
             audit.append(new_event(account.ref, type, detail | selectors(selection)))

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 BULK = TRANSACTIONAL + 1
 STRANGERS = Share(0, BULK)  # all who have no key
+OPERATORS = Share(-1)  # requests that are about no single account
 SLICE_SECONDS = 0.002
 
 _threads = trio.lowlevel.RunVar[SharedBudget]("threads")

@@ -2,6 +2,7 @@
 
 import re
 import socket
+from dataclasses import dataclass
 from enum import StrEnum
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from pathlib import Path
@@ -68,18 +69,18 @@ class Ip(str):
         return cls(address)
 
 
+@dataclass(frozen=True)
 class Network:
-    def __init__(self, range: IPv4Network | IPv6Network) -> None:
-        self.range = range
+    range: IPv4Network | IPv6Network
 
     @classmethod
     def parse(cls, text: str) -> Self:
         return cls(ip_network(text.strip(), strict=False))
 
 
+@dataclass(frozen=True)
 class Pattern:
-    def __init__(self, expression: re.Pattern[str]) -> None:
-        self.expression = expression
+    expression: re.Pattern[str]
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -114,12 +115,26 @@ def _machine_name() -> Hostname:
 
 class HttpSettings(Struct, frozen=True):
     listen: HostPort = HostPort("127.0.0.1", 8025)
+    tls_cert: ExistingFile | None = None
+    tls_key: ExistingFile | None = None
+    public_listen: HostPort | None = None
+    public_tls_cert: ExistingFile | None = None
+    public_tls_key: ExistingFile | None = None
     max_connections: Count = 2000
     trusted_proxies: tuple[Network, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        if self.public_tls_key and not self.public_tls_cert:
+            raise ValueError("public_tls_key needs public_tls_cert")
+        if self.public_tls_cert and not self.public_listen:
+            raise ValueError("public_tls_cert needs public_listen")
 
 
 class SmtpSettings(Struct, frozen=True):
     submission: HostPort | None = None
+    submissions: HostPort | None = None
     inbound: HostPort | None = None
     bounce_domain: Hostname | None = None
     feedback_address: MailAddress | None = None
@@ -139,6 +154,8 @@ class SmtpSettings(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
+        if self.submissions and not self.tls_cert:
+            raise ValueError("submissions needs tls_cert")
         if bool(self.trusted_networks) != bool(self.trusted_key):
             raise ValueError("trusted_networks and trusted_key go together")
         if len({bool(self.dkim_domain), bool(self.dkim_selector), bool(self.dkim_key)}) > 1:

@@ -1,8 +1,9 @@
 """Durations, rates, times and socket addresses, read as people write them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 _SECONDS = {
@@ -34,6 +35,12 @@ class Duration(float):
         if not 0 < seconds <= _CENTURY:
             raise ValueError(f"{text!r} must be more than zero and at most 100 years")
         return cls(seconds)
+
+    def spelled(self) -> str:
+        """Return it in the largest unit that gives a whole number."""
+        units = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+        total = max(round(self * 1000), 1)
+        return next(f"{total // size}{unit}" for unit, size in units.items() if not total % size)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,3 +93,13 @@ def parse_time(text: str) -> datetime:
     if len(spelled) > len("2026-08-26"):
         raise ValueError("needs an offset such as Z or +02:00")
     return moment.replace(tzinfo=UTC)
+
+
+def parse_time_or_age(text: str) -> datetime:
+    with suppress(ValueError):
+        age = Duration.parse(text.lower().strip().removesuffix("ago"))
+        return datetime.now(UTC) - timedelta(seconds=age)
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise ValueError(f"{error}; an age like 2h also works") from None

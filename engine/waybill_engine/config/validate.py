@@ -32,8 +32,6 @@ def contradictions(settings: Settings) -> Iterator[str]:
         for source in pool.sources:
             if source not in settings.sources:
                 yield f"pools.{name}.sources: there is no [sources.{source}]"
-        if name != "default" and not (pool.accounts or pool.streams):
-            yield f"pools.{name}: it needs accounts or streams, or no mail would use it"
     owners: dict[str, str] = {}
     for name, source_settings in settings.sources.items():
         for ip in source_settings.address:

@@ -16,6 +16,7 @@ from waybill_engine.steady_clock import SteadyClock
 from waybill_engine.tls_policy.select import TlsPolicySelector
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
+from waybill_storage.ids import now
 from waybill_storage.ledger.writer import Ledger, Ticket
 from waybill_storage.queue.claims import Claimed, Lane
 
@@ -40,10 +41,14 @@ class Job:
     opening: Opening | None = None
     was_sent_ahead: bool = False  # its envelope has gone behind another message
 
+    @property
+    def expired(self) -> bool:
+        return self.message.expires_at is not None and self.message.expires_at <= now()
+
 
 @dataclass(frozen=True, slots=True)
 class DeliveryContext:
-    settings: Settings
+    settings: Settings  # as at the start; a reload changes `router`, `sources` and `classifier`
     database: Database
     keyring: Keyring
     ledger: Ledger

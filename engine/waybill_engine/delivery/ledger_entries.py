@@ -121,6 +121,11 @@ def withdrawn(
     return Entry([event_for(change, account_ref, type or status, detail)], changes=[change])
 
 
+def expired(account_ref: AccountRef, message: UUID) -> Entry:
+    detail = {"reason": "expired", "error": "The message expired before it could be delivered"}
+    return withdrawn(account_ref, message, "failed", detail)
+
+
 def event_for(change: StatusChange, account_ref: AccountRef, type: str, detail: Detail) -> NewEvent:
     return new_event(
         account_ref, type, detail, message=change.message, at=change.at, cause=change.id

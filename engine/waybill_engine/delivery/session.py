@@ -111,7 +111,7 @@ class Session:
         TLS policy.
         """
         host = connection.peer.host
-        if route.smarthost is not self._smarthost:
+        if route.smarthost != self._smarthost:
             return False
         if host not in route.hosts:  # a provider may give each customer a name for one server
             peers = await self._peers(route, host := route.hosts[0])

@@ -64,7 +64,7 @@ class Classifier:
     """The operator's rules, in their order, and then the built-in ones."""
 
     def __init__(self, operator_rules: Mapping[str, RuleSettings] | None = None) -> None:
-        self._operator_rules = operator_rules or {}
+        self.operator_rules = operator_rules or {}
 
     def diagnose(self, result: Result, provider: str | None = None) -> Diagnosis:
         """Explain a result that is not a delivery."""
@@ -101,14 +101,14 @@ class Classifier:
     def _by_the_operator(
         self, text: str, code: int | None, status: str, stage: Stage | None, provider: str | None
     ) -> tuple[str, Category, Scope | None] | None:
-        if not self._operator_rules:
+        if not self.operator_rules:
             return None
         # As it was sent, and as it reads with the codes only at its start.
         text = _ADDRESS.sub("", text)
         first = f"{code} " if code and not text.startswith(str(code)) else ""
         forms = [first + text, f"{code or ''} {status} {_CODES.sub('', text)}"]
         forms = [" ".join(form.split()) for form in forms]
-        for name, rule in self._operator_rules.items():
+        for name, rule in self.operator_rules.items():
             scope = Scope.RECIPIENT if rule.category in DEAD_ADDRESS else rule.scope
             if (
                 rule.provider in (None, (provider or "").lower())

@@ -43,6 +43,9 @@ class FeedbackHandler:
         self._settings = settings.delivery
         self._classifier = Classifier(settings.rules)
 
+    def reconfigure(self, settings: Settings) -> None:
+        self._classifier = Classifier(settings.rules)
+
     async def record_report(self, raw: bytes, references: Sequence[MessageRef]) -> None:
         """Record the report in a returned mail, if it holds one.
 

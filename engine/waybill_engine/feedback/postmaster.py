@@ -11,7 +11,6 @@ from waybill_engine.mail.addresses import Address, parse_address
 from waybill_storage.accounts import accounts, api_keys
 from waybill_storage.db.database import Database
 
-ACCOUNT = "(postmaster)"
 DAILY_LIMIT = 10_000  # anyone may write to these addresses
 
 
@@ -32,11 +31,11 @@ def _draft(settings: Settings, raw: bytes) -> Draft:
 
 
 async def _caller(database: Database) -> Caller:
-    account = await accounts.find(database, ACCOUNT)
+    account = await accounts.find(database, accounts.POSTMASTER)
     if account is None:
         async with database.transaction() as transaction:
-            if made := await accounts.create(transaction, ACCOUNT, "live"):
+            if made := await accounts.create(transaction, accounts.POSTMASTER, "live"):
                 await accounts.limit_daily(transaction, made.number, DAILY_LIMIT)
                 await api_keys.create(transaction, made, "forwarding", scopes=())
         return await _caller(database)
-    return Caller(account, account.ref, (await api_keys.page(database, account.number))[-1])
+    return Caller(account, account.ref, (await api_keys.page(database, account.number))[-1][1])

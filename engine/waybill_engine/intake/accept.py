@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple, TypeVar
 from uuid import UUID
@@ -14,7 +15,8 @@ from waybill_engine.concurrency.fair_share import Share
 from waybill_engine.concurrency.memory_budget import MemoryShares
 from waybill_engine.concurrency.workers import in_thread, in_turns, share_of
 from waybill_engine.config.settings import Settings
-from waybill_engine.errors import ErrorType, Refusal, quoted
+from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
+from waybill_engine.intake import expiry
 from waybill_engine.intake.compose import AuthorizedDraft, encrypt, render
 from waybill_engine.intake.draft import QUICK_BYTES, Draft, Recipient
 from waybill_engine.intake.operator_headers import OperatorHeaders
@@ -25,6 +27,7 @@ from waybill_storage.accounts import streams, suppressions
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.keyring import Keyring
+from waybill_storage.ids import now, show_time
 from waybill_storage.ledger.entries import REPEATED, Entry
 from waybill_storage.ledger.writer import Ledger, Refusals, Ticket
 from waybill_storage.messages import messages
@@ -80,12 +83,15 @@ class Intake:
         self._keyring = keyring
         self._ledger = ledger
         self._account_cache = account_cache
-        self._sources = Sources(settings)
         self._operator_headers = OperatorHeaders.of(settings)
-        self._unsigned_fields = UnsignedFields(settings)
         self._signing = SigningThreads()
         self._drafting = MemoryShares(DRAFTING_BUDGET)
         self._composing = MemoryShares(COMPOSING_BUDGET)
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
+        self._sources = Sources(settings)
+        self._unsigned_fields = UnsignedFields(settings)
 
     def drafting(self, share: Share, size: int) -> AbstractAsyncContextManager[None]:
         """Wait for room to decode a request of `size` bytes. Hold it until `accept` returns."""
@@ -148,21 +154,41 @@ class Intake:
     async def _authorize(self, caller: Caller, draft: Draft | Refusal) -> AuthorizedDraft | Refusal:
         if isinstance(draft, Refusal):
             return draft
-        name = draft.sender.domain
+        name, ties = draft.sender.domain, caller.ties
+        if not ties.has_domain(name):
+            problem = f"this key may send only from {', '.join(ties.domains or ())}"
+            return Refusal(ErrorType.FORBIDDEN, problem, field="from")
+        if not ties.has_stream(draft.stream):
+            problem = f"this key may send only in {', '.join(ties.streams or ())}; name the stream"
+            return Refusal(ErrorType.FORBIDDEN, problem, field="stream")
         domain = await self._account_cache.sending_domain(caller.account, name)
         if domain is None:
-            problem = f"{name} is not a verified domain of this account"
+            problem = f"{name} is not a verified domain of this account, or is disabled"
             return Refusal(ErrorType.DOMAIN_NOT_VERIFIED, problem, field="from")
-        if not await self._account_cache.has_stream(caller.account, draft.stream):
+        if not (stream := await self._account_cache.stream(caller.account, draft.stream)):
             problem = f"this account has no stream {quoted(draft.stream)}"
             return Refusal(ErrorType.UNKNOWN_STREAM, problem, field="stream")
-        if draft.submitter and not await self._account_cache.sending_domain(
-            caller.account, draft.submitter.domain
+        if (
+            draft.expires_at
+            and draft.expires_at <= now()
+            and not await self._is_repeat(caller, draft)
+        ):
+            return invalid("expiresAt", f"{show_time(draft.expires_at)} has already passed")
+        if stream.max_age:
+            latest = expiry.after(stream.max_age, draft.scheduled_at)
+            draft = replace(draft, expires_at=min(latest, draft.expires_at or latest))
+        if draft.submitter and not (
+            ties.has_domain(draft.submitter.domain)
+            and await self._account_cache.sending_domain(caller.account, draft.submitter.domain)
         ):
             draft = draft.without_sender_field()  # we would be signing another's name
         live = caller.account.environment == "live"
         pool = self._sources.pool_for(caller.account, draft.stream) if live else Pool()
         return AuthorizedDraft(draft, domain, pool, self._operator_headers, self._unsigned_fields)
+
+    async def _is_repeat(self, caller: Caller, draft: Draft) -> bool:
+        key = draft.idempotency and draft.idempotency.stored_key
+        return bool(key and await messages.earlier_send(self._database, caller.account.number, key))
 
     async def _commit(
         self, caller: Caller, drafts: list[Draft], entries: list[Entry]
@@ -240,11 +266,12 @@ async def _refusals(ticket: Ticket) -> Refusals | None:
 
 
 def _over_limit(reason: str) -> Refusal | None:
-    type, _, seconds = reason.partition(" ")
+    type, _, rest = reason.partition(" ")
     limit = {"rate_limited": "rate limit", "daily_limit_reached": "daily limit"}.get(type)
     if limit is None:
         return None
-    problem = f"This would pass the account's {limit}. Try again in {seconds} s."
+    seconds, whose = rest.split()
+    problem = f"This would pass the {whose}'s {limit}. Try again in {seconds} s."
     return Refusal(ErrorType(type), problem, retryAfterSeconds=int(seconds))
 
 

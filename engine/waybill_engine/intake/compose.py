@@ -94,7 +94,7 @@ def encrypt(
             id=id,
             group_id=group_id,
             domain_id=domain.id if domain else None,
-            key_id=caller.key.id,
+            key_id=caller.key.id if caller.key else None,
             replay_of=draft.replay_of,
             created_at=time_of(id),
             scheduled_at=draft.scheduled_at,
@@ -114,6 +114,7 @@ def encrypt(
             route=SIMULATOR if caller.account.environment == "test" else address.domain,
             pool=pool.name,
             source=pool.source_for(id),
+            expires_at=draft.expires_at,
         )
         rows.append(row)
         content_hash = sha256(header)
@@ -131,6 +132,8 @@ def encrypt(
 
 def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) -> list[NewEvent]:
     details = {"accepted": {**commitments(row, draft.metadata), "contentSha256": content_hash}}
+    if row.expires_at:
+        details["accepted"]["expiresAt"] = show_optional_time(row.expires_at)
     if draft.repairs:
         details["accepted"]["repairs"] = list(draft.repairs)
     if row.scheduled_at:

@@ -49,6 +49,7 @@ class Draft:
     tags: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
     scheduled_at: datetime | None = None
+    expires_at: datetime | None = None
     idempotency: Idempotency | None = None
     replay_of: UUID | None = None
     submitter: Address | None = None  # the address in its Sender field

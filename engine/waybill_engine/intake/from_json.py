@@ -12,6 +12,7 @@ from waybill_engine.config.units import parse_time
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.intake.attachments import check_attachments
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
+from waybill_engine.intake.expiry import parse_expiry
 from waybill_engine.intake.request import MAX_RECIPIENTS, SendRequest
 from waybill_engine.mail import headers, mime, unsubscribe
 from waybill_engine.mail.encode_field import encode_field
@@ -102,7 +103,8 @@ def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Dra
         stream=(request.stream or "").strip().lower() or streams.DEFAULT,
         tags=check_tags(request.tags or []),
         metadata=metadata,
-        scheduled_at=_schedule(request.scheduled_at),
+        scheduled_at=(scheduled_at := _schedule(request.scheduled_at)),
+        expires_at=parse_expiry("expiresAt", request.expires_at, scheduled_at),
         idempotency=_idempotency(request),
     )
 

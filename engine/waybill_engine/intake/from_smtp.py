@@ -20,6 +20,7 @@ from waybill_engine.intake.draft import (
     Recipient,
     Rendered,
 )
+from waybill_engine.intake.expiry import parse_expiry
 from waybill_engine.intake.from_json import check_tags
 from waybill_engine.intake.request import IdempotencyKey, Tags
 from waybill_engine.mail import encoded_words, headers
@@ -42,7 +43,7 @@ QUICK_HEADER_BYTES = 3000
 
 _BOUNDARY = re.compile(rb'boundary="?([^"\s;]{1,70})', re.IGNORECASE)
 _PRIVATE = (b"bcc", b"resent-bcc", b"return-path")
-_WAYBILL_FIELDS = (b"tag", b"tags", b"stream", b"idempotency-key", b"ref")
+_WAYBILL_FIELDS = (b"tag", b"tags", b"stream", b"expires", b"idempotency-key", b"ref")
 
 
 class SubmittedMessage:
@@ -151,7 +152,7 @@ def _choices(message: SubmittedMessage, recipients: list[Address]) -> dict[str, 
         return {}
     for name, field in ours:
         if name.removeprefix(b"x-waybill-") not in _WAYBILL_FIELDS:
-            problem = "is not one of X-Waybill-Tags, X-Waybill-Stream, X-Waybill-Idempotency-Key"
+            problem = "is not one of X-Waybill-Tags, -Stream, -Expires and -Idempotency-Key"
             raise invalid(field.partition(b":")[0][:80].decode(), problem)
     listed = ",".join(message.values(b"x-waybill-tag", b"x-waybill-tags"))
     if len(listed) > MAX_TAG_FIELDS_LENGTH:
@@ -164,6 +165,7 @@ def _choices(message: SubmittedMessage, recipients: list[Address]) -> dict[str, 
     return {
         "stream": (message.first(b"x-waybill-stream") or streams.DEFAULT).lower()[:65],
         "tags": check_tags(_checked("X-Waybill-Tags", tags, Tags)),
+        "expires_at": parse_expiry("X-Waybill-Expires", message.first(b"x-waybill-expires")),
         "idempotency": idempotency,
     }
 

@@ -5,6 +5,7 @@ from hashlib import sha256
 
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
+from waybill_engine.intake.expiry import after
 from waybill_engine.mail import headers
 from waybill_engine.mail.addresses import parse_address
 from waybill_engine.record.waybill import Waybill
@@ -32,6 +33,10 @@ def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> D
     def render(date: datetime, header_id: str) -> Rendered:
         return Rendered(headers.stamp(date, header_id).encode() + kept, body, header_id)
 
+    expires_at = None
+    if message.expires_at:  # it gets as long to arrive as the original had
+        life = message.expires_at - (message.scheduled_at or message.created_at)
+        expires_at = after(max(life.total_seconds(), 1))
     fingerprint = sha256(b"replay" + message.id.bytes).digest()
     return Draft(
         sender=author,
@@ -42,6 +47,7 @@ def draft_from_stored(waybill: Waybill, idempotency_key: str | None = None) -> D
         stream=message.stream,
         tags=message.tags,
         metadata=message.metadata,
+        expires_at=expires_at,
         idempotency=Idempotency(idempotency_key, fingerprint) if idempotency_key else None,
         replay_of=message.id,
         submitter=agent,

@@ -46,6 +46,9 @@ class SendRequest(
     metadata: Annotated[Metadata, Meta(max_length=50)] | None = None
     idempotency_key: IdempotencyKey | None = None
     scheduled_at: Annotated[str, Meta(max_length=64, description="ISO 8601")] | None = None
+    expires_at: (
+        Annotated[str, Meta(max_length=64, description="ISO 8601, or a duration like `15m`")] | None
+    ) = None
     # Known so that they can be refused by name: Waybill has no templates.
     template: str | None = None
     template_version: int | None = None

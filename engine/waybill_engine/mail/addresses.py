@@ -85,3 +85,8 @@ def on_the_wire(address: str) -> str:
 
 def unquote(text: str) -> str:
     return re.sub(r"\\(.)", r"\1", text[1:-1])
+
+
+def may_hold_an_address(text: str) -> bool:
+    """Tell whether a tag should be kept from someone who may see no addresses."""
+    return "@" in text or "%40" in text

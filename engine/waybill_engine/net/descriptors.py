@@ -16,6 +16,7 @@ class Allotment(NamedTuple):
     smtp: int  # on each listener
     lookups: int
     sessions: int
+    public: int
 
 
 def raise_open_file_limit() -> None:
@@ -31,6 +32,11 @@ def allot(settings: Settings, limit: int | None = None) -> Allotment:
     http = min(settings.http.max_connections, room * 25 // 100)
     smtp = min(settings.smtp.max_connections, room * 10 // 100)
     lookups = min(MAX_LOOKUPS, room * 10 // 100)
+    public = (
+        min(settings.http.max_connections, room * 10 // 100) if settings.http.public_listen else 0
+    )
     # The rest is for sessions, less a part for webhooks and for the sessions' own DNS queries.
-    rest = room - http - 2 * smtp - lookups
-    return Allotment(http, smtp, lookups, min(settings.delivery.max_sessions, rest * 3 // 4))
+    rest = room - http - public - (3 if settings.smtp.submissions else 2) * smtp - lookups
+    return Allotment(
+        http, smtp, lookups, min(settings.delivery.max_sessions, rest * 3 // 4), public
+    )

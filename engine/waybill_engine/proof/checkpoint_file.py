@@ -18,6 +18,15 @@ def file_of(data_directory: Path, account: str) -> Path:
     return data_directory / "checkpoints" / f"{account}.jsonl"
 
 
+def merge(source: Path, data_directory: Path, account: str) -> None:
+    """Add an account's checkpoints from another data directory. No node may be running."""
+    files = [file_of(directory, account) for directory in (source, data_directory)]
+    found = {checkpoint for file in files for checkpoint in _read(file)}
+    files[1].parent.mkdir(exist_ok=True)
+    in_order = sorted(found, key=lambda checkpoint: (checkpoint.at, checkpoint.seq))
+    write_atomically(files[1], (_line(account, each) for each in in_order), replace=True)
+
+
 class CheckpointFile:
     """Reads and writes the checkpoint files. Its methods block.
 
@@ -74,15 +83,16 @@ class CheckpointFile:
         )
 
     def read(self, account: str, last_bytes: int | None = None) -> Iterator[Checkpoint]:
-        try:
-            with self._file(account).open("rb") as file:
-                if last_bytes:
-                    file.seek(max(file.seek(0, os.SEEK_END) - last_bytes, 0))
-                for line in file:
-                    with suppress(ValueError, LookupError, TypeError):  # cut by a crash or the seek
-                        yield as_checkpoint(json.loads(line))
-        except FileNotFoundError:
-            return
+        return _read(self._file(account), last_bytes)
+
+
+def _read(path: Path, last_bytes: int | None = None) -> Iterator[Checkpoint]:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if last_bytes:
+            file.seek(max(file.seek(0, os.SEEK_END) - last_bytes, 0))
+        for line in file:
+            with suppress(ValueError, LookupError, TypeError):  # cut by a crash or the seek
+                yield as_checkpoint(json.loads(line))
 
 
 def _line(account: str, checkpoint: Checkpoint) -> str:

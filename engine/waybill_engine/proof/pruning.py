@@ -1,5 +1,6 @@
 """Deleting the oldest events of a chain, up to a checkpoint."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 import structlog
@@ -15,10 +16,14 @@ from waybill_storage.ledger.verify import Break, Position, first_break, head_of
 log = structlog.get_logger()
 
 
-async def prune_all(database: Database, checkpointer: Checkpointer, before: datetime) -> None:
+async def prune_all(
+    database: Database, checkpointer: Checkpointer, before_for: Callable[[int], datetime | None]
+) -> None:
+    """Prune each account up to the time given for its number. None keeps all of its record."""
     for account_ref in await checkpoints.account_refs(database):
+        before = before_for(account_ref.number)
         try:
-            while await _prune_some(database, checkpointer, account_ref, before):
+            while before and await _prune_some(database, checkpointer, account_ref, before):
                 pass
         except ChainBroken as broken:
             log.error("chain.not_pruned", account=account_ref.id, problem=broken.fault.problem)

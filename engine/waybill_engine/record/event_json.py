@@ -15,11 +15,13 @@ def event_json(event: MessageEvent) -> dict[str, Any]:
         "at": show_time(event.at),
         "message": {
             "id": show_id("msg", event.message),
+            "from": event.sender,
             "to": event.recipient,
             "subject": event.subject,
             "status": event.status,
             "stream": event.stream,
             "tags": event.tags,
+            "metadata": event.metadata,
         },
         "detail": read_detail(event.detail),
     }

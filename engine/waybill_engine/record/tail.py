@@ -47,7 +47,6 @@ class Tail:
     ) -> None:
         self.cursor = cursor
         self.behind = True
-        self.must_check_key = True
         self.woken = Wakeup()
         self._tails = tails
         self._lease = tails.lease.current
@@ -79,10 +78,8 @@ class Tail:
             or tails.lease.current is not self._lease
         ):
             return Bye("unavailable")
-        if self.must_check_key:
-            self.must_check_key = False
-            if await tails.account_cache.authenticate(self._token) is None:
-                return Bye("error")
+        if await tails.account_cache.authenticate(self._token) is None:  # revoked, or expired
+            return Bye("error")
         if (now := trio.current_time()) >= self._heartbeat_at:
             self._heartbeat_at = now + tails.settings.heartbeat
             return Heartbeat()
@@ -134,7 +131,6 @@ class Tails:
         for group in [self._open.get(int(account), set())] if account else self._open.values():
             for tail in group:
                 tail.behind = True
-                tail.must_check_key |= account is None
                 tail.woken.set()
 
     @asynccontextmanager

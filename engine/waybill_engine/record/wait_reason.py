@@ -7,7 +7,8 @@ from waybill_storage.messages.messages import QueuePosition
 _HOLDS = {
     "paused": "the operator to resume it: it is paused",
     "suspended": "its account to be resumed: the account is suspended",
-    "guard": "the operator: its account passed the bounce or complaint line and is held",
+    "guard": "the operator: its stream passed the bounce or complaint line and is held",
+    "restored": "the operator to release it: it was restored from a backup",
 }
 
 
@@ -18,6 +19,8 @@ def waiting_for(waybill: Waybill) -> str:
         return "the receiving server to answer the attempt in progress"
     if waiting.hold:
         return _HOLDS[waiting.hold]
+    if message.expires_at and message.expires_at <= waiting.due_at:
+        return f"its expiry, {show_time(message.expires_at)}, which comes before its next try"
     if waiting.due:
         return _obstacle(waiting)
     if waiting.postponed:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from waybill_engine.mail.addresses import parse_address
 from waybill_engine.record.commitments import commitments
 from waybill_storage.db.keyring import DecryptionFailed, Keyring
+from waybill_storage.ids import show_optional_time
 from waybill_storage.ledger.chain import AccountRef, Detail, read_detail
 from waybill_storage.ledger.events import Event
 from waybill_storage.messages.messages import Message, StoredMessage
@@ -83,6 +84,7 @@ def _row_problem(message: Message, accepted: Detail, state: MessageState) -> str
         for name, value in commitments(message, message.metadata).items()
     } | {
         "address": (message.address, parse_address(accepted["to"]).key),
+        "expiresAt": (show_optional_time(message.expires_at), accepted.get("expiresAt")),
         "status": (message.status, state.status),
         "attempts": (message.attempts, state.attempts),
         "suppressed": (message.suppressed, state.suppressed),

@@ -20,9 +20,12 @@ SIMULATOR_HOST = "simulator.invalid"
 
 class Router:
     def __init__(self, settings: Settings, resolver: Resolver, simulator: HostPort) -> None:
-        self._settings = settings
         self._resolver = resolver
         self._simulator = simulator
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
         self._providers = Providers(settings.destinations)
         self._some_provider_is_routed = any(
             table.smarthost and (table.mx_suffix or name in KNOWN)
@@ -35,7 +38,7 @@ class Router:
             # Its transcripts are the first that people read, so they show the usual dialogue.
             return Route(domain, (Exchanger(0, SIMULATOR_HOST),), note=note, shortcuts=())
         if (
-            self._settings.smarthosts
+            self.settings.smarthosts
             and not self._some_provider_is_routed
             and (relayed := self._apply_settings(Route(domain))).smarthost
         ):
@@ -50,13 +53,13 @@ class Router:
     def _apply_settings(self, route: Route) -> Route:
         """Apply the settings of the domain, or else of its provider, or else the default's."""
         names = (route.domain, (route.provider or "").lower(), "default")
-        tables = [table for name in names if (table := self._settings.destinations.get(name))]
+        tables = [table for name in names if (table := self.settings.destinations.get(name))]
 
         def setting(name: str) -> Any:
             return next((v for table in tables if (v := getattr(table, name)) is not None), None)
 
         shortcuts = tuple(each for each in Shortcut if setting(each) is not False)
-        smarthost = self._settings.smarthosts.get(setting("smarthost"))
+        smarthost = self.settings.smarthosts.get(setting("smarthost"))
         if smarthost and smarthost.address:
             exchanger = Exchanger(0, smarthost.address.host.lower().removesuffix("."))
             note = f"Mail for {route.domain} goes through the smarthost {smarthost.address}"
@@ -79,7 +82,7 @@ class Router:
         """Return one IPv4 address of an MX host. It nearly always works, and saves a query."""
         if route.smarthost or route.domain == SIMULATOR:
             return None
-        delivery, answer = self._settings.delivery, await self._resolver.lookup(host, "A")
+        delivery, answer = self.settings.delivery, await self._resolver.lookup(host, "A")
         ips = [r.address for r in answer.records if may_dial(r.address, delivery.allow_networks)]
         return Peer(host, HostPort(random.choice(ips), delivery.port)) if ips else None
 
@@ -92,7 +95,7 @@ class Router:
             port = route.smarthost.address.port
         else:
             found, failure, ours = await mx.find_addresses(self._resolver, host)
-            port, networks = self._settings.delivery.port, self._settings.delivery.allow_networks
+            port, networks = self.settings.delivery.port, self.settings.delivery.allow_networks
             ips = [ip for ip in found if may_dial(ip, networks)]
             if found and not ips:
                 failure = (

@@ -47,6 +47,9 @@ class Pool(NamedTuple):
 
 class Sources:
     def __init__(self, settings: Settings) -> None:
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
         self._rules = settings.pools
         self._pools = {name: Pool(name, pool.sources) for name, pool in settings.pools.items()}
         pooled = {source for pool in self._pools.values() for source in pool.sources}
@@ -66,18 +69,25 @@ class Sources:
         """Return the pool of this name, or the default pool if it is no longer in the settings."""
         return self._pools.get(name) or self._pools[DEFAULT]
 
+    def pools_with(self, source: str) -> list[Pool]:
+        return [pool for pool in self._pools.values() if source in pool.sources]
+
     def pool_for(self, account: Account, stream: str) -> Pool:
         """Return the pool for an account's stream.
 
-        A pool that names both wins, then one that names the account, then one that names the
-        stream.
+        A pool that names both wins, then the one that the account was given, then one that names
+        the account, then one that names the stream.
         """
         matches = [
-            (bool(rule.accounts), bool(rule.streams), name)
+            ((2 + 2 * bool(rule.streams)) if rule.accounts else 1, name)
             for name, rule in self._rules.items()
-            if _among(rule.accounts, account.name, account.ref.id) and _among(rule.streams, stream)
+            if (rule.accounts or rule.streams)
+            and _among(rule.accounts, account.name, account.ref.id)
+            and _among(rule.streams, stream)
         ]
-        return self.pool(max(matches, key=lambda match: match[:2])[2] if matches else DEFAULT)
+        if account.pool in self._pools:
+            matches.append((3, account.pool))
+        return self.pool(max(matches, key=lambda match: match[0])[1] if matches else DEFAULT)
 
 
 def _among(listed: tuple[str, ...], *names: str) -> bool:

@@ -30,7 +30,6 @@ from waybill_engine.scheduler.lookups import Lookups
 from waybill_engine.scheduler.ownership import Ownership
 from waybill_engine.scheduler.pacer import StartPacer
 from waybill_engine.scheduler.sender_holds import Origin, SenderHold
-from waybill_engine.scheduler.shaping import RateLimiter
 from waybill_engine.scheduler.slots import Slots, Stall, holding_needed_bytes
 from waybill_engine.smtp.client import Result
 from waybill_storage.queue.claims import Lane
@@ -156,12 +155,11 @@ class SchedulerCore:
         self.retired.discard(path := EgressPath(placement.destination, source.name))
         if not (destination := self.destinations.get(path)):
             destination = self.destinations[path] = Destination(placement, source, self._settings)
-        destination.health.window.raise_ceiling(placement.limits.connections)
-        if not (domain := destination.domains.get(lane.domain)):
-            rate_limiter = RateLimiter(placement.domain_limits.rate)
-            domain = DomainState(destination, routing, rate_limiter, self._review)
-        self._domains[key] = destination.domains[lane.domain] = domain
-        domain.review = self._review
+        if destination.admit(lane.domain, routing, source, self._review):
+            self._close_idle(destination)
+            for slot in destination.slots:  # each ends after its message
+                self.slots.dismiss(slot)
+        self._domains[key] = domain = destination.domains[lane.domain]
         self.unreported[path] = destination
         self._serve(lane, domain)
 
@@ -390,24 +388,30 @@ class SchedulerCore:
 
     def _stop_starting(self, destination: Destination) -> None:
         self.returned += map(Returned, destination.remove_jobs())
+        self._close_idle(destination)
+
+    def _close_idle(self, destination: Destination) -> None:
         for slot in destination.idle[:]:
             self.slots.dismiss(slot)
             self._to_close.append(slot)
 
     # The operator, and the cluster.
 
-    def review(self) -> None:
+    def review(self, *, new_settings: bool = False) -> None:
         """Give back all mail that has not started.
 
         Each lane must then be found and placed again.
         """
         self._review += 1
         self._followers.clear()
+        if new_settings:
+            self.unplaced.clear()  # they were looked up under the old ones
         for lane in list(self._served):
             self._stop_serving(lane)
         for destination in self.destinations.values():
             self.returned += map(Returned, destination.remove_jobs())
             self._changed[destination] = None
+            destination.has_old_settings |= new_settings
 
     def flush(self, name: str) -> None:
         """End the suspension and the holds of a destination, or of all if `name` is empty."""

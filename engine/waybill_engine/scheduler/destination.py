@@ -44,6 +44,7 @@ class DomainState:
     routing: Routing
     rate_limiter: RateLimiter
     review: int  # the review during which it was placed here
+    applied: DeliveryLimits  # those for which its rate limiter and its sessions were started
     routing_used: bool = False
     sessions: int = 0  # sessions whose current or last message is for this domain
     lanes: int = 0
@@ -93,6 +94,31 @@ class Destination:
         self._lanes: dict[int, RoundRobin] = defaultdict(RoundRobin)
         self._rate_limiter = RateLimiter(placement.limits.rate)
         self._limited_until = -math.inf
+        self._limits = placement.limits
+        self.has_old_settings = False
+
+    def admit(self, name: str, routing: Routing, source: Source, review: int) -> bool:
+        """Add a domain, or place it again. Return whether the open sessions follow old settings."""
+        limits, own = routing.placement.limits, routing.placement.domain_limits
+        changed = self.has_old_settings and (limits, source) != (self._limits, self.source)
+        self.has_old_settings = False
+        if changed:
+            self._limits, self.source = limits, source
+            self._rate_limiter = self._rate_limiter.changed_to(limits.rate)
+            self.health.window.set_ceiling(limits.connections)
+        self.health.window.raise_ceiling(limits.connections)
+        if not (domain := self.domains.get(name)):
+            domain = self.domains[name] = DomainState(
+                self, routing, RateLimiter(own.rate), review, own
+            )
+        domain.review = review
+        if domain.applied != own:
+            domain.applied, domain.rate_limiter = own, domain.rate_limiter.changed_to(own.rate)
+            changed = True
+        if changed:
+            limiters = (self._rate_limiter, *(each.rate_limiter for each in self.domains.values()))
+            self._limited_until = max(limiter.ready_at for limiter in limiters)
+        return changed
 
     @property
     def active_sessions(self) -> int:

@@ -125,7 +125,8 @@ class Placer:
         """
         if lane.domain == SIMULATOR:
             return self._sources.unbound._replace(name=lane.source)
-        if not self.source_caps.wait_for(lane.source):
+        caps = self.source_caps
+        if not caps.wait_for(lane.source) or not caps.waits_in_pool(lane)[lane.source]:
             source = self._sources.by_name[lane.source]
             if source in self._sources_in_use or source.is_here():
                 self._sources_in_use.add(source)
@@ -134,7 +135,7 @@ class Placer:
             if self._core.ownership.hashes_here(lane):
                 await peers.offer_to_others(self._database, self._lease.current.node, lane)
             return None
-        waits = self.source_caps.waits_in_pool(lane)
+        waits = caps.waits_in_pool(lane)
         if others := [name for name, wait in waits.items() if not wait]:
             if (seconds := await claims.move(self._database, lane, others)) is not None:
                 self._wake_in(lane, max(seconds, CONTENDED_WAIT))

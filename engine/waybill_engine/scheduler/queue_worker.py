@@ -16,7 +16,6 @@ from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.lease import LeaseKeeper, NodeLease
-from waybill_engine.routing.sources import Source
 from waybill_engine.scheduler.core import SchedulerCore
 from waybill_engine.scheduler.placer import Placer
 from waybill_storage.db.errors import Unavailable
@@ -60,6 +59,7 @@ class QueueWorker:
         self._to_set_aside: set[Lane] = set()
         self._epoch = 0
         self._must_review = True  # some lanes may be unknown to us
+        self._must_reconfigure = False
         self._must_release = False  # some of our claims may be unknown to us
         self._scanned_to: str | None = None  # the last lane that a scan in progress has read
         self._pace = Pace()
@@ -77,6 +77,11 @@ class QueueWorker:
     def wake_if_needed(self) -> None:
         if self._has_work or self._placer.next_time < self._sleeps_until:
             self._woken.set()
+
+    def reconfigure(self) -> None:
+        """Place every lane again, because the settings have changed."""
+        self._must_reconfigure = True
+        self._on_review(None)
 
     def forget(self, job: Job) -> None:
         """Stop counting a job, because its outcome is with the ledger or its claim goes back."""
@@ -151,7 +156,8 @@ class QueueWorker:
             return
         if self._must_review or self._placer.has_lost_a_source():
             self._must_review, self._scanned_to = False, ""
-            core.review()
+            core.review(new_settings=self._must_reconfigure)
+            self._must_reconfigure = False
             self._must_release |= bool(core.returned)
             await self._placer.refresh()
         if self._must_release or core.returned:
@@ -161,7 +167,10 @@ class QueueWorker:
         if self._lease.current.valid:
             await self._placer.place()
             for source, wanted in core.claims_wanted(trio.current_time()):
-                await self._claim(wanted, source)
+                if source and source.daily_cap:
+                    await self._claim_under_cap(wanted, source.daily_cap)
+                else:
+                    await self._claim(wanted)
         await self._placer.report()
 
     async def _scan(self, after: str) -> None:
@@ -202,9 +211,19 @@ class QueueWorker:
             )
             await claims.postpone(self._database, lane, domain, seconds, reason)
 
-    async def _claim(self, wanted: dict[Lane, int], capped: Source | None) -> None:
-        lease, cap = self._lease.current, capped and capped.daily_cap
-        claimed, waits = await claims.claim(self._database, lease.node, self._epoch, wanted, cap)
+    async def _claim_under_cap(self, wanted: dict[Lane, int], cap: int) -> None:
+        passing = set(filter(self._placer.source_caps.passes_other_mail, wanted))
+        for urgent_only in (True, False):
+            if some := {lane: n for lane, n in wanted.items() if (lane in passing) is urgent_only}:
+                await self._claim(some, cap, urgent_only)
+
+    async def _claim(
+        self, wanted: dict[Lane, int], cap: int | None = None, urgent_only: bool = False
+    ) -> None:
+        lease = self._lease.current
+        claimed, waits = await claims.claim(
+            self._database, lease.node, self._epoch, wanted, cap, urgent_only
+        )
         for job in await self._load(claimed, lease) if claimed else ():
             self._held.add(job)
             if job.message.held:

@@ -65,6 +65,14 @@ async def expire(database: Database, ledger: Ledger, before: datetime) -> None:
             return
 
 
+async def expire_by_their_own_time(database: Database, ledger: Ledger, now: datetime) -> None:
+    while found := await claims.expired_at(database, now, BATCH):
+        await write_all(ledger, (ledger_entries.expired(m.account_ref, m.id) for m in found))
+        log.info("queue.expired", messages=len(found))
+        if len(found) < BATCH:
+            return
+
+
 async def bring_back(database: Database, settings: Settings) -> None:
     """Undo the waits that were set while the database's clock was ahead."""
     longest_wait = 2 * max([*settings.delivery.retry_schedule, 3600])  # room for jitter and holds

@@ -6,6 +6,7 @@ import structlog
 import trio
 
 from waybill_engine.concurrency.wakeup import Wakeup
+from waybill_engine.config.settings import Settings
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.net.descriptors import allot
@@ -42,6 +43,13 @@ class Scheduler:
         self._queue = QueueWorker(self._core, context, lease, notifications, self._woken.set)
         self._sessions: dict[Slot, SessionTask] = {}
         self._has_sessions = Wakeup()
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Take up new limits, routes, sources and rules. No attempt in progress is cut short."""
+        self._context.router.reconfigure(settings)
+        self._context.sources.reconfigure(settings)
+        self._context.classifier.operator_rules = settings.rules
+        self._queue.reconfigure()
 
     def drain(self) -> None:
         """Make `run` finish what is in progress and return."""
@@ -83,7 +91,7 @@ class Scheduler:
             log.exception("lookup.failed")
             problem = f"Internal error ({type(error).__name__})"
             route = Route(domain, failure=Result(Stage.DNS, error=problem, ours=True), expires=0)
-        placement = place(route, self._context.settings)
+        placement = place(route, self._context.router.settings)
         self._core.looked_up(domain, Routing(route, placement), trio.current_time())
         self._woken.set()
 

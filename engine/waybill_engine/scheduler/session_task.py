@@ -74,6 +74,9 @@ class SessionTask:
         self._follower = self._core.follower_for(self._slot, self._transactions, now)
         if self._follower is None:
             return None
+        if self._follower.job.expired:
+            self._put_follower_back()
+            return None
         self._changed()
         return self._follower.job, self._follower.route
 
@@ -105,9 +108,10 @@ class SessionTask:
         try:
             with self._scope, metrics.SESSIONS.track_inprogress():
                 try:
+                    has_begun = False
                     while self._assignment:
-                        await self._deliver(self._assignment)
-                        await self._get_next()
+                        await self._deliver(self._assignment, has_begun)
+                        has_begun = await self._get_next()
                 finally:
                     self._put_follower_back()
                     self._core.session_closing(self._slot)
@@ -122,11 +126,12 @@ class SessionTask:
             self._core.session_closed(self._slot)
             self._changed()
 
-    async def _get_next(self) -> None:
+    async def _get_next(self) -> bool:
+        """Get the next message, and return whether it has begun behind the last one."""
         self._attempt = None
         if self._follower and self._core.start_follower(self._follower, trio.current_time()):
             self._assignment, self._follower = self._follower, None
-            return
+            return True
         self._put_follower_back()
         connection = self._session.connection
         transactions = connection.transactions if connection and connection.reusable else None
@@ -135,14 +140,19 @@ class SessionTask:
         if self._assignment is None and not self._slot.leaving:
             self._woken.clear()
             await self._woken.wait()
+        return False
 
-    async def _deliver(self, assignment: Assignment) -> None:
+    async def _deliver(self, assignment: Assignment, has_begun: bool) -> None:
         _, job, route = assignment
         message = job.message
-        if not job.lease.valid:
+        is_expired = job.expired and not has_begun
+        if not job.lease.valid or (is_expired and job.opening):
             self._core.give_back(job)
             return
-        if message.suppression:
+        if is_expired:
+            entry = ledger_entries.expired(message.account_ref, message.id)
+            await self._context.ledger.submit(entry).wait()
+        elif message.suppression:
             detail = {"reason": "suppressed", "suppression": message.suppression}
             entry = ledger_entries.withdrawn(message.account_ref, message.id, "rejected", detail)
             await self._context.ledger.submit(entry).wait()

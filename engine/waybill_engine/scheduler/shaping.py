@@ -22,6 +22,12 @@ class RateLimiter:
         self._gap = rate.seconds / rate.count if rate else 0.0
         self.ready_at = -math.inf
 
+    def changed_to(self, rate: Rate | None) -> "RateLimiter":
+        """Return a limiter that counts its first gap from this one's last message."""
+        new = RateLimiter(rate)
+        new.ready_at = self.ready_at - self._gap + new._gap
+        return new
+
     def spend(self, now: float) -> None:
         if self._gap:
             kept_up = now - self.ready_at < SLACK
@@ -38,9 +44,11 @@ class Window:
         self._rising = False
 
     def raise_ceiling(self, ceiling: int) -> None:
-        if ceiling > self.ceiling:
-            self.size = ceiling if self.size == self.ceiling else self.size
-            self.ceiling = ceiling
+        self.set_ceiling(max(ceiling, self.ceiling))
+
+    def set_ceiling(self, ceiling: int) -> None:
+        self.size = ceiling if self.size == self.ceiling else min(self.size, ceiling)
+        self.ceiling = ceiling
 
     def narrow(self, open: int) -> None:
         """Shrink the window, because `open` connections were too many.

@@ -23,17 +23,28 @@ class SourceCaps:
         day_ends = (time.time() // _DAY + 1) * _DAY
         self._states, self._day_ends = await stored.states(self._database), day_ends
 
-    def wait_for(self, name: str) -> float:
+    def wait_for(self, name: str, *, urgent_only: bool = False) -> float:
         """Return the seconds until a source may send: infinity if it is disabled or unknown."""
         source, state = self._sources.by_name.get(name), self._states.get(name, SourceState())
         if source is None or state.disabled:
             return math.inf
-        spent = source.daily_cap is not None and state.sent_today >= source.daily_cap
+        sent = state.urgent_today if urgent_only else state.sent_today
+        spent = source.daily_cap is not None and sent >= source.daily_cap
         return max(self._day_ends - time.time(), 0) if spent else 0
 
     def is_spent(self, name: str) -> bool:
         return 0 < self.wait_for(name) < math.inf
 
+    def passes_other_mail(self, lane: Lane) -> bool:
+        """Return whether the lane is transactional, and its whole pool is out of room.
+
+        Other mail then does not count against it, so that a newsletter cannot stop a reset.
+        """
+        return lane.priority == 0 and all(map(self.wait_for, self._pool_of(lane)))
+
     def waits_in_pool(self, lane: Lane) -> dict[str, float]:
-        names = {lane.source, *self._sources.pool(lane.pool).sources}
-        return {name: self.wait_for(name) for name in sorted(names)}
+        urgent_only = self.passes_other_mail(lane)
+        return {name: self.wait_for(name, urgent_only=urgent_only) for name in self._pool_of(lane)}
+
+    def _pool_of(self, lane: Lane) -> list[str]:
+        return sorted({lane.source, *self._sources.pool(lane.pool).sources})

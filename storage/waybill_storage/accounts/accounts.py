@@ -11,6 +11,11 @@ from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, new_event
 
 Environment = Literal["live", "test"]
+Term = Literal["pool", "retain_bodies", "retain_records"]
+
+# Waybill makes these two accounts for itself, when it first needs them.
+POSTMASTER = "(postmaster)"  # it forwards the postmaster's mail
+OPERATORS = "(operators)"  # it has the operators' webhook endpoints
 
 
 class Account(NamedTuple):
@@ -20,6 +25,7 @@ class Account(NamedTuple):
     environment: Environment
     created_at: datetime
     suspended: bool = False
+    pool: str | None = None
 
     @property
     def ref(self) -> AccountRef:
@@ -80,6 +86,14 @@ async def find(database: Statements, name_or_id: str) -> Account | None:
 async def by_number(database: Statements, number: int) -> Account | None:
     row = await database.row(f"select {COLUMNS} from accounts a where number = $1::bigint", number)
     return Account(*row) if row else None
+
+
+async def set_terms(
+    transaction: Statements, account: int, column: Term, value: str | float | None
+) -> bool:
+    """Return whether the value is new."""
+    sql = f"update accounts set {column} = $2 where number = $1 and {column} is distinct from $2"
+    return bool(await transaction.fetch(f"{sql} returning 1", account, value))
 
 
 async def limit_daily(database: Statements, account: int, messages: int) -> None:

@@ -9,6 +9,8 @@ from waybill_storage.ids import show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, NewEvent, new_event
 
+DomainStatus = Literal["pending", "verified", "failed", "disabled"]
+
 
 class DkimKey(NamedTuple):
     selector: str
@@ -19,7 +21,7 @@ class DkimKey(NamedTuple):
 class Domain(NamedTuple):
     id: UUID
     name: str
-    status: Literal["pending", "verified", "failed"]
+    status: DomainStatus
     created_at: datetime
     verified_at: datetime | None
     checked_at: datetime | None
@@ -75,9 +77,33 @@ async def by_name(database: Statements, account: int, name: str) -> Domain | Non
     return next(iter(await _select(database, "name = $2", account, name)), None)
 
 
-async def page(database: Statements, account: int, limit: int, before: UUID | None) -> list[Domain]:
-    rest = "($2::uuid is null or id < $2) order by id desc limit $3"
-    return await _select(database, rest, account, before, limit)
+async def page(
+    database: Statements, account: int, limit: int, before: UUID | None, names: list[str] | None
+) -> list[Domain]:
+    rest = "($2::uuid is null or id < $2) and ($4::text[] is null or name = any ($4))"
+    return await _select(
+        database, f"{rest} order by id desc limit $3", account, before, limit, names
+    )
+
+
+async def set_disabled(
+    database: Statements, account_ref: AccountRef, domain: Domain, disabled: bool
+) -> None:
+    """Disable a domain, or give it back the status of its last check."""
+    type = "domain.disabled" if disabled else "domain.enabled"
+    await events.record(
+        database,
+        _event(account_ref, type, domain.id, domain.name, domain.key.selector),
+        """
+        update domains
+        set status = case when $3 then 'disabled' when verified_at is not null then 'verified'
+                          when checked_at is not null then 'failed' else 'pending' end
+        where account = $1 and id = $2 and (status = 'disabled') <> $3
+        """,
+        account_ref.number,
+        domain.id,
+        disabled,
+    )
 
 
 async def note_check(
@@ -86,11 +112,13 @@ async def note_check(
     """Record the result of a DNS check. It is ignored if the key has been replaced meanwhile."""
     status = "verified" if verified else "failed"
     event = _event(account_ref, f"domain.{status}", domain.id, domain.name, domain.key.selector)
+    is_news = domain.checked_at is None or verified != (domain.verified_at is not None)
     await events.record(
         database,
-        event if status != domain.status else [],
+        event if is_news else [],
         """
-        update domains set status = $3, checked_at = now(),
+        update domains set checked_at = now(),
+            status = case status when 'disabled' then status else $3 end,
             verified_at = case when $3 = 'verified' then coalesce(verified_at, now()) end
         where account = $1 and id = $2 and selector = $4
         """,

@@ -2,7 +2,8 @@
 
 import secrets
 import select
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,16 +14,19 @@ from psycopg.adapt import AdaptersMap, PyFormat, Transformer
 from psycopg.pq.abc import PGconn, PGresult
 from psycopg.types.json import set_json_loads
 
-from waybill_storage.db.errors import StorageError, Unavailable
+from waybill_storage.db.errors import LockConflict, StorageError, Unavailable
 
 Row = tuple[Any, ...]
 
 STATEMENT_SECONDS = 30
 MAX_PREPARED = 200
+COPY_BYTES = 256 << 10
 
 # SQLSTATE classes for which the same statement may work later: connection, read-only standby,
 # login, missing database, deadlock, full disk, lock not available, shutdown and I/O.
 _TRANSIENT = ("08", "25006", "25P03", "28", "3D", "40", "53", "55", "57", "58")
+_LOCK_CONFLICTS = ("40P01", "55P03")
+_COPYING = (pq.ExecStatus.COPY_IN, pq.ExecStatus.COPY_OUT)
 # Where PostgreSQL notices that a migration has changed the columns of a prepared statement.
 _STALE_STATEMENT = b"RevalidateCachedQuery"
 
@@ -102,6 +106,44 @@ class Connection(Statements):
             return
         raise _too_slow(seconds)
 
+    async def copy_out(self, sql: str) -> AsyncIterator[bytes]:
+        """Run a COPY TO STDOUT, with no limit on time. The caller must read it to its end."""
+        await self.script(sql)
+        piece = bytearray()
+        with self._closed_on_error():
+            while (row := self._libpq.get_copy_data(1))[0] >= 0:
+                if not row[0]:
+                    await self._receive()
+                    continue
+                piece += row[1]
+                if len(piece) >= COPY_BYTES:
+                    yield bytes(piece)
+                    piece.clear()
+        await self._exchange(self._libpq.flush)  # an error, too, ends the rows
+        yield bytes(piece)
+
+    async def copy_in(self, sql: str, pieces: Iterable[bytes]) -> None:
+        """Run a COPY FROM STDIN, with no limit on time."""
+        await self.script(sql)
+        with self._closed_on_error():
+            for piece in pieces:
+                await trio.lowlevel.checkpoint()
+                while not self._libpq.put_copy_data(piece):
+                    await trio.lowlevel.wait_writable(self._libpq.socket)
+                while self._libpq.flush():
+                    await trio.lowlevel.wait_writable(self._libpq.socket)
+        await self._exchange(self._libpq.put_copy_end)
+
+    @contextmanager
+    def _closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, psycopg.Error):
+                raise Unavailable(one_line(error)) from None
+            raise
+
     async def notifications(self) -> list[str]:
         """Wait for notifications on the channels that this connection listens to.
 
@@ -129,7 +171,7 @@ class Connection(Statements):
         self._prepared[sql] = prepared = _Prepared(name, types)
         return prepared
 
-    async def _exchange(self, send: Callable[..., None], *arguments: object) -> PGresult:
+    async def _exchange(self, send: Callable[..., object], *arguments: object) -> PGresult:
         """Send one request, and return its last result. An error is always the last."""
         await trio.lowlevel.checkpoint_if_cancelled()
         libpq, last = self._libpq, None
@@ -143,6 +185,8 @@ class Connection(Statements):
                 if (result := libpq.get_result()) is None:
                     break
                 last = result
+                if result.status in _COPYING:
+                    break
         except BaseException as error:
             self.close()
             if not isinstance(error, psycopg.Error):
@@ -173,6 +217,7 @@ def _error_from(result: PGresult) -> StorageError:
     message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
     stale = result.error_field(pq.DiagnosticField.SOURCE_FUNCTION) == _STALE_STATEMENT
     kind = Unavailable if stale or state.startswith(_TRANSIENT) else StorageError
+    kind = LockConflict if state in _LOCK_CONFLICTS else kind
     return kind(message.decode(errors="replace").partition("\n")[0])
 
 

@@ -76,7 +76,9 @@ class Cluster:
                 return
             if not self._data.exists():
                 if not create:
-                    raise Unavailable(f"the embedded database has vanished from {self._data}")
+                    raise Unavailable(
+                        f"the embedded database has vanished from {self._data}, or was never made"
+                    )
                 self._create()
             options = f"-p 5432 -k '{self._path}'"
             self._control(

@@ -1,4 +1,4 @@
-"""The two errors that leave the storage package. The driver's own errors never do."""
+"""The errors that leave the storage package. The driver's own errors never do."""
 
 
 class StorageError(Exception):
@@ -7,3 +7,7 @@ class StorageError(Exception):
 
 class Unavailable(StorageError):
     """The database is down or in trouble. The statement may or may not have been committed."""
+
+
+class LockConflict(Unavailable):
+    """The statement gave way to another transaction, and its own is rolled back."""

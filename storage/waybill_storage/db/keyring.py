@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
+from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError
 
@@ -75,7 +76,7 @@ def _unwrap(secret: str, *wrappings: tuple[bytes | None, bytes | None]) -> bytes
     )
 
 
-async def _roots(database: Database, secret: str) -> dict[int, bytes]:
+async def _roots(database: Statements, secret: str) -> dict[int, bytes]:
     read = "select version, (salt, wrapped), (next_salt, next_wrapped) from keyring"
     rows = await database.fetch(read)
     if not rows:
@@ -87,11 +88,11 @@ async def _roots(database: Database, secret: str) -> dict[int, bytes]:
     return {version: _unwrap(secret, *wrappings) for version, *wrappings in rows}
 
 
-async def has_keyring(database: Database) -> bool:
+async def has_keyring(database: Statements) -> bool:
     return bool(await database.fetch("select version from keyring limit 1"))
 
 
-async def unlock(database: Database, secret: str) -> Keyring:
+async def unlock(database: Statements, secret: str) -> Keyring:
     """Open the keyring, making its first key if this database has none."""
     return Keyring(await _roots(database, secret))
 

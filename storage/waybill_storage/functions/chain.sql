@@ -76,7 +76,14 @@ begin
         perform post_notices(array(
             select (e.account, e.id, seqs[e.ordinality], e.type, e.at)::notice
             from unnest(batch) with ordinality e
-            where seqs[e.ordinality] is not null and e.message is not null
+            where seqs[e.ordinality] is not null
+        ));
+    end if;
+    if exists (select from unnest(batch) e where e.message is null) then
+        perform post_to_operators(array(
+            select (e.account, e.id, seqs[e.ordinality], e.type, e.at)::notice
+            from unnest(batch) with ordinality e
+            where seqs[e.ordinality] is not null and e.message is null
         ));
     end if;
 end $$;

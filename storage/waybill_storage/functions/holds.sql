@@ -9,17 +9,21 @@ create or replace function goes_to(domain text, name text) returns boolean langu
     )
 $$;
 
-create or replace function covers(h holds, account integer, key_id uuid, tags text[], domain text)
-returns boolean language sql stable as $$
-    select (h.account is null or h.account = $2) and (h.key_id is null or h.key_id = $3)
-       and (h.tag is null or h.tag = any ($4))
+-- A restore's hold covers nothing: it has only the mail that the restore set aside.
+create or replace function covers(
+    h holds, account integer, key_id uuid, tags text[], domain text, stream text default null
+) returns boolean language sql stable as $$
+    select h.reason <> 'restored'
+       and (h.account is null or h.account = $2) and (h.key_id is null or h.key_id = $3)
+       and (h.tag is null or h.tag = any ($4)) and (h.stream is null or h.stream = $6)
        and (h.destination is null or goes_to($5, h.destination))
 $$;
 
-create or replace function hold_on(account integer, key_id uuid, tags text[], domain text)
-returns table (id integer, reason text) language sql stable as $$
+create or replace function hold_on(
+    account integer, key_id uuid, tags text[], domain text, stream text default null
+) returns table (id integer, reason text) language sql stable as $$
     select h.id, h.reason from holds h
-    where covers(h, $1, $2, $3, $4)
+    where covers(h, $1, $2, $3, $4, $5)
     order by h.id
     limit 1
 $$;
@@ -37,7 +41,7 @@ begin
             order by due_at limit most for update skip locked
         ) w,
         lateral (select * from messages where account = w.account and id = w.id limit 1) m,
-        hold_on(m.account, m.key_id, m.tags, w.domain) h
+        hold_on(m.account, m.key_id, m.tags, w.domain, m.stream) h
     ) held
     where q.account = held.account and q.id = held.id;
 end $$;
@@ -48,9 +52,9 @@ begin
     update queue set since = now()
     where ctid = any (array(  -- what no node has set aside yet
         select q.ctid from queue q
-        where q.hold is null and q.due_at <= now()
+        where old.reason <> 'restored' and q.hold is null and q.due_at <= now()
           and (old.account is null or q.account = old.account)
-          and (select covers(old, m.account, m.key_id, m.tags, q.domain)
+          and (select covers(old, m.account, m.key_id, m.tags, q.domain, m.stream)
                from messages m where m.account = q.account and m.id = q.id)
         for update skip locked
     ));

@@ -40,6 +40,7 @@ create or replace function write_entries(
     messages_route text[] default '{}',
     messages_pool text[] default '{}',
     messages_source text[] default '{}',
+    messages_expires_at timestamptz[] default '{}',
 
     changes_id uuid[] default '{}',
     changes_account integer[] default '{}',
@@ -124,7 +125,9 @@ begin
                 verdict := case when not found then 'repeated' end;
             end if;
             if verdict is null and send.limited and wanted > 0 then
-                verdict := spend_allowance(send.account, wanted);
+                verdict := spend_allowance(
+                    send.account, wanted, messages_stream[array_position(messages_group_id, send.id)]
+                );
             end if;
             if verdict <> 'repeated' or (verdict is null and wanted = 0) then
                 delete from idempotency_keys  -- a send that stores nothing does not use up its key
@@ -143,11 +146,12 @@ begin
                 messages_stream, messages_sender, messages_recipient, messages_address,
                 messages_subject, messages_header_id, messages_tags, messages_metadata,
                 messages_smtputf8, messages_eight_bit, messages_sealed_header, messages_size,
-                messages_priority, messages_route, messages_pool, messages_source
+                messages_priority, messages_route, messages_pool, messages_source,
+                messages_expires_at
             ) as m (
                 account, id, group_id, domain_id, key_id, replay_of, created_at, scheduled_at,
                 stream, sender, recipient, address, subject, header_id, tags, metadata, smtputf8,
-                eight_bit, sealed_header, size, priority, route, pool, source
+                eight_bit, sealed_header, size, priority, route, pool, source, expires_at
             )
             where m.id <> all (refused)
         ), with_body as (
@@ -158,11 +162,11 @@ begin
         ), logged as (
             insert into messages (
                 account, id, group_id, domain_id, key_id, replay_of, scheduled_at, stream,
-                sender, recipient, address, subject, header_id, tags, metadata
+                sender, recipient, address, subject, header_id, tags, metadata, expires_at
             )
             select account, id, group_id, domain_id, key_id, replay_of, scheduled_at, stream,
                    sender, recipient, address, subject, header_id,
-                   array(select jsonb_array_elements_text(tags::jsonb)), metadata::jsonb
+                   array(select jsonb_array_elements_text(tags::jsonb)), metadata::jsonb, expires_at
             from accepted
         ), with_header as (
             insert into headers (account, group_id, id, smtputf8, eight_bit, sealed)
@@ -171,9 +175,11 @@ begin
             insert into statuses (account, id, updated_at)
             select account, id, created_at from accepted
         ), queued as (
-            insert into queue (account, id, due_at, since, size, priority, domain, pool, source)
+            insert into queue (
+                account, id, due_at, since, size, priority, domain, pool, source, stream, expires_at
+            )
             select account, id, greatest(scheduled_at, now()), greatest(scheduled_at, now()),
-                   size, priority, route, pool, source
+                   size, priority, route, pool, source, stream, expires_at
             from accepted
             returning lane, due_at
         )
@@ -250,6 +256,7 @@ begin
         select c from unnest(changes) c, lateral (
             select from queue q
             where q.account = c.account and q.id = c.message and q.node is not distinct from c.node
+              and (c.guard <> 'attempt' or coalesce(c.at < q.expires_at, true))
             for update
         ) claimed
         where c.message not in (  -- these must be applied in the order of their events
@@ -286,9 +293,11 @@ declare
     requeued queue;
 begin
     case c.guard
-    when 'attempt' then  -- the claimant opens the next attempt
+    when 'attempt' then  -- the claimant opens the next attempt, unless the message has expired
         perform from queue
-        where account = c.account and id = c.message and node is not distinct from c.node for update;
+        where account = c.account and id = c.message and node is not distinct from c.node
+          and coalesce(c.at < expires_at, true)
+        for update;
         if found then
             update statuses set status = c.status, attempts = c.attempt, updated_at = c.at
             where account = c.account and id = c.message

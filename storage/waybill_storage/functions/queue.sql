@@ -64,12 +64,15 @@ begin
               and q.id not in (select unnest(keep))
               and (select s.status from statuses s where s.account = q.account and s.id = q.id)
                   = 'queued'
-            returning q.source, q.lane
+            returning q.source, q.lane, q.priority
         )
-        select source, lane, count(*) as claims from freed group by source, lane order by source
+        select source, lane, count(*) as claims, count(*) filter (where priority = 0) as urgent
+        from freed group by source, lane order by source
     loop
         -- What was claimed and not tried does not count against a daily cap.
-        update sources set sent = greatest(sent - released.claims, 0), spent = false
+        update sources
+        set sent = greatest(sent - released.claims, 0), spent = false,
+            sent_urgent = greatest(sent_urgent - released.urgent, 0)
         where name = released.source and day = current_date and sent > 0;
         perform announce_lane(released.lane, now());
     end loop;
@@ -114,25 +117,33 @@ begin
     return lane_wait(name);
 end $$;
 
--- `claim`, for lanes of one source that may send only `cap` messages in a UTC day.
+-- `claim`, for lanes of one source that may send only `cap` messages in a UTC day. With
+-- `urgent_only`, the lanes are transactional, and other mail does not count against them.
 create or replace function claim_under_cap(
-    claimant uuid, claim_epoch bigint, lanes text[], counts integer[], source text, cap integer
+    claimant uuid, claim_epoch bigint, lanes text[], counts integer[], source text, cap integer,
+    urgent_only boolean default false
 ) returns table (lane text, id uuid, size integer, seconds float8) language plpgsql as $$
 declare
     used integer;
+    urgent integer;
 begin
     perform from nodes n where n.id = claimant for share;  -- in the order of `release_claims`
     insert into sources as s (name) values (source)
     on conflict (name) do update
-    set sent = case when s.day = current_date then s.sent else 0 end, day = current_date
-    returning sent into used;
+    set sent = case when s.day = current_date then s.sent else 0 end, day = current_date,
+        sent_urgent = case when s.day = current_date then s.sent_urgent else 0 end
+    returning sent, sent_urgent into used, urgent;
     for lane, id, size, seconds in
-        select * from claim(claimant, claim_epoch, lanes, counts, greatest(cap - used, 0))
+        select * from claim(
+            claimant, claim_epoch, lanes, counts,
+            greatest(cap - case when urgent_only then urgent else used end, 0)
+        )
     loop
         used := used + (id is not null)::integer;
+        urgent := urgent + (id is not null and split_part(lane, ' ', 2) = '0')::integer;
         return next;
     end loop;
-    update sources set sent = used, spent = used >= cap where name = source;
+    update sources set sent = used, sent_urgent = urgent, spent = used >= cap where name = source;
 end $$;
 
 -- Make the due mail at the head of a lane wait, so that other senders' mail can pass it. The newest

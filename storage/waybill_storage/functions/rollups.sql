@@ -109,6 +109,11 @@ begin
             complained = t.complained + excluded.complained,
             failed = t.failed + excluded.failed,
             rejected = t.rejected + excluded.rejected
+    ), by_stream as (
+        insert into stream_tallies as t
+        select account, quarter, stream, status, sum(amount) from facts group by 1, 2, 3, 4
+        on conflict (account, quarter, stream, status) do update
+        set amount = t.amount + excluded.amount
     ), counted as (
         select account, span, quarter / 96 / span * span as day, scope, slug, kind, name, bucket,
                sum(amount) as amount

@@ -1,5 +1,21 @@
 -- The webhook outbox.
 
+-- Whether an event is about a message in these streams and from these domains. Null allows any.
+create or replace function within_ties(owner integer, place bigint, streams text[], domains text[])
+returns boolean language sql stable as $$
+    select exists (
+        select from events e,
+            lateral (select * from messages where account = e.account and id = e.message limit 1) m
+        where e.account = $1 and e.seq = $2 and ($3 is null or m.stream = any ($3))
+          and ($4 is null or split_part(m.sender, '@', -1) = any ($4))
+    )
+$$;
+
+create or replace function reaches(p endpoints, n notice) returns boolean language sql stable
+return p.status = 'active' and (
+    (p.streams is null and p.domains is null) or within_ties(n.account, n.seq, p.streams, p.domains)
+);
+
 create or replace function post_notices(notices notice[]) returns void
 language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
@@ -7,10 +23,32 @@ declare
 begin
     with matches as (
         select n.*, p.id as endpoint from unnest(notices) n
-        join endpoints p on p.account = n.account and p.status = 'active' and n.type = any (p.types)
+        join endpoints p on p.account = n.account and n.type = any (p.types) and reaches(p, n)
     ), posted as (
         insert into outbox (seq, at, account, id, type)
         select distinct seq, at, account, id, type from matches
+    ), queued as (
+        insert into deliveries (due_at, endpoint, id, account)
+        select now(), endpoint, id, account from matches
+    )
+    select array_agg(distinct endpoint) into wanted from matches;
+    perform pg_notify('waybill', 'webhook ' || endpoint) from unnest(wanted) endpoint;
+end $$;
+
+-- Operators' endpoints belong to an account of their own, whose outbox refers to others' events.
+create or replace function post_to_operators(notices notice[]) returns void language plpgsql as $$
+declare
+    wanted uuid[];
+begin
+    with matches as (
+        select n.seq, n.at, p.account, n.id, n.type, p.id as endpoint,
+               (select id from accounts where number = n.account) as origin
+        from endpoints p, unnest(notices) n
+        where p.all_accounts and p.status = 'active' and p.account <> n.account
+          and n.type = any (p.types)
+    ), posted as (
+        insert into outbox (seq, at, account, id, type, origin)
+        select distinct seq, at, account, id, type, origin from matches
     ), queued as (
         insert into deliveries (due_at, endpoint, id, account)
         select now(), endpoint, id, account from matches
@@ -26,16 +64,19 @@ declare
     enqueued integer;
 begin
     perform from endpoints where id = any (targets) order by id for share;
-    insert into outbox (seq, at, account, id, type)
-    select seq, at, account, id, type from unnest(notices) order by id
+    insert into outbox (seq, at, account, id, type, origin)
+    select distinct n.seq, n.at, p.account, n.id, n.type,
+           (select id from accounts where number = n.account and number <> p.account)
+    from unnest(notices) n join endpoints p on p.account = n.account or p.all_accounts
+    where p.id = any (targets) and reaches(p, n) order by n.id
     on conflict (account, id) do update set expired = false;
     insert into deliveries (due_at, endpoint, id, account, attempts, replayed)
-    select now(), p.id, n.id, n.account, (
+    select now(), p.id, n.id, p.account, (
         select coalesce(max(number), 0) from calls c
-        where c.account = n.account and c.id = n.id and c.endpoint = p.id
+        where c.account = p.account and c.id = n.id and c.endpoint = p.id
     ), true
-    from unnest(notices) n join endpoints p on p.account = n.account
-    where p.id = any (targets) and p.status = 'active' order by n.id
+    from unnest(notices) n join endpoints p on p.account = n.account or p.all_accounts
+    where p.id = any (targets) and reaches(p, n) order by n.id
     on conflict (account, id, endpoint) do update set due_at = now(), failures = 0, replayed = true;
     get diagnostics enqueued = row_count;
     perform pg_notify('waybill', 'webhook ' || endpoint) from unnest(targets) endpoint;

@@ -1,6 +1,7 @@
-"""The hash chain, format 1, as pure functions. docs/proof.md is its specification."""
+"""The hash chain, format 1, without I/O. docs/proof.md is its specification."""
 
 import os
+from contextvars import ContextVar
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -16,6 +17,10 @@ Detail = dict[str, Any]
 
 # This equals RFC 8785 for what a detail may hold: ASCII keys, no floats, integers within 2⁵³.
 canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+
+
+# Set for the length of an operator's request, so that every event which it causes names them.
+acting_operator: ContextVar[str | None] = ContextVar("acting_operator", default=None)
 
 
 class AccountRef(NamedTuple):
@@ -49,6 +54,8 @@ def new_event(
     cause: UUID | None = None,
 ) -> NewEvent:
     id, at = new_id(), at or now()
+    if operator := acting_operator.get():
+        detail = {**detail, "operatorId": operator}
     # Without the salt, an erased address could be confirmed by hashing guesses.
     text = canonical({**detail, "salt": os.urandom(16).hex()})
     detail_hash = sha256(text).digest()

@@ -49,6 +49,7 @@ class NewMessage(NamedTuple):
     route: str
     pool: str
     source: str
+    expires_at: datetime | None
 
 
 class StatusChange(NamedTuple):

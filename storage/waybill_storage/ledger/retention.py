@@ -1,6 +1,7 @@
 """Removing what has grown old."""
 
 from datetime import datetime
+from typing import NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.database import Arguments, Database
@@ -12,21 +13,48 @@ GROUPS = 500
 PRUNED_AT_ONCE = 20_000
 
 
-async def remove_content(database: Database, before: datetime) -> None:
-    """Remove the content of messages that settled before this time.
+class OwnRetention(NamedTuple):
+    """In seconds. None follows the settings, and infinity is for ever."""
+
+    bodies: float | None = None
+    records: float | None = None
+
+
+async def own_retentions(database: Database) -> dict[int, OwnRetention]:
+    rows = await database.fetch(
+        "select number, retain_bodies, retain_records from accounts "
+        "where num_nonnulls(retain_bodies, retain_records) > 0"
+    )
+    return {account: OwnRetention(*rest) for account, *rest in rows}
+
+
+async def remove_content(database: Database, now: datetime, seconds: float) -> None:
+    """Remove the content of messages that settled `seconds` ago, or as their account says.
 
     A body that several messages share is removed with the last of them.
     """
     accounts = await database.fetch(
         """
-        with moved as (update content_horizon set at = greatest(at, $1))
-        select number from accounts
-        where exists (select from bodies where account = number and group_id < $2)
+        with ages as (
+            select number, retain_bodies is not null as own,
+                   $1::timestamptz - make_interval(secs => coalesce(retain_bodies, $2)) as before
+            from accounts where retain_bodies is distinct from 'infinity'
+        ), moved as (
+            update content_horizon set at = greatest(at, $1 - make_interval(secs => $2))
+        ), due as (
+            select * from ages where extract(epoch from before) * 1000 > milliseconds_of((
+                select group_id from bodies where account = number order by group_id limit 1
+            ))
+        ), moved_own as (
+            insert into account_horizons as h select number, before from due where own order by 1
+            on conflict (account) do update set at = greatest(h.at, excluded.at)
+        )
+        select number, before from due
         """,
-        before,
-        first_id_at(before),
+        now,
+        seconds,
     )
-    for (account,) in accounts:
+    for account, before in accounts:
         after: UUID | None = UUID(int=0)
         while after:
             after = await database.value(

@@ -25,6 +25,7 @@ class Bounce(NamedTuple):
     is_replay: bool
     replayed: bool
     suppressed: bool
+    expired: bool
 
 
 async def each(database: Database, account: int, wanted: BounceFilter) -> AsyncIterator[Bounce]:
@@ -41,7 +42,8 @@ async def each(database: Database, account: int, wanted: BounceFilter) -> AsyncI
                    (select true from messages r
                     where r.account = $1 and r.address = m.address and r.id > m.id
                       and r.replay_of = m.id limit 1) is true,
-                   exists (select from suppression_of($1, m.address, m.stream))
+                   exists (select from suppression_of($1, m.address, m.stream)),
+                   (m.expires_at <= now()) is true
             from statuses s,
                  lateral (select * from messages where account = $1 and id = s.id limit 1) m
             where s.account = $1 and s.status = 'bounced' and s.id > $2 and s.id <= $3

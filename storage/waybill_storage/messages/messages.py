@@ -35,6 +35,11 @@ class Message(NamedTuple):
     suppressed: bool
     updated_at: datetime
     metadata: dict[str, str]
+    expires_at: datetime | None
+
+    @property
+    def sending_domain(self) -> str:
+        return self.sender.rpartition("@")[2]
 
     @property
     def created_at(self) -> datetime:
@@ -166,7 +171,8 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
         waiting = await snapshot.row(
             """
             select due_at, due_at <= now(), q.node is not null, domain, q.source,
-                   (select reason from hold_on($1, $3, $4, domain)),
+                   coalesce((select reason from holds where id = q.hold),
+                            (select reason from hold_on($1, $3, $4, domain, $5))),
                    s.disabled is true, (s.spent and s.day = current_date) is true,
                    destination, limits, cause, suspended_until, q.postponed
             from queue q
@@ -179,6 +185,7 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
             id,
             message.key_id,
             message.tags,
+            message.stream,
         )
         return StoredMessage(
             message,
@@ -187,7 +194,8 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
             QueuePosition(*waiting) if waiting else None,
             await snapshot.value(
                 """
-                select $3 < (select at from content_horizon)
+                select $3 < greatest((select at from content_horizon),
+                                     (select at from account_horizons where account = $1))
                     or exists (select from erased_groups where account = $1 and group_id = $2)
                 """,
                 account,

@@ -4,14 +4,16 @@ Each change of status adds a row to `shifts`, and housekeeping folds those into 
 adds the rows that are not folded yet, so it is exact.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import Database
+from waybill_storage.ids import first_id_at
 
 FOLD_ROWS = 20_000
 PENDING, UNDELIVERED = -1, -2  # the buckets that are not times
@@ -63,6 +65,38 @@ async def tallies(
     )
     found = {number: Tally(*counts) for number, *counts in rows}
     return [found.get(number, Tally()) for number in range(len(bounds) - 1)]
+
+
+async def by_stream(database: Statements, account: int, start: datetime) -> dict[str, Tally]:
+    """Count each stream's mail created since `start`.
+
+    Whole quarters of an hour come from the rollups. Only the part before the first of them is
+    counted message by message.
+    """
+    quarter = math.ceil(start.timestamp() / 900)
+    rows = await database.fetch(
+        """
+        select stream, status, sum(amount)::bigint from (
+            select stream, status, amount from stream_tallies where account = $1 and quarter >= $2
+            union all
+            select f.stream, f.status, amount from shifts s, shift_facts(s) f
+            where s.account = $1 and s.id >= $4
+            union all
+            select f.stream, f.status, 1
+            from statuses s, shift_facts((null, s.account, s.id, 1, s.status, null)::shifts) f
+            where s.account = $1 and s.id >= $3 and s.id < $4
+        ) counted
+        group by 1, 2
+        """,
+        account,
+        quarter,
+        first_id_at(start),
+        first_id_at(datetime.fromtimestamp(quarter * 900, UTC)),
+    )
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    for stream, status, amount in rows:
+        counts[stream][status] = amount
+    return {stream: Tally(**each) for stream, each in counts.items()}
 
 
 async def histograms(

@@ -10,6 +10,7 @@ from waybill_storage.db.database import SNAPSHOT, Arguments, Database
 from waybill_storage.ledger.entries import Status
 from waybill_storage.messages import letter_case
 from waybill_storage.messages.messages import Message
+from waybill_storage.messages.ties import UNTIED, Ties
 
 RECENT = 4000  # a search reads so many rows in order before it turns to its index
 MAX_MATCHES = 10_000
@@ -40,8 +41,9 @@ class MessageFilter:
     search: str | None = None
     since: UUID | None = None  # inclusive
     before: UUID | None = None  # exclusive
+    ties: Ties = UNTIED
 
-    def conditions(self, bind: Arguments) -> list[str]:
+    def conditions(self, bind: Arguments, account: int) -> list[str]:
         """Return the SQL conditions on `messages m` and `statuses s`, except the range of ids."""
         equal = {"m.stream": self.stream, "m.address": self.address, "m.domain_id": self.domain}
         conditions = [f"{column} = {bind(v)}" for column, v in equal.items() if v is not None]
@@ -53,7 +55,7 @@ class MessageFilter:
             conditions.append(f"m.tags @> {bind(self.tags)}")
         if self.search:
             conditions.append(_holds_phrase(self.search, bind))
-        return conditions
+        return conditions + self.ties.conditions(bind, account)
 
 
 def _holds_phrase(phrase: str, bind: Arguments) -> str:
@@ -154,7 +156,7 @@ def _query(
     bind: Arguments,
     among: list[UUID] | None = None,
 ) -> str:
-    tables, conditions = {"m": "messages"}, filter.conditions(bind)
+    tables, conditions = {"m": "messages"}, filter.conditions(bind, account)
     if filter.statuses or columns == _COLUMNS:
         tables["s"] = "statuses"
     labels = [*((tag, None) for tag in filter.tags), *filter.metadata]

@@ -29,6 +29,8 @@ class MessageEvent(NamedTuple):
     status: Status
     stream: str
     tags: list[str]
+    sender: str
+    metadata: dict[str, str]
 
 
 class EventPage(NamedTuple):
@@ -37,9 +39,10 @@ class EventPage(NamedTuple):
     more: bool
 
 
-EVENT_COLUMNS = (
-    "e.seq, e.id, e.type, e.at, e.detail, e.message, recipient, subject, s.status, stream, tags"
-)
+EVENT_COLUMNS = """
+    e.seq, e.id, e.type, e.at, e.detail, e.message, recipient, subject, s.status, stream, tags,
+    sender, metadata
+"""
 WITH_MESSAGE = """
     lateral (select * from messages where account = e.account and id = e.message limit 1) m,
     lateral (select * from statuses where account = e.account and id = e.message limit 1) s
@@ -47,7 +50,7 @@ WITH_MESSAGE = """
 
 
 def _matching(account: int, filter: MessageFilter, bind: Arguments) -> str:
-    conditions = [f"e.account = {bind(account)}", *filter.conditions(bind)]
+    conditions = [f"e.account = {bind(account)}", *filter.conditions(bind, account)]
     return f"select {EVENT_COLUMNS} from events e, {WITH_MESSAGE} where {' and '.join(conditions)}"
 
 

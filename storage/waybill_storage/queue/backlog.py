@@ -39,6 +39,22 @@ class DestinationState(NamedTuple):
     last_error: str | None = None
 
 
+STATE_COLUMNS = """
+    width, most_width, cause, case when suspended_until > now() then suspended_until end, last_error
+"""
+
+
+class QueueShare(NamedTuple):
+    """One account's waiting mail in one stream: for one destination, or with None for all."""
+
+    destination: str | None
+    account_id: UUID
+    account_name: str
+    stream: str
+    messages: int
+    since: datetime | None  # None if all of it is scheduled
+
+
 async def _scan(database: Database, sql: str, *arguments: object) -> list[Row]:
     async with database.transaction(SNAPSHOT) as snapshot:
         await snapshot.script("set local enable_seqscan = on")
@@ -73,16 +89,53 @@ async def buckets(database: Database, selection: Selection) -> list[QueueBucket]
     return [QueueBucket(*row) for row in rows]
 
 
+async def largest_shares(
+    database: Database, selection: Selection, names: Sequence[str], limit: int
+) -> list[QueueShare]:
+    """Return who has the most mail: `limit` of all, and three for each named destination."""
+    argument = Arguments([names, limit])
+    rows = await _scan(
+        database,
+        f"""
+        with counted as (
+            select case when destination = any ($1) then destination end as destination,
+                   account, stream, count(*) as messages, min(since) as since
+            from (
+                select coalesce(p.destination, q.domain) as destination, q.account,
+                       case when q.since <= now() then q.since end as since,
+                       coalesce(q.stream, (
+                           select stream from messages where account = q.account and id = q.id
+                       )) as stream
+                from queue q left join placements p using (domain)
+                where {selection.condition(argument, "q", "q.domain")}
+            ) waiting
+            group by 1, 2, 3
+        ), ranked as (
+            select *, row_number() over (
+                partition by destination order by messages desc, account, stream
+            ) as place
+            from (
+                select * from counted where destination is not null
+                union all
+                select null, account, stream, sum(messages)::bigint, min(since)
+                from counted group by account, stream
+            ) shares
+        )
+        select destination, a.id, a.name, stream, messages, since
+        from ranked join accounts a on a.number = account
+        where place <= case when destination is null then $2 else 3 end
+        order by place
+        """,
+        *argument,
+    )
+    return [QueueShare(*row) for row in rows]
+
+
 async def destination_states(
     database: Database, names: Sequence[str]
 ) -> dict[tuple[str, str], DestinationState]:
     rows = await database.fetch(
-        """
-        select name, source, width, most_width, cause,
-               case when suspended_until > now() then suspended_until end, last_error
-        from destinations where name = any ($1)
-        """,
-        names,
+        f"select name, source, {STATE_COLUMNS} from destinations where name = any ($1)", names
     )
     return {(name, source): DestinationState(*rest) for name, source, *rest in rows}
 

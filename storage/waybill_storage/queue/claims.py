@@ -54,6 +54,7 @@ class Claimed(NamedTuple):
     held: bool
     sealed_header: bytes | None
     sealed_body: bytes | None
+    expires_at: datetime | None = None
 
 
 class Unsettled(NamedTuple):
@@ -84,19 +85,25 @@ async def lanes(database: Database, after: str = "") -> dict[Lane, float]:
 
 
 async def claim(
-    database: Database, node: UUID, epoch: int, wanted: Mapping[Lane, int], cap: int | None = None
+    database: Database,
+    node: UUID,
+    epoch: int,
+    wanted: Mapping[Lane, int],
+    cap: int | None = None,
+    urgent_only: bool = False,
 ) -> tuple[list[Claim], dict[Lane, float | None]]:
     """Claim due mail. Also tell how long each lane must now wait, or None if it is empty.
 
-    With a daily `cap`, the lanes must all be of the one source that has it.
+    With a daily `cap`, the lanes must all be of the one source that has it. With
+    `urgent_only` they must also be transactional, and only such mail counts against the cap.
     """
     named = {str(lane): lane for lane in wanted}
     arguments = node, epoch, list(named), list(wanted.values())
     if cap is None:
         rows = await database.fetch("select * from claim($1, $2, $3, $4)", *arguments)
     else:
-        sql = "select * from claim_under_cap($1, $2, $3, $4, $5, $6)"
-        rows = await database.fetch(sql, *arguments, next(iter(wanted)).source, cap)
+        sql = "select * from claim_under_cap($1, $2, $3, $4, $5, $6, $7)"
+        rows = await database.fetch(sql, *arguments, next(iter(wanted)).source, cap, urgent_only)
     claims = [Claim(named[lane], id, size, age) for lane, id, size, age in rows if id]
     waits = {named[lane]: seconds for lane, id, _, seconds in rows if not id}
     return in_turns(claims, wanted), waits
@@ -122,11 +129,12 @@ async def load(
                (select attempts from statuses where account = c.account and id = c.id),
                coalesce(h.smtputf8, false), coalesce(h.eight_bit, false),
                (select reason from suppression_of(c.account, m.address, m.stream)),
-               exists (select from hold_on(c.account, m.key_id, m.tags, c.domain)),
+               exists (select from hold_on(c.account, m.key_id, m.tags, c.domain, m.stream)),
                case when c.with_content then h.sealed end,
                case when c.with_content then (
                    select sealed from bodies where account = c.account and group_id = m.group_id
-               ) end
+               ) end,
+               m.expires_at
         from unnest($1::integer[], $2::uuid[], $3::boolean[], $4::text[])
             as c (account, id, with_content, domain)
         cross join lateral (
@@ -167,10 +175,15 @@ async def release_some(
                     for update
                 ) q
             ))
-            returning source, lane
+            returning source, lane, priority
         ), refunded as (  -- what was claimed and not tried does not count against a daily cap
-            update sources s set sent = greatest(sent - claims, 0), spent = false
-            from (select source, count(*) as claims from freed group by source) f
+            update sources s
+            set sent = greatest(sent - claims, 0), sent_urgent = greatest(sent_urgent - urgent, 0),
+                spent = false
+            from (
+                select source, count(*) as claims, count(*) filter (where priority = 0) as urgent
+                from freed group by source
+            ) f
             where s.name = f.source and day = current_date and sent > 0
         )
         select announce_lane(lane, now()) from (select distinct lane from freed) lanes
@@ -207,10 +220,24 @@ async def older_than(database: Database, moment: datetime, limit: int) -> list[U
     """Return waiting messages that were first due before `moment`. Held mail is left out."""
     condition = """
         q.node is null and q.hold is null and q.since < $2
-        and (select not exists (select from hold_on(m.account, m.key_id, m.tags, q.domain))
+        and (select not exists (
+                 select from hold_on(m.account, m.key_id, m.tags, q.domain, m.stream)
+             )
              from messages m where m.account = q.account and m.id = q.id)
     """
     return await _unsettled(database, condition, limit, moment)
+
+
+async def expired_at(database: Database, moment: datetime, limit: int) -> list[Unsettled]:
+    """Return messages whose own expiry has come, held or claimed or not, unless being sent."""
+    return await _unsettled(database, "q.expires_at <= $2 and s.status = 'queued'", limit, moment)
+
+
+async def next_expiry(database: Database) -> float | None:
+    """Return the seconds until the first queued message expires, if any ever does."""
+    sql = "select seconds_until(min(expires_at)) from queue where expires_at is not null"
+    seconds: float | None = await database.value(sql)
+    return seconds
 
 
 async def _unsettled(

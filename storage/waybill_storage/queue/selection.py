@@ -1,6 +1,6 @@
-"""Selecting mail by account, key, tag and destination. All that are given must match."""
+"""Selecting mail by account, key, tag, destination and stream. All that are given must match."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.database import Arguments
@@ -13,6 +13,9 @@ class Selection(NamedTuple):
     key_id: UUID | None = None
     tag: str | None = None
     destination: str | None = None
+    stream: str | None = None
+    restored: Literal[True] | None = None  # only the mail that a restore holds
+    messages: tuple[tuple[int, UUID], ...] | None = None  # only these, each with its account
 
     def covers(self, other: "Selection") -> bool:
         return all(ours in (None, theirs) for ours, theirs in zip(self, other, strict=True))
@@ -32,6 +35,13 @@ class Selection(NamedTuple):
                 f"{domain} in (select {name} union "
                 f"select known.domain from placements known where goes_to(known.domain, {name}))"
             )
+        if self.messages is not None:
+            listed = argument.rows(self.messages, "integer uuid")
+            terms.append(f"({row}.account, {row}.id) in (select * from {listed})")
+        if self.restored:
+            terms.append(f"{row}.hold in (select id from holds where reason = 'restored')")
+        if self.stream is not None:
+            about_message.append(f"stream = {argument(self.stream)}")
         if self.key_id is not None:
             about_message.append(f"key_id = {argument(self.key_id)}")
         if self.tag is not None:

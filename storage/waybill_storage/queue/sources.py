@@ -11,11 +11,16 @@ from waybill_storage.ledger.chain import NewEvent
 class SourceState(NamedTuple):
     disabled: bool = False
     sent_today: int = 0
+    urgent_today: int = 0  # the transactional part of that
 
 
 async def states(database: Statements) -> dict[str, SourceState]:
     rows = await database.fetch(
-        "select name, disabled, case when day = current_date then sent else 0 end from sources"
+        """
+        select name, disabled, sent * (day = current_date)::integer,
+               sent_urgent * (day = current_date)::integer
+        from sources
+        """
     )
     return {name: SourceState(*state) for name, *state in rows}
 

@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 from uuid import UUID
 
 from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Arguments
 from waybill_storage.ids import show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, Detail, NewEvent, new_event
+from waybill_storage.messages.ties import UNTIED, Ties
 
 MAX_ENDPOINTS = 20  # for each account
 
@@ -26,6 +28,13 @@ class WebhookEndpoint(NamedTuple):
     sealed_old_secret: bytes | None = None
     rotated_at: datetime | None = None
     failing_since: datetime | None = None
+    streams: list[str] | None = None
+    domains: list[str] | None = None
+    all_accounts: bool = False  # it is an operator's
+
+    @property
+    def ties(self) -> Ties:
+        return Ties(self.streams, self.domains)
 
 
 _COLUMNS = ", ".join(f"p.{column}" for column in WebhookEndpoint._fields)
@@ -38,7 +47,8 @@ def _event(account_ref: AccountRef, verb: str, id: UUID, **detail: object) -> li
 def _described(endpoint: WebhookEndpoint) -> Detail:
     # A URL's path and query often hold a secret, and the chain is for ever.
     host = urlsplit(endpoint.url).hostname
-    return {"host": host, "eventTypes": endpoint.types, "status": endpoint.status}
+    ties = {name: values for name, values in endpoint.ties._asdict().items() if values}
+    return {"host": host, "eventTypes": endpoint.types, "status": endpoint.status, **ties}
 
 
 async def create(database: Statements, account_ref: AccountRef, endpoint: WebhookEndpoint) -> bool:
@@ -47,12 +57,15 @@ async def create(database: Statements, account_ref: AccountRef, endpoint: Webhoo
         database,
         _event(account_ref, "created", endpoint.id, **_described(endpoint)),
         f"""
-        insert into endpoints (account, id, url, types, status, sealed_secret)
-        select $1, $2, $3, $4, $5, $6
+        insert into endpoints
+            (account, id, url, types, status, sealed_secret, streams, domains, all_accounts)
+        select $1, $2, $3, $4, $5, $6, $7, $8, $9
         where (select count(*) from endpoints where account = $1) < {MAX_ENDPOINTS}
         """,
         account_ref.number,
         *endpoint[:5],
+        *endpoint.ties,
+        endpoint.all_accounts,
     )
 
 
@@ -62,16 +75,20 @@ async def get(database: Statements, account: int, id: UUID) -> WebhookEndpoint |
 
 
 async def page(
-    database: Statements, account: int, limit: int | None = None, before: UUID | None = None
+    database: Statements,
+    account: int,
+    limit: int | None = None,
+    before: UUID | None = None,
+    within: Ties = UNTIED,
 ) -> list[WebhookEndpoint]:
+    bind = Arguments([account, before, limit])
     rows = await database.fetch(
         f"""
-        select {_COLUMNS} from endpoints p where account = $1 and ($2::uuid is null or id < $2)
+        select {_COLUMNS} from endpoints p
+        where account = $1 and ($2::uuid is null or id < $2) and {within.including(bind)}
         order by id desc limit $3
         """,
-        account,
-        before,
-        limit,
+        *bind,
     )
     return [WebhookEndpoint(*row) for row in rows]
 

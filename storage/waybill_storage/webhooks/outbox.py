@@ -11,6 +11,8 @@ from waybill_storage.ids import first_id_at, show_id
 from waybill_storage.ledger import checkpoints
 from waybill_storage.ledger.checkpoints import Checkpoint
 from waybill_storage.messages.tail import EVENT_COLUMNS, WITH_MESSAGE, MessageEvent
+from waybill_storage.messages.ties import UNTIED, Ties
+from waybill_storage.webhooks.endpoints import WebhookEndpoint
 
 MAX_REPLAY_EVENTS = 100_000
 SWEEP_ROWS = 2000
@@ -26,6 +28,7 @@ class WebhookEvent(NamedTuple):
     event: MessageEvent | None  # None once retention has dropped its event
     account: str
     checkpoint: Checkpoint | None
+    account_detail: str | None  # of an event that is not a message's
 
 
 class OutboxMessage(NamedTuple):
@@ -49,9 +52,13 @@ WEBHOOK_EVENT = f"""
     o.id, o.type, o.at, o.seq, (
         select ({EVENT_COLUMNS}) from events e, {WITH_MESSAGE}
         where e.account = o.account and e.seq = o.seq and e.id = o.id
-    ), (select id from accounts where number = o.account), (
+    ), coalesce(o.origin, (select id from accounts where number = o.account)), (
         select ({checkpoints.COLUMNS}) from checkpoints c
         where o.type = 'checkpoint.signed' and c.account = o.account and c.seq = o.seq
+    ), (
+        select detail from events e
+        where o.type like '%.%' and e.seq = o.seq and e.id = o.id
+          and e.account = coalesce((select number from accounts where id = o.origin), o.account)
     )
 """
 _PENDING = "exists (select from deliveries d where d.account = o.account and d.id = o.id)"
@@ -63,9 +70,9 @@ _HAS_STATUS = {
 
 
 def webhook_event_from(values: Sequence[Any]) -> WebhookEvent:
-    id, type, at, seq, event, account, checkpoint = values
+    id, type, at, seq, event, account, checkpoint, detail = values
     event, checkpoint = event and MessageEvent(*event), checkpoint and Checkpoint(*checkpoint)
-    return WebhookEvent(id, type, at, seq, event, show_id("acc", account), checkpoint)
+    return WebhookEvent(id, type, at, seq, event, show_id("acc", account), checkpoint, detail)
 
 
 async def page(
@@ -79,12 +86,15 @@ async def page(
     until: datetime | None = None,
     types: Sequence[str] = (),
     statuses: Sequence[OutboxStatus] = (),
+    ties: Ties = UNTIED,
 ) -> list[OutboxMessage]:
     bind = Arguments()
     tests = {"account =": account, "id =": id, "id <": before, "at >=": since, "at <": until}
     conditions = [f"o.{test} {bind(value)}" for test, value in tests.items() if value is not None]
     if since:  # an event's id is never older than its time, so this only shortens the walk
         conditions.append(f"o.id >= {bind(first_id_at(since))}")
+    if ties:
+        conditions.append(f"within_ties(o.account, o.seq, {', '.join(map(bind, ties))})")
     if types:
         conditions.append(f"o.type = any ({bind(types)})")
     if statuses:
@@ -116,20 +126,21 @@ async def calls(database: Statements, account: int, id: UUID) -> list[WebhookCal
     return [WebhookCall(*row) for row in rows]
 
 
-async def replay_message(database: Statements, account: int, id: UUID) -> int | None:
+async def replay_message(database: Statements, account: int, id: UUID, within: Ties) -> int | None:
     """Queue an event again for each active endpoint that subscribes to its type.
 
     Return the number of deliveries, or None if the outbox has no such event.
     """
+    bind = Arguments([account, id])
     enqueued: int | None = await database.value(
-        """
+        f"""
         select replay_notices(array[(account, id, seq, type, at)::notice], array(
-            select id from endpoints where account = $1 and o.type = any (types)
+            select id from endpoints
+            where account = $1 and o.type = any (types) and {within.including(bind)}
         ))
         from outbox o where account = $1 and id = $2
         """,
-        account,
-        id,
+        *bind,
     )
     return enqueued
 
@@ -137,7 +148,7 @@ async def replay_message(database: Statements, account: int, id: UUID) -> int | 
 async def replay_range(
     database: Statements,
     account: int,
-    endpoint: UUID,
+    endpoint: WebhookEndpoint,
     types: Sequence[str],
     since: datetime,
     until: datetime | None,
@@ -146,11 +157,15 @@ async def replay_range(
 
     The events come from the chain, so they include those that a disabled endpoint missed.
     """
+    whose = "account = $1"
+    if endpoint.all_accounts:  # the last test lets the planner use the index of rare types
+        whose = "account = any (array(select number from accounts) || $1::integer) "
+        whose += "and type not in ('accepted', 'attempted', 'delivered')"
     enqueued: int | None = await database.value(
         f"""
         with found as materialized (
             select (account, id, seq, type, at)::notice as notice from events
-            where account = $1 and type = any ($3) and at >= $4
+            where {whose} and type = any ($3) and at >= $4
               and at < coalesce($5, 'infinity'::timestamptz)
             limit {MAX_REPLAY_EVENTS + 1}
         )
@@ -158,7 +173,7 @@ async def replay_range(
         where (select count(*) from found) <= {MAX_REPLAY_EVENTS}
         """,
         account,
-        endpoint,
+        endpoint.id,
         types,
         since,
         until,

@@ -143,7 +143,6 @@ def test_the_large_providers_have_cautious_limits(host, name, limits):
         ('sources.a = {address = "127.0.0.2", daily_cap = 0}', "sources.a.daily_cap"),
         ('sources = {a.address = "127.0.0.2", b.address = "127.0.0.2"}', "sources.b.address"),
         ('pools.default.sources = ["a"]', "pools.default.sources"),
-        ('sources.a.address = "127.0.0.2"\npools.p.sources = ["a"]', "pools.p"),
         ('smarthosts.r.address = "relay.example"', "smarthosts.r.address"),
         ('smarthosts.r = {address = "r.example:25", username = "u"}', "smarthosts.r"),
         ('smarthosts.r = {address="r:25", username="u", password="p", tls="none"}', "smarthosts.r"),

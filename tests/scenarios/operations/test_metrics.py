@@ -43,8 +43,9 @@ def test_mail_is_counted_and_no_label_names_a_recipient(live, node, mx, domain):
 
 
 @pytest.mark.parametrize("file", [ALERTS, ROOT / "docs" / "monitoring.md"], ids=lambda f: f.name)
-def test_every_metric_that_is_named_is_exported(sandbox, node, file):
-    sandbox.attempt("a@example.org")
+def test_every_metric_that_is_named_is_exported(shop, mx, domain, file):
+    node = shop.node  # it has a certificate
+    shop.attempt(f"a@{domain}")
     named = set(re.findall(r"\bwaybill_\w+", file.read_text("utf-8")))
 
     assert len(named) >= 7
@@ -72,6 +73,8 @@ def test_the_gauges_follow_the_queue_and_go_with_the_database(
         dns.route(domain, new_address())
         new_sender(node).send_many([f"r{n}@{domain}" for n in range(40)])
         wait_for(lambda: value(node, "waybill_destinations_suspended") == 1, "a suspension")
+        depth = {"name": "waybill_queue_messages", "stream": "transactional"}
+        wait_for(lambda: value(node, **depth) == 40, "the queue's depth")
         database.query("update queue set due_at = due_at - interval '10m' where due_at < now()")
         wait_for(lambda: 600 < value(node, "waybill_oldest_due_seconds") < 700, "the age")
 

@@ -12,7 +12,7 @@ from posthaste.errors import QuotaExhausted, RateLimited
 
 from rig.sender import Sender, history
 from rig.waiting import TIMEOUT, wait_for
-from waybill_engine.admin.guard import thresholds_passed
+from waybill_engine.admin.guard import streams_to_hold, thresholds_passed
 from waybill_storage.messages.rollups import Tally
 
 
@@ -55,11 +55,12 @@ def test_a_daily_limit_counts_the_whole_day_but_no_duplicate_or_refusal(
     figures = "dailyLimit", "sentToday", "remainingToday", "sentThisMonth"
     assert [sending[name] for name in figures] == [3, 3, 0, 3]
 
-    shared_database.query(
-        "update allowances set counted_at = counted_at - interval '1 day' "
-        "where account = (select number from accounts where name = $1)",
-        shop.account.name,
-    )
+    for table in ("allowances", "stream_allowances"):
+        shared_database.query(
+            f"update {table} set counted_at = counted_at - interval '1 day' "
+            "where account = (select number from accounts where name = $1)",
+            shop.account.name,
+        )
     assert post(shop).status_code == 202
     assert shop.sdk.account.me()["sending"]["sentToday"] == 1
 
@@ -188,3 +189,11 @@ def test_the_guard_holds_once_and_after_a_resume_judges_only_later_mail(
 )
 def test_a_line_is_passed_only_above_it_and_on_enough_settled_mail(tally, passed):
     assert thresholds_passed(tally, 1000) == passed
+
+
+def test_bad_mail_cannot_hide_in_small_streams_and_never_condemns_the_resets():
+    tallies = {f"list-{n}": Tally(delivered=300, bounced=100) for n in range(3)}
+    tallies |= {"digest": Tally(delivered=400), "transactional": Tally(delivered=9, bounced=1)}
+
+    assert streams_to_hold(tallies, 1000) == {f"list-{n}": ["bounce"] for n in range(3)}
+    assert streams_to_hold(tallies, 2000) == {}

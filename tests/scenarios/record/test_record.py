@@ -12,7 +12,7 @@ import trio
 
 from rig.node import Account
 from rig.sender import Sender, detail
-from waybill_api.cli.commands.accounts import open_account
+from waybill_engine.admin.tenants import open_account
 from waybill_storage.db.database import open_database
 
 

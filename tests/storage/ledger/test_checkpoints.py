@@ -29,7 +29,7 @@ async def reject(books, id, **detail):
 
 
 async def prune(books, checkpointer):
-    await prune_all(books.database, checkpointer, now() + timedelta(seconds=1))
+    await prune_all(books.database, checkpointer, lambda _: now() + timedelta(seconds=1))
 
 
 async def signed(books, checkpointer, directory):

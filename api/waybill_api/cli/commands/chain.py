@@ -2,7 +2,12 @@
 
 import click
 
-from waybill_api.cli.database_access import current_settings, named_account, with_database
+from waybill_api.cli.database_access import (
+    audited,
+    current_settings,
+    named_account,
+    with_database,
+)
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_api.node.secret import secret_for
 from waybill_engine.config.load import data_directory
@@ -21,6 +26,7 @@ def chain() -> None:
 @click.option("--account", "name", metavar="NAME", help="Only this account.  [default: all]")
 @json_option
 @with_database
+@audited
 async def accept_restore(database: Database, name: str | None, as_json: bool) -> None:
     """After a restore from backup, record the abandoned checkpoints and resume signing."""
     settings = current_settings()

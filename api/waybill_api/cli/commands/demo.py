@@ -6,11 +6,11 @@ import tempfile
 import click
 import trio
 
-from waybill_api.cli.commands.accounts import open_account
 from waybill_api.cli.database_access import friendly_errors
 from waybill_api.node.logs import configure_logs
 from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_api.sockets import Sockets, listening
+from waybill_engine.admin.tenants import open_account
 from waybill_engine.config.load import BadSetting, load_settings
 from waybill_engine.config.settings import Settings
 from waybill_engine.net.resolver import Resolver

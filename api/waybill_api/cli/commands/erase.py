@@ -2,7 +2,7 @@
 
 import click
 
-from waybill_api.cli.database_access import running_ledger, with_database
+from waybill_api.cli.database_access import audited, running_ledger, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_engine.admin import erasure
 from waybill_engine.errors import Refusal, quoted
@@ -15,6 +15,7 @@ from waybill_storage.db.database import Database
 @click.argument("given", metavar="ADDRESS")
 @json_option
 @with_database
+@audited
 async def erase(database: Database, given: str, as_json: bool) -> None:
     """Cancel a recipient's waiting mail, and erase the recipient from every account's record."""
     try:

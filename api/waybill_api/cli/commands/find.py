@@ -1,23 +1,18 @@
 """`waybill find`"""
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 import click
 
 from waybill_api.cli.database_access import with_database
 from waybill_api.cli.output import json_option, print_json, print_rows
-from waybill_engine.errors import quoted
-from waybill_engine.mail.mailboxes import parse_mailbox
+from waybill_engine.admin import search
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.accounts.find import of_messages, of_suppressions
 from waybill_storage.accounts.suppressions import Suppression
 from waybill_storage.db.database import Database
-from waybill_storage.ids import parse_id, show_id, show_optional_id, show_time
+from waybill_storage.ids import show_id, show_optional_id, show_time
 from waybill_storage.messages.messages import Message
 
-_LABEL = re.compile(r"\A\s*(?:message-id|mailto|to):", re.IGNORECASE)
 _JSON_ONLY = ("accountId", "messageId", "smtpStatus")
 
 
@@ -34,17 +29,9 @@ _JSON_ONLY = ("accountId", "messageId", "smtpStatus")
 @with_database
 async def find(database: Database, wanted: str, limit: int, as_json: bool) -> None:
     """Find messages and suppressions in every account."""
-    text = _LABEL.sub("", wanted).strip()
-    id, address = parse_id("msg", text), None
-    if not (id or "@" in text) or not text.isprintable():
-        raise click.ClickException(f"{quoted(wanted)} is not an address, a Message-ID or a msg_ id")
-    # An address and a Message-ID look alike, so both are tried.
-    with suppress(ValueError):
-        address = parse_mailbox(text).address.key
-    found = await of_messages(database, address, text.strip("<> "), id, limit + 1)
-    addresses = {message.address for _, message in found} | ({address} if address else set())
+    found, suppressions = await search.find(database, search.parse_wanted(None, wanted), limit + 1)
     messages = [_message(*each) for each in found[:limit]]
-    entries = [_entry(*each) for each in await of_suppressions(database, [*addresses])]
+    entries = [_entry(*each) for each in suppressions]
 
     if as_json:
         print_json({"messages": messages, "hasMore": len(found) > limit, "suppressions": entries})

@@ -7,20 +7,26 @@ import click
 import trio
 
 from waybill_api.cli import qshape
-from waybill_api.cli.database_access import current_settings, running_ledger, with_database
+from waybill_api.cli.database_access import (
+    audited,
+    current_settings,
+    running_ledger,
+    with_database,
+)
 from waybill_api.cli.output import json_option, print_json
 from waybill_api.cli.selectors import (
-    Selectors,
     all_option,
     check_scope,
     parse_time_or_age,
+    restored_option,
     selected,
     selector_options,
 )
 from waybill_api.node.secret import secret_for
 from waybill_engine.accounts.cache import AccountCache
-from waybill_engine.admin import queue_control
+from waybill_engine.admin import queue_control, queue_shape, selectors
 from waybill_engine.admin.bulk_replay import RESULTS, BulkReplay
+from waybill_engine.admin.selectors import Selectors
 from waybill_engine.config.refusals import Category
 from waybill_engine.intake.accept import Intake
 from waybill_engine.record.loader import WaybillLoader
@@ -41,6 +47,7 @@ def queue() -> None:
 
 @queue.command()
 @selector_options
+@restored_option
 @click.option(
     "--limit",
     type=click.IntRange(1, 100_000),
@@ -51,8 +58,8 @@ def queue() -> None:
 @json_option
 @with_database
 async def show(database: Database, limit: int, as_json: bool, **given: Unpack[Selectors]) -> None:
-    """Show queued mail by destination and age in minutes, each source's state, and the holds."""
-    shape = await qshape.shape(database, await selected(database, given), limit)
+    """Show queued mail by destination and age in minutes, with sources, senders and holds."""
+    shape = await queue_shape.shape(database, await selected(database, given), limit)
     if as_json:
         print_json(shape)
     else:
@@ -64,6 +71,7 @@ async def show(database: Database, limit: int, as_json: bool, **given: Unpack[Se
 @all_option
 @json_option
 @with_database
+@audited
 async def pause(
     database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
 ) -> None:
@@ -77,17 +85,19 @@ async def pause(
 
 @queue.command()
 @selector_options
+@restored_option
 @all_option
 @json_option
 @with_database
+@audited
 async def resume(
     database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
 ) -> None:
-    """Lift every pause that the selection fully covers."""
+    """Lift every pause, and every restore's hold, that the selection fully covers."""
     lifted = await queue_control.resume(database, await _scope(database, everything, given))
-    left = await qshape.hold_rows(database, await holds.in_force(database))
+    left = await queue_shape.described(database, await holds.in_force(database))
     if as_json:
-        print_json({"lifted": await qshape.hold_rows(database, lifted), "holds": left})
+        print_json({"lifted": await queue_shape.described(database, lifted), "holds": left})
         return
     if lifted:
         click.echo(f"Lifted {len(lifted)} {'pause' if len(lifted) == 1 else 'pauses'}.")
@@ -101,6 +111,7 @@ async def resume(
 @all_option
 @json_option
 @with_database
+@audited
 async def flush(
     database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
 ) -> None:
@@ -113,16 +124,27 @@ async def flush(
 
 
 @queue.command()
+@click.argument("ids", metavar="[MESSAGE_ID]...", nargs=-1)
 @selector_options
+@restored_option
 @all_option
 @dry_run_option
 @json_option
 @with_database
+@audited
 async def cancel(
-    database: Database, everything: bool, dry_run: bool, as_json: bool, **given: Unpack[Selectors]
+    database: Database,
+    ids: tuple[str, ...],
+    everything: bool,
+    dry_run: bool,
+    as_json: bool,
+    **given: Unpack[Selectors],
 ) -> None:
-    """Cancel waiting mail permanently. Its status becomes rejected."""
-    selection = await _scope(database, everything, given)
+    """Cancel waiting mail permanently, by id or by selection. Its status becomes rejected."""
+    check_scope(everything, any([ids, *given.values()]))
+    selection = await selected(database, given)
+    if ids:
+        selection = await selectors.with_ids(database, selection, ids, None)
     if dry_run:
         count, missed = sum((await backlog.by_account(database, selection)).values()), 0
     else:
@@ -132,6 +154,8 @@ async def cancel(
         print_json({"dryRun": dry_run, "canceled": count, "missed": missed})
         return
     click.echo(f"{'Dry run: this would cancel' if dry_run else 'Canceled'} {_messages(count)}.")
+    if missed and ids:
+        raise click.ClickException(f"{_messages(missed)} already settled, or being sent just now")
     if missed:
         click.echo(
             f"Missed {_messages(missed)} with an attempt in progress. "
@@ -159,6 +183,7 @@ async def cancel(
 @dry_run_option
 @json_option
 @with_database
+@audited
 async def replay(
     database: Database,
     categories: tuple[str, ...],
@@ -188,7 +213,7 @@ async def replay(
         await bulk_replay.run()
         nursery.cancel_scope.cancel()
 
-    counts = {result: bulk_replay.results[result] for result in RESULTS}
+    counts = bulk_replay.counts
     if as_json:
         print_json({"dryRun": dry_run, **counts})
         return

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from waybill_api.cli.database_access import current_settings, with_database
+from waybill_api.cli.database_access import audited, current_settings, with_database
 from waybill_api.node.secret import secret_for
 from waybill_engine.config.load import data_directory
 from waybill_engine.files import write_atomically
@@ -27,6 +27,7 @@ def secret() -> None:
     help="Read the new secret from standard input instead of generating one.",
 )
 @with_database
+@audited
 async def rotate(database: Database, stdin: bool) -> None:
     """Encrypt the keyring with a new secret. The keys in it do not change."""
     settings = current_settings()

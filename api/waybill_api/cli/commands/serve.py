@@ -3,16 +3,26 @@
 import json
 import shlex
 import shutil
+import signal
+import socket
 import sys
 from functools import partial
 
 import click
 import trio
 
-from waybill_api.cli.commands.accounts import open_account
-from waybill_api.cli.database_access import config_option, current_settings, friendly_errors
+from waybill_api.cli.database_access import (
+    config_option,
+    current_settings,
+    friendly_errors,
+    settings_file,
+)
 from waybill_api.node.open_database import locate_database
+from waybill_api.node.reloader import Reloader, warn_about_settings
 from waybill_api.sockets import Sockets, listening
+from waybill_engine.admin.source_control import pool_warnings
+from waybill_engine.admin.tenants import open_account
+from waybill_engine.config.settings import Settings
 from waybill_engine.config.units import HostPort
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
@@ -49,7 +59,8 @@ Then see what happened to it:
     help="The number of processes. Each is a node, and they share the listeners.",
 )
 def serve(workers: int) -> None:
-    """Migrate the database, then run a node until SIGTERM or Ctrl-C."""
+    """Migrate the database, then run a node until SIGTERM or Ctrl-C. SIGHUP reloads it."""
+    signal.signal(signal.SIGHUP, lambda *_: None)  # until the reloader listens for it
     # Imported here, so that the other commands start without the web stack.
     from waybill_api.node.run import run_node
     from waybill_api.node.supervisor import run_workers
@@ -57,21 +68,32 @@ def serve(workers: int) -> None:
     with friendly_errors():
         settings = current_settings()
         with listening(settings) as sockets, locate_database(settings) as location:
-            host, port, *_ = sockets.http.getsockname()
-            url = f"http://{HostPort(_LOOPBACK.get(host, host), port)}"
             run = run_node if workers == 1 else partial(run_workers, workers)
-            trio.run(run, settings, location, sockets, partial(_welcome, url, sockets))
+            reloader = Reloader(settings, settings_file(), location)
+            welcome = partial(_welcome, settings, sockets)
+            trio.run(run, settings, location, sockets, welcome, reloader.run)
 
 
-async def _welcome(url: str, sockets: Sockets, database: Database) -> None:
+def _url_of(listener: socket.socket, certificate: str | None) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"{'https' if certificate else 'http'}://{HostPort(_LOOPBACK.get(host, host), port)}"
+
+
+async def _welcome(settings: Settings, sockets: Sockets, database: Database) -> None:
     keys = {}
     async with database.transaction() as transaction:
         if await accounts.none_yet(transaction):
             _, keys["live"] = await open_account(transaction, "live", "live")
             _, keys["test"] = await open_account(transaction, "test", "test")
+    warn_about_settings(await pool_warnings(database, settings))
+    url = _url_of(sockets.http, settings.http.tls_cert)
     banner = f"Waybill is listening on {url}\n"
-    for name, listener in (("submission", sockets.submission), ("inbound", sockets.inbound)):
-        if listener:
+    if sockets.public:
+        banner += (
+            f"The public listener is on {_url_of(sockets.public, settings.http.public_tls_cert)}\n"
+        )
+    for name in ("submission", "submissions", "inbound"):
+        if listener := getattr(sockets, name):
             banner += f"SMTP {name} is on {HostPort(*listener.getsockname()[:2])}\n"
     if keys:
         message = {

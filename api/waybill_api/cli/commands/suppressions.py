@@ -10,7 +10,12 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from waybill_api.cli.database_access import current_settings, named_account, with_database
+from waybill_api.cli.database_access import (
+    audited,
+    current_settings,
+    named_account,
+    with_database,
+)
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_engine.admin.suppression_review import doubtful_suppressions
 from waybill_engine.errors import quoted
@@ -79,6 +84,7 @@ def suppressions() -> None:
 @click.option("--skip-invalid", is_flag=True, help="Leave out rows whose address is malformed.")
 @json_option
 @with_database
+@audited
 async def import_list(
     database: Database,
     file: BinaryIO,
@@ -149,6 +155,7 @@ async def export_list(database: Database, file: str, account: str, as_json: bool
 @click.option("--lift", is_flag=True, help="Remove the suppressions that are listed.")
 @json_option
 @with_database
+@audited
 async def review(database: Database, account: str | None, lift: bool, as_json: bool) -> None:
     """List automatic suppressions that today's rules would not have made."""
     owners = [await named_account(database, account)] if account else await accounts.every(database)

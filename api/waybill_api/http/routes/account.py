@@ -3,12 +3,14 @@
 import re
 from calendar import monthrange
 
-from waybill_api.http.resource import Call, Resource, View
+from waybill_api.http.calls import Call
+from waybill_api.http.resource import Resource, View
 from waybill_storage.accounts import send_limits, status
 from waybill_storage.accounts.accounts import Environment
 from waybill_storage.accounts.send_limits import SendLimits
 from waybill_storage.accounts.status import StatusName
 from waybill_storage.db.database import Database
+from waybill_storage.operators.operators import Role
 
 resource = Resource("account")
 
@@ -33,7 +35,11 @@ class AccountView(View):
     slug: str
     status: StatusName
     environment: Environment
+    held_streams: list[str]
     scopes: list[str]
+    streams: list[str] | None
+    domains: list[str] | None
+    role: Role | None
     plan: None
     subscription: None
     sending: AccountSending | None
@@ -47,19 +53,24 @@ class ChainVerification(View):
     checked: str
 
 
-@resource.route("GET /v1/me", "account:read")
+@resource.route("GET /v1/me", "account:read", role="viewer", tied=True)
 async def read_account(call: Call) -> AccountView:
     """Read the account that this key belongs to, and what the key may do."""
     account, account_ref, key = call.caller
     database = call.services.database
     limits = await send_limits.of(database, account.number)
+    standing = await status.of(database, account.number)
     return AccountView(
         id=account_ref.id,
         name=account.name,
         slug="-".join(re.findall(r"\w+", account.name.lower())) or account_ref.id,
-        status=(await status.of(database, account.number)).status,
+        status=standing.status,
+        held_streams=[slug for slug in standing.held_streams if call.ties.has_stream(slug)],
         environment=account.environment,
-        scopes=key.scopes,
+        scopes=key.scopes if key else [],
+        streams=call.ties.streams,
+        domains=call.ties.domains,
+        role=call.operator.role if call.operator else None,
         plan=None,
         subscription=None,
         sending=await _sending(database, account.number, limits),

@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Meta, field
 from quart import Response
 
+from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
-from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.resource import Input, Resource, View
 from waybill_api.http.routes.message_views import EventView
 from waybill_engine.admin.erasure import erase
 from waybill_engine.errors import ErrorType, Refusal
@@ -66,7 +67,7 @@ async def list_events(call: Call, query: AuditQuery) -> AuditPage:
     return AuditPage([EventView.of(event) for event in found], more)
 
 
-@resource.route("GET /v1/audit/checkpoints", "messages:read")
+@resource.route("GET /v1/audit/checkpoints", "messages:read", tied=True)
 async def list_checkpoints(call: Call, query: CheckpointsQuery) -> Checkpoints:
     """List the public signing keys, and the account's checkpoints, oldest first."""
     keys, account = call.services.checkpointer.keys, call.caller.account_ref.id
@@ -93,7 +94,7 @@ async def export_chain(call: Call) -> Response:
     return Response(lines(), content_type="application/x-ndjson")
 
 
-@resource.route("GET /v1/messages/<message>/receipt", "messages:read")
+@resource.route("GET /v1/messages/<message>/receipt", "messages:read", tied=True)
 async def read_receipt(call: Call, message: UUID) -> dict[str, Any]:
     """Get a message's events, linked to signed checkpoints. No other message is revealed."""
     services = call.services

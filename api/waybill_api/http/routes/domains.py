@@ -5,14 +5,15 @@ from uuid import UUID
 
 from msgspec import Meta
 
+from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
-from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.accounts import domains as sending
 from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.mail.addresses import normal_domain
 from waybill_storage.accounts import domains
-from waybill_storage.accounts.domains import Domain
+from waybill_storage.accounts.domains import Domain, DomainStatus
 from waybill_storage.ids import show_id, show_optional_time, show_time
 from waybill_storage.messages import rollups
 
@@ -32,6 +33,10 @@ class NewDomain(Input):
     name: Annotated[str, Meta(max_length=255)]
 
 
+class DomainChange(Input):
+    disabled: bool
+
+
 class DnsRecord(View, omit_defaults=True):
     name: str
     type: Literal["TXT"]
@@ -45,7 +50,7 @@ class DnsRecord(View, omit_defaults=True):
 class DomainView(View):
     id: str
     name: str
-    status: Literal["pending", "verified", "failed"]
+    status: DomainStatus
     selector: str
     messages_sent: int
     created_at: str
@@ -89,26 +94,35 @@ async def create_domain(call: Call, body: NewDomain) -> DomainView:
     return _view(call, domain, {})
 
 
-@resource.route("GET /v1/domains", "domains:read")
+@resource.route("GET /v1/domains", "domains:read", role="viewer", tied=True)
 async def list_domains(call: Call, query: PageQuery) -> Page[DomainView]:
     """List domains, newest first."""
     database, before = call.services.database, id_parameter("before", "dom", query.before)
-    rows = await domains.page(database, call.account, query.limit + 1, before)
+    rows = await domains.page(database, call.account, query.limit + 1, before, call.ties.domains)
     sent = await rollups.sent_by_domain(database, call.account)
     return Page.of(rows, query.limit, lambda domain: _view(call, domain, sent))
 
 
-@resource.route("GET /v1/domains/<domain>", "domains:read")
+@resource.route("GET /v1/domains/<domain>", "domains:read", role="viewer", tied=True)
 async def read_domain(call: Call, domain: UUID) -> DomainView:
     """Read one domain."""
     found = await _find(call, domain)
     return _view(call, found, await rollups.sent_by_domain(call.services.database, call.account))
 
 
-@resource.route("POST /v1/domains/<domain>/verify", "domains:write")
+@resource.route("PATCH /v1/domains/<domain>", "domains:write", tied=True)
+async def change_domain(call: Call, domain: UUID, body: DomainChange) -> DomainView:
+    """Disable a domain, so that no more mail is accepted from it, or enable it again."""
+    services, found = call.services, await _to_change(call, domain)
+    await domains.set_disabled(services.database, call.caller.account_ref, found, body.disabled)
+    services.account_cache.forget()
+    return await read_domain(call, domain)
+
+
+@resource.route("POST /v1/domains/<domain>/verify", "domains:write", tied=True)
 async def verify_domain(call: Call, domain: UUID) -> Verification:
     """Check the domain's DNS records. Only DKIM must pass. This can complete a key rotation."""
-    services, found = call.services, await _find(call, domain)
+    services, found = call.services, await _to_change(call, domain)
     verified, checks = await sending.verify(
         services.database,
         services.resolver,
@@ -116,37 +130,44 @@ async def verify_domain(call: Call, domain: UUID) -> Verification:
         found,
         services.settings.hostname,
     )
-    services.account_cache.forget_domains()
+    services.account_cache.forget()
     status: Literal["verified", "failed"] = "verified" if verified else "failed"
     return Verification(
         show_id("dom", domain), found.name, status, verified, [_check(check) for check in checks]
     )
 
 
-@resource.route("POST /v1/domains/<domain>/rotate", "domains:write")
+@resource.route("POST /v1/domains/<domain>/rotate", "domains:write", tied=True)
 async def rotate_key(call: Call, domain: UUID) -> DomainView:
     """Make a new DKIM key. The old one signs until the new record verifies."""
-    services, found = call.services, await _find(call, domain)
+    services, found = call.services, await _to_change(call, domain)
     await sending.rotate(services.database, services.keyring, call.caller.account_ref, found)
     return await read_domain(call, domain)
 
 
-@resource.route("DELETE /v1/domains/<domain>", "domains:write", 204)
+@resource.route("DELETE /v1/domains/<domain>", "domains:write", 204, tied=True)
 async def delete_domain(call: Call, domain: UUID) -> None:
     """Delete a domain from which nothing was sent."""
-    found = await _find(call, domain)
+    found = await _to_change(call, domain)
     if not await domains.delete(call.services.database, call.caller.account_ref, found):
         raise Refusal(
             ErrorType.DOMAIN_IN_USE,
-            f"Messages were sent from {found.name}, so it cannot be deleted.",
+            f"Messages were sent from {found.name}, so it cannot be deleted. Disable it instead.",
         )
-    call.services.account_cache.forget_domains()
+    call.services.account_cache.forget()
 
 
 async def _find(call: Call, id: UUID) -> Domain:
     domain = await domains.by_id(call.services.database, call.account, id)
     if domain is None:
         raise not_found("domain")
+    return domain
+
+
+async def _to_change(call: Call, id: UUID) -> Domain:
+    """A change to a domain reaches every stream."""
+    domain = await _find(call, id)
+    await call.require_within_ties(None, id)
     return domain
 
 

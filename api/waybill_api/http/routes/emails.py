@@ -1,4 +1,4 @@
-"""Sending messages, and cancelling scheduled ones."""
+"""Sending messages, and cancelling those that wait."""
 
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -6,10 +6,11 @@ from uuid import UUID
 
 import msgspec
 
+from waybill_api.http.calls import Call
 from waybill_api.http.decoding import decode_json, is_quick_json
 from waybill_api.http.errors import error_object, not_found
-from waybill_api.http.resource import Call, Input, Resource, View, WithStatus
-from waybill_engine.admin import cancel_scheduled
+from waybill_api.http.resource import Input, Resource, View, WithStatus
+from waybill_engine.admin import cancel_one
 from waybill_engine.concurrency.fair_share import Share
 from waybill_engine.concurrency.workers import Turns, in_thread, in_turns, share_of
 from waybill_engine.errors import ErrorType, Refusal, invalid
@@ -18,6 +19,7 @@ from waybill_engine.intake.draft import QUICK_BYTES, Draft
 from waybill_engine.intake.from_json import draft_from_json, is_quick
 from waybill_engine.intake.request import SendRequest
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time
+from waybill_storage.messages import messages
 
 resource = Resource("emails")
 
@@ -78,7 +80,7 @@ class Canceled(View):
     canceled: bool
 
 
-@resource.route("POST /v1/emails", "emails:send", 202, 200)
+@resource.route("POST /v1/emails", "emails:send", 202, 200, tied=True)
 async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
     """Send a message. The response comes after the message is committed to the database."""
     if key := call.idempotency_key:
@@ -89,7 +91,7 @@ async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
     return WithStatus(_sent(accepted), 200 if accepted.duplicate else 202)
 
 
-@resource.route("POST /v1/emails/batch", "emails:send", 202)
+@resource.route("POST /v1/emails/batch", "emails:send", 202, tied=True)
 async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
     """Send up to 100 messages, with an outcome for each."""
     if not body.messages:
@@ -116,14 +118,24 @@ async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
     return WithStatus(result, 422)
 
 
-@resource.route("DELETE /v1/emails/<message>/schedule", "emails:send")
+@resource.route("DELETE /v1/emails/<message>/schedule", "emails:send", role="support", tied=True)
 async def cancel_schedule(call: Call, message: UUID) -> Canceled:
     """Cancel a scheduled send."""
     services = call.services
-    if not await cancel_scheduled.cancel_schedule(
+    if not await cancel_one.cancel_schedule(
         services.database, services.ledger, call.caller, message
     ):
         raise not_found("message")
+    return Canceled(show_id("msg", message), "rejected", canceled=True)
+
+
+@resource.route("POST /v1/messages/<message>/cancel", "emails:send", role="support", tied=True)
+async def cancel(call: Call, message: UUID) -> Canceled:
+    """Cancel a message that waits: for its time, its turn, a retry or the end of a hold."""
+    services = call.services
+    if not await messages.get(services.database, call.account, message):
+        raise not_found("message")
+    await cancel_one.cancel_waiting(services.database, services.ledger, call.caller, message)
     return Canceled(show_id("msg", message), "rejected", canceled=True)
 
 

@@ -9,7 +9,9 @@ from uuid import UUID, uuid5
 from msgspec import UNSET, Raw, UnsetType, field, json
 
 from waybill_api.http.resource import View
+from waybill_engine.errors import invalid
 from waybill_engine.mail import charsets, parse
+from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_engine.mail.pieces import PIECE_BYTES, joined, slices
 from waybill_engine.proof.export import event_fields
 from waybill_engine.record.wait_reason import waiting_for
@@ -38,6 +40,7 @@ class MessageSummary(View, kw_only=True):
     created_at: str
     updated_at: str
     scheduled_at: str | None
+    expires_at: str | None
 
 
 class AttachmentView(View):
@@ -91,6 +94,7 @@ class MessageView(MessageSummary, kw_only=True):
     smtp: SmtpView | None
     queue: QueueView | None
     content: ContentView | None
+    content_withheld: bool
     waybill: list[EventView]
     record_intact: bool
     record_problem: str | None
@@ -114,6 +118,7 @@ def _summary_fields(message: Message) -> dict[str, Any]:
         "created_at": show_time(message.created_at),
         "updated_at": show_time(message.updated_at),
         "scheduled_at": show_optional_time(message.scheduled_at),
+        "expires_at": show_optional_time(message.expires_at),
     }
 
 
@@ -121,7 +126,7 @@ def summary(message: Message) -> MessageSummary:
     return MessageSummary(**_summary_fields(message))
 
 
-def message_view(waybill: Waybill, account_ref: AccountRef) -> MessageView:
+def message_view(waybill: Waybill, account_ref: AccountRef, with_content: bool) -> MessageView:
     message, events, _, waiting, _ = waybill.record
     last = waybill.state.last_outcome
     return MessageView(
@@ -131,11 +136,19 @@ def message_view(waybill: Waybill, account_ref: AccountRef) -> MessageView:
         if last
         else None,
         queue=QueueView(show_time(waiting.due_at), waiting_for(waybill)) if waiting else None,
-        content=None if waybill.raw is None else _content(message.id, waybill.raw),
+        content=_content(message.id, waybill.raw) if waybill.raw and with_content else None,
+        content_withheld=waybill.raw is not None and not with_content,
         waybill=[EventView.of(event) for event in events],
         record_intact=waybill.problem is None,
         record_problem=waybill.problem,
     )
+
+
+def address_parameter(name: str, text: str) -> str:
+    try:
+        return parse_mailbox(text).address.key
+    except ValueError as error:
+        raise invalid(name, f"is not an address: {error}") from None
 
 
 def attachment_id(message: UUID, position: int) -> str:

@@ -9,22 +9,23 @@ from uuid import UUID
 from msgspec import Meta, field
 from quart import Response
 
+from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, id_parameter, time_parameter
-from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.resource import Input, Resource, View
 from waybill_api.http.routes import message_views
 from waybill_api.http.routes.message_views import MessageSummary, MessageView
 from waybill_engine.errors import invalid
 from waybill_engine.intake.from_stored import draft_from_stored
 from waybill_engine.intake.request import Tag
 from waybill_engine.mail import parse
-from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_engine.record.attempts import AttemptStatus, PastAttempt, attempts_in
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import first_id_at, show_id, show_optional_id, show_time
 from waybill_storage.ledger import events
 from waybill_storage.messages import messages, search
 from waybill_storage.messages.search import StatusFilter
+from waybill_storage.messages.ties import Ties
 
 T = TypeVar("T")
 
@@ -75,22 +76,29 @@ class Replayed(View):
     replay_of: str
 
 
-@resource.route("GET /v1/messages", "messages:read")
+@resource.route("GET /v1/messages", "messages:read", tied=True)
 async def list_messages(call: Call, query: LogQuery) -> Page[MessageSummary]:
     """List messages, newest first."""
-    database, filter = call.services.database, _filter(query)
+    database, filter = call.services.database, _filter(query, call.ties)
     rows = await search.page(database, call.account, filter, query.limit + 1)
     return Page.of(rows, query.limit, message_views.summary)
 
 
-@resource.route("GET /v1/messages/<message>", "messages:read")
+@resource.route("GET /v1/messages/<message>", "messages:read", tied=True)
 async def read_message(call: Call, message: UUID) -> MessageView:
-    """Read a message, its content and its waybill, which is verified on every read."""
-    view = partial(message_views.message_view, account_ref=call.caller.account_ref)
-    return await _load(call, message, view)
+    """Read a message, its content and its waybill, which is verified on every read.
+
+    Without `messages:read` or the role `admin`, the content is withheld.
+    """
+    account_ref, with_content = call.caller.account_ref, call.may_read_content
+    read = partial(message_views.message_view, account_ref=account_ref, with_content=with_content)
+    view = await _load(call, message, read)
+    if view.content:
+        await call.note_content_read(message)
+    return view
 
 
-@resource.route("GET /v1/messages/<message>/attempts", "messages:read")
+@resource.route("GET /v1/messages/<message>/attempts", "messages:read", tied=True)
 async def list_attempts(call: Call, message: UUID, query: AttemptsQuery) -> Attempts:
     """List a message's attempts in order, each with its transcript."""
     found = await messages.get(call.services.database, call.account, message)
@@ -106,7 +114,13 @@ async def list_attempts(call: Call, message: UUID, query: AttemptsQuery) -> Atte
     )
 
 
-@resource.route("GET /v1/messages/<message>/attachments/<attachment>", "messages:read", media="*/*")
+@resource.route(
+    "GET /v1/messages/<message>/attachments/<attachment>",
+    "messages:read",
+    media="*/*",
+    tied=True,
+    content=True,
+)
 async def download_attachment(call: Call, message: UUID, attachment: str) -> Response:
     """Download an attachment, byte for byte as it was sent."""
 
@@ -119,6 +133,7 @@ async def download_attachment(call: Call, message: UUID, attachment: str) -> Res
         raise not_found("attachment")
 
     file = await _load(call, message, find)
+    await call.note_content_read(message)
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.filename, safe='')}",
         "X-Content-Type-Options": "nosniff",
@@ -127,7 +142,7 @@ async def download_attachment(call: Call, message: UUID, attachment: str) -> Res
     return Response(file.content, headers=headers, content_type=kind)
 
 
-@resource.route("POST /v1/messages/<message>/replay", "emails:send", 202)
+@resource.route("POST /v1/messages/<message>/replay", "emails:send", 202, role="support", tied=True)
 async def replay(call: Call, message: UUID) -> Replayed:
     """Send a message's content again, as a new message."""
     draft = await _load(
@@ -145,11 +160,8 @@ async def _load(call: Call, message: UUID, read: Callable[[Waybill], T]) -> T:
     return result
 
 
-def _filter(query: LogQuery) -> search.MessageFilter:
-    try:
-        address = None if query.to is None else parse_mailbox(query.to).address.key
-    except ValueError as error:
-        raise invalid("to", f"is not an address: {error}") from None
+def _filter(query: LogQuery, ties: Ties) -> search.MessageFilter:
+    address = None if query.to is None else message_views.address_parameter("to", query.to)
     if not all(":" in pair for pair in query.metadata):
         raise invalid("metadata", "must be key:value")
     since, until = time_parameter("from", query.since), time_parameter("until", query.until)
@@ -164,6 +176,7 @@ def _filter(query: LogQuery) -> search.MessageFilter:
         search=query.search,
         since=first_id_at(since) if since else None,
         before=min(filter(None, bounds), default=None),
+        ties=ties,
     )
 
 

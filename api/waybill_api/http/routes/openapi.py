@@ -13,6 +13,7 @@ from uuid import UUID
 import msgspec
 from quart import Response, current_app
 
+from waybill_api.http.access import Access
 from waybill_api.http.resource import HttpRoute, Resource, View, WithStatus
 from waybill_api.services import Services
 
@@ -22,6 +23,10 @@ Json = dict[str, Any]
 
 _JSON = "application/json"
 _PATH_VALUE = re.compile(r"<(?:\w+:)?(\w+)>")
+_OPERATOR = (
+    "An operator's key, with at least the role that is named. Outside /v1/admin, the header "
+    "Waybill-Account names the account."
+)
 _ID = {"type": "string", "pattern": "^[a-z]{3}_[A-Za-z0-9_-]{22}$"}
 
 
@@ -71,7 +76,10 @@ def describe(routes: Sequence[HttpRoute]) -> Json:
         "components": {
             "schemas": schemas.resolve(),
             "responses": {"Refusal": refusal},
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "key": {"type": "http", "scheme": "bearer"},
+                "operator": {"type": "http", "scheme": "bearer", "description": _OPERATOR},
+            },
         },
     }
 
@@ -102,13 +110,13 @@ class _Schemas:
 
 
 def _operation(route: HttpRoute, schemas: _Schemas) -> Json:
-    tag = route.handler.__module__.rpartition(".")[2]
+    tag = route.resource
     summary, _, description = (inspect.getdoc(route.handler) or "").partition("\n\n")
     operation: Json = {
         "operationId": f"{tag}.{route.handler.__name__}",
         "tags": [tag],
         "summary": " ".join(summary.split()),
-        "security": [] if route.scope is None else [{"key": route.scope.split()}],
+        "security": _security(route.access) if route.access else [],
         "parameters": [*_path_parameters(route), *_query_parameters(route, schemas)],
         "responses": {
             **{str(status): _response(route, status, schemas) for status in route.statuses},
@@ -120,6 +128,10 @@ def _operation(route: HttpRoute, schemas: _Schemas) -> Json:
     if body := route.types.get("body"):
         operation["requestBody"] = {"required": True, "content": {_JSON: schemas.of(body)}}
     return operation
+
+
+def _security(access: Access) -> list[Json]:
+    return [*({"key": [scope]} for scope in access.scopes), {"operator": [access.role]}]
 
 
 def _path_parameters(route: HttpRoute) -> list[Json]:

@@ -5,15 +5,16 @@ from uuid import UUID
 
 from msgspec import Meta, field
 
+from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import id_parameter, time_parameter
-from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.resource import Input, Resource, View
 from waybill_api.http.routes.webhooks import Types, find_endpoint, known_types
 from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.record.attempts import AttemptStatus
 from waybill_engine.webhooks.payloads import payload
 from waybill_storage.ids import parse_id, show_id, show_time
-from waybill_storage.webhooks import outbox
+from waybill_storage.webhooks import endpoints, outbox
 from waybill_storage.webhooks.outbox import OutboxMessage, OutboxStatus
 
 resource = Resource("outbox")
@@ -74,7 +75,7 @@ class Enqueued(View):
     enqueued: int
 
 
-@resource.route("GET /v1/outbox/messages", "webhooks:read")
+@resource.route("GET /v1/outbox/messages", "webhooks:read", tied=True)
 async def list_outbox(call: Call, query: OutboxQuery) -> OutboxPage:
     """List outbox messages, newest first."""
     found = await outbox.page(
@@ -86,21 +87,24 @@ async def list_outbox(call: Call, query: OutboxQuery) -> OutboxPage:
         until=time_parameter("until", query.until),
         types=known_types("type", query.type),
         statuses=query.status,
+        ties=call.ties,
     )
-    items = [_view(call, message) for message in found[: query.limit]]
+    items = [_view(message) for message in found[: query.limit]]
     return OutboxPage(items, items[-1].id if len(found) > query.limit else None)
 
 
-@resource.route("GET /v1/outbox/messages/<event>", "webhooks:read")
+@resource.route("GET /v1/outbox/messages/<event>", "webhooks:read", tied=True)
 async def read_outbox_message(call: Call, event: UUID) -> OutboxView:
     """Read an outbox message and its payload."""
-    return _view(call, await _find(call, event))
+    return _view(await _find(call, event))
 
 
-@resource.route("GET /v1/outbox/messages/<event>/attempts", "webhooks:read")
+@resource.route("GET /v1/outbox/messages/<event>/attempts", "webhooks:read", tied=True)
 async def list_outbox_attempts(call: Call, event: UUID, query: CallsQuery) -> Calls:
     """List an outbox message's attempts at every endpoint, ordered by attempt number."""
     await _find(call, event)
+    own = await endpoints.page(call.services.database, call.account, within=call.ties)
+    visible = {endpoint.id for endpoint in own}
     return Calls(
         [
             CallView(
@@ -115,22 +119,23 @@ async def list_outbox_attempts(call: Call, event: UUID, query: CallsQuery) -> Ca
             )
             for attempt in await outbox.calls(call.services.database, call.account, event)
             if not query.status or attempt.status in query.status
+            if not call.ties or attempt.endpoint in visible
         ]
     )
 
 
-@resource.route("POST /v1/outbox/replay", "webhooks:write")
+@resource.route("POST /v1/outbox/replay", "webhooks:write", tied=True)
 async def replay_outbox(call: Call, body: ReplayRequest) -> Enqueued:
     """Send one outbox message again, or all of one endpoint's events in a time range."""
     if body.message_id is None:
         return Enqueued(await _replay_range(call, body))
     if body != ReplayRequest(body.message_id):
         raise invalid("messageId", "cannot be given with endpointId, since, until or types")
-    id = parse_id("evt", body.message_id)
-    enqueued = await outbox.replay_message(call.services.database, call.account, id) if id else None
-    if enqueued is None:
+    if (id := parse_id("evt", body.message_id)) is None:
         raise not_found("message")
-    return Enqueued(enqueued)
+    await _find(call, id)
+    enqueued = await outbox.replay_message(call.services.database, call.account, id, call.ties)
+    return Enqueued(enqueued or 0)
 
 
 async def _replay_range(call: Call, body: ReplayRequest) -> int:
@@ -146,7 +151,7 @@ async def _replay_range(call: Call, body: ReplayRequest) -> int:
         raise Refusal(ErrorType.CONFLICT, "it is disabled; enable it first", field="endpointId")
     types = [type for type in endpoint.types if type in types or not types]
     database = call.services.database
-    enqueued = await outbox.replay_range(database, call.account, id, types, since, until)
+    enqueued = await outbox.replay_range(database, call.account, endpoint, types, since, until)
     if enqueued is None:
         raise invalid(
             "since", f"the range has more than {outbox.MAX_REPLAY_EVENTS} events; split it"
@@ -155,19 +160,19 @@ async def _replay_range(call: Call, body: ReplayRequest) -> int:
 
 
 async def _find(call: Call, id: UUID) -> OutboxMessage:
-    if found := await outbox.page(call.services.database, call.account, 1, id=id):
+    if found := await outbox.page(call.services.database, call.account, 1, id=id, ties=call.ties):
         return found[0]
     raise not_found("message")
 
 
-def _view(call: Call, message: OutboxMessage) -> OutboxView:
+def _view(message: OutboxMessage) -> OutboxView:
     body = payload(message.webhook_event)
     return OutboxView(
         id=body["id"],
         type=body["type"],
         data=body["data"],
         status=message.status,
-        tenant_id=call.caller.account_ref.id,
+        tenant_id=body["accountId"],
         created_at=body["createdAt"],
         attempt_number=message.attempt_number,
     )

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from waybill_api.http.calls import Call
 from waybill_api.http.paging import id_parameter
-from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.errors import invalid
+from waybill_engine.mail.addresses import may_hold_an_address
 from waybill_engine.record import statistics
 from waybill_engine.record.statistics import days_until, midnights, percentage, percentile, summed
 from waybill_storage.ids import now, show_time
@@ -120,7 +122,7 @@ class Usage(UsageCounts):
     days: list[UsageDay]
 
 
-@resource.route("GET /v1/stats/messages", "messages:read")
+@resource.route("GET /v1/stats/messages", "messages:read", role="viewer", tied=True)
 async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
     """Daily volume, compared with the previous period. Rates are percentages of settled mail."""
     zone = statistics.find_zone(query.tz)
@@ -128,6 +130,7 @@ async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
         raise invalid("tz", "is not an IANA time zone like Europe/London")
     days = days_until(now().astimezone(zone).date(), 2 * query.days)
     bounds, domain = midnights(days, zone), id_parameter("domain", "dom", query.domain)
+    await call.require_within_ties(None, domain)
     tallies = await rollups.tallies(call.services.database, call.account, bounds, domain)
     rows = [Day(*t, sum(t), str(day)) for day, t in zip(days, tallies, strict=True)][query.days :]
     previous, totals = _totals(tallies[: query.days]), _totals(tallies[query.days :])
@@ -147,16 +150,18 @@ async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
     )
 
 
-@resource.route("GET /v1/analytics/delivery", "analytics:read")
+@resource.route("GET /v1/analytics/delivery", "analytics:read", role="viewer", tied=True)
 async def delivery_analytics(call: Call, query: AnalyticsQuery) -> Analytics:
     """Delivery rate and time to delivery, by provider and by tag, the busiest first."""
-    found = await rollups.histograms(
-        call.services.database,
-        call.account,
-        days_until(now().date(), query.days)[0],
+    domain, stream = (
         id_parameter("domain", "dom", query.domain),
         query.stream and query.stream.lower(),
     )
+    await call.require_within_ties(stream, domain)
+    since = days_until(now().date(), query.days)[0]
+    found = await rollups.histograms(call.services.database, call.account, since, domain, stream)
+    if call.operator and not call.operator.has("support"):
+        found = {key: h for key, h in found.items() if not may_hold_an_address(key[1])}
 
     def rows(wanted: str) -> list[Performance]:
         every = [_performance(name, h) for (kind, name), h in found.items() if kind == wanted]
@@ -165,7 +170,7 @@ async def delivery_analytics(call: Call, query: AnalyticsQuery) -> Analytics:
     return Analytics(rows("provider"), rows("tag"))
 
 
-@resource.route("GET /v1/usage", "account:read")
+@resource.route("GET /v1/usage", "account:read", role="viewer")
 async def usage(call: Call) -> Usage:
     """Usage in the current UTC month. These rates are fractions of all sent mail."""
     today = now().date()

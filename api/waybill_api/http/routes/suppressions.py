@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
-from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.mail.addresses import normal_host
 from waybill_engine.mail.mailboxes import MAX_MAILBOX_LENGTH, parse_mailbox
@@ -64,9 +65,10 @@ class SuppressionView(View):
     scope: Literal["account"]
 
 
-@resource.route("GET /v1/suppressions", "suppressions:read")
+@resource.route("GET /v1/suppressions", "suppressions:read", tied=True)
 async def list_suppressions(call: Call, query: SuppressionQuery) -> Page[SuppressionView]:
     """List suppressions, newest first."""
+    await call.require_within_ties(_stream(query.stream), None)
     rows = await suppressions.page(
         call.services.database,
         call.account,
@@ -76,7 +78,7 @@ async def list_suppressions(call: Call, query: SuppressionQuery) -> Page[Suppres
         reason=query.reason,
         stream=_stream(query.stream),
     )
-    return Page.of(rows, query.limit, _view)
+    return Page.of(rows, query.limit, view)
 
 
 @resource.route("POST /v1/suppressions", "suppressions:write", 201)
@@ -91,9 +93,12 @@ async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppres
     return CreatedSuppression(address, "manual")
 
 
-@resource.route("DELETE /v1/suppressions/<address>", "suppressions:write", 204)
+@resource.route(
+    "DELETE /v1/suppressions/<address>", "suppressions:write", 204, role="support", tied=True
+)
 async def delete_suppression(call: Call, address: str, query: RemovalQuery) -> None:
     """Remove an address's entries, unless one of them is a complaint."""
+    await call.require_within_ties(_stream(query.stream), None)
     try:
         key = parse_mailbox(address).address.key
     except ValueError:
@@ -116,7 +121,7 @@ resource.blueprint.add_url_rule(
 )
 
 
-def _view(entry: Suppression) -> SuppressionView:
+def view(entry: Suppression) -> SuppressionView:
     cause = None
     if entry.message:
         cause = SuppressionCause(show_id("msg", entry.message), show_time(time_of(entry.message)))

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Meta, field
 from quart import Response
 
-from waybill_api.http.resource import Call, Input, Resource
+from waybill_api.http.calls import Call
+from waybill_api.http.resource import Input, Resource
 from waybill_engine.errors import invalid
 from waybill_engine.intake.request import Tag
 from waybill_engine.record.event_json import event_json
@@ -31,7 +32,7 @@ class TailQuery(Input):
     after: Seq | None = None
 
 
-@resource.route("GET /v1/messages/tail", "messages:read", media="text/event-stream")
+@resource.route("GET /v1/messages/tail", "messages:read", media="text/event-stream", tied=True)
 async def follow(call: Call, query: TailQuery) -> Response:
     """Follow message events as they are written. Resume with `Last-Event-ID` or `after`."""
     after = query.after
@@ -42,7 +43,9 @@ async def follow(call: Call, query: TailQuery) -> Response:
             raise invalid("Last-Event-ID", "must be the seq of an event") from None
     if after and after > await events.head(call.services.database, call.account):
         raise invalid("Last-Event-ID" if header else "after", "is past this account's last event")
-    filter = MessageFilter(query.status, query.tag, query.stream and query.stream.lower())
+    filter = MessageFilter(
+        query.status, query.tag, query.stream and query.stream.lower(), ties=call.ties
+    )
     tails = call.services.tails
     tail = await call.hold(tails.open(call.token, call.account, filter, after, query.replay))
     ready = {

@@ -6,13 +6,15 @@ from uuid import UUID
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
-from waybill_api.http.resource import Call, Input, Resource, View
+from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
-from waybill_engine.webhooks.payloads import EVENT_TYPES, MESSAGE_EVENTS
+from waybill_engine.webhooks.payloads import ACCOUNT_EVENTS, EVENT_TYPES, MESSAGE_EVENTS
 from waybill_engine.webhooks.signing import new_secret
 from waybill_engine.webhooks.targets import Forbidden, Target
+from waybill_storage.accounts import accounts
 from waybill_storage.ids import new_id, show_id, show_optional_time, show_time, time_of
 from waybill_storage.webhooks import endpoints
 from waybill_storage.webhooks.endpoints import EndpointStatus, WebhookEndpoint
@@ -20,7 +22,7 @@ from waybill_storage.webhooks.endpoints import EndpointStatus, WebhookEndpoint
 resource = Resource("webhooks")
 
 Url = Annotated[str, Meta(max_length=2000)]
-Types = Annotated[list[str], Meta(max_length=50)]
+Types = Annotated[list[str], Meta(max_length=100)]
 
 
 class NewWebhook(Input):
@@ -38,6 +40,8 @@ class WebhookView(View):
     id: str
     url: str
     event_types: list[str]
+    streams: list[str] | None
+    domains: list[str] | None
     status: EndpointStatus
     failing_since: str | None
     created_at: str
@@ -47,12 +51,21 @@ class WebhookWithSecret(WebhookView):
     signing_secret: str
 
 
-@resource.route("POST /v1/webhooks", "webhooks:write", 201)
+@resource.route("POST /v1/webhooks", "webhooks:write", 201, tied=True)
 async def create_webhook(call: Call, body: NewWebhook) -> WebhookWithSecret:
-    """Add an endpoint. With no `eventTypes` it gets every message event."""
-    types, url = _subscribed(body.event_types), await _checked_url(call, body.url)
-    secret, encrypted = new_secret(call.services.keyring, id := new_id())
-    endpoint = WebhookEndpoint(id, url, types, "active", encrypted)
+    """Add an endpoint. With no `eventTypes` it gets every message event.
+
+    Message events reveal recipients, subjects and SMTP transcripts. An endpoint keeps the ties of
+    the key that adds it. An operator's gets account events instead, from every account.
+    """
+    for_all = call.caller.account.name == accounts.OPERATORS and call.operator is not None
+    streams, domains = call.ties
+    blank = WebhookEndpoint(
+        new_id(), "", [], "active", b"", streams=streams, domains=domains, all_accounts=for_all
+    )
+    types, url = _subscribed(blank, body.event_types), await _checked_url(call, body.url)
+    secret, encrypted = new_secret(call.services.keyring, blank.id)
+    endpoint = blank._replace(url=url, types=types, sealed_secret=encrypted)
     if not await endpoints.create(call.services.database, call.caller.account_ref, endpoint):
         raise Refusal(
             ErrorType.WEBHOOK_LIMIT, f"An account may have {endpoints.MAX_ENDPOINTS} webhooks."
@@ -60,25 +73,27 @@ async def create_webhook(call: Call, body: NewWebhook) -> WebhookWithSecret:
     return _with_secret(endpoint, secret)
 
 
-@resource.route("GET /v1/webhooks", "webhooks:read")
+@resource.route("GET /v1/webhooks", "webhooks:read", tied=True)
 async def list_webhooks(call: Call, query: PageQuery) -> Page[WebhookView]:
     """List endpoints, newest first."""
     before = id_parameter("before", "whk", query.before)
-    rows = await endpoints.page(call.services.database, call.account, query.limit + 1, before)
+    rows = await endpoints.page(
+        call.services.database, call.account, query.limit + 1, before, call.ties
+    )
     return Page.of(rows, query.limit, _view)
 
 
-@resource.route("GET /v1/webhooks/<webhook>", "webhooks:read")
+@resource.route("GET /v1/webhooks/<webhook>", "webhooks:read", tied=True)
 async def read_webhook(call: Call, webhook: UUID) -> WebhookView:
     """Read one endpoint."""
     return _view(await find_endpoint(call, webhook))
 
 
-@resource.route("PATCH /v1/webhooks/<webhook>", "webhooks:write")
+@resource.route("PATCH /v1/webhooks/<webhook>", "webhooks:write", tied=True)
 async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> WebhookView:
     """Change an endpoint's URL, event types or status."""
     read = await find_endpoint(call, webhook)
-    types = None if body.event_types is None else _subscribed(body.event_types)
+    types = None if body.event_types is None else _subscribed(read, body.event_types)
     url = None if body.url is None else await _checked_url(call, body.url)
     while True:  # a round is lost only to another change, which this one must not undo
         changed = read._replace(
@@ -92,7 +107,7 @@ async def change_webhook(call: Call, webhook: UUID, body: WebhookChange) -> Webh
             return _view(read)
 
 
-@resource.route("POST /v1/webhooks/<webhook>/rotate-secret", "webhooks:write")
+@resource.route("POST /v1/webhooks/<webhook>/rotate-secret", "webhooks:write", tied=True)
 async def rotate_webhook_secret(call: Call, webhook: UUID) -> WebhookWithSecret:
     """Make a new secret. For one day, calls are signed with both the old and the new secret."""
     secret, encrypted = new_secret(call.services.keyring, webhook)
@@ -100,7 +115,7 @@ async def rotate_webhook_secret(call: Call, webhook: UUID) -> WebhookWithSecret:
     return _with_secret(await find_endpoint(call, webhook), secret)
 
 
-@resource.route("DELETE /v1/webhooks/<webhook>", "webhooks:write", 204)
+@resource.route("DELETE /v1/webhooks/<webhook>", "webhooks:write", 204, tied=True)
 async def delete_webhook(call: Call, webhook: UUID) -> None:
     """Delete an endpoint. Its pending deliveries expire."""
     if not await endpoints.delete(call.services.database, call.caller.account_ref, webhook):
@@ -109,7 +124,7 @@ async def delete_webhook(call: Call, webhook: UUID) -> None:
 
 async def find_endpoint(call: Call, id: UUID) -> WebhookEndpoint:
     endpoint = await endpoints.get(call.services.database, call.account, id)
-    if endpoint is None:
+    if endpoint is None or not call.ties.includes(endpoint.ties):
         raise not_found("webhook")
     return endpoint
 
@@ -122,8 +137,16 @@ def known_types(name: str, given: list[str] | None) -> list[str]:
     return list(dict.fromkeys(types))
 
 
-def _subscribed(given: list[str] | None) -> list[str]:
-    return known_types("eventTypes", given) or MESSAGE_EVENTS
+def _subscribed(endpoint: WebhookEndpoint, given: list[str] | None) -> list[str]:
+    usual = ACCOUNT_EVENTS if endpoint.all_accounts else MESSAGE_EVENTS
+    types = known_types("eventTypes", given) or usual
+    if other := next((type for type in types if type not in usual), None):
+        if endpoint.all_accounts:
+            raise invalid("eventTypes", f"an operator's endpoint takes account events, not {other}")
+        if endpoint.ties:
+            problem = f"{other} is about the whole account, and this endpoint is tied to a part"
+            raise Refusal(ErrorType.FORBIDDEN, problem, field="eventTypes")
+    return types
 
 
 async def _checked_url(call: Call, url: str) -> str:
@@ -142,6 +165,8 @@ def _view(endpoint: WebhookEndpoint) -> WebhookView:
         id=show_id("whk", endpoint.id),
         url=endpoint.url,
         event_types=endpoint.types,
+        streams=endpoint.streams,
+        domains=endpoint.domains,
         status=endpoint.status,
         failing_since=show_optional_time(endpoint.failing_since),
         created_at=show_time(time_of(endpoint.id)),

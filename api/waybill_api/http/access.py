@@ -1,0 +1,144 @@
+"""Who may call a route: scopes, ties and operators' roles, and the record of what operators do."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from waybill_api.http.calls import Call, OperatorCall, bearer_token, header_of, tied_refusal
+from waybill_api.http.errors import not_found, refusal_for
+from waybill_api.services import Services
+from waybill_engine.accounts.cache import Caller
+from waybill_engine.admin import tenants
+from waybill_engine.errors import ErrorType, Refusal, invalid
+from waybill_storage.accounts import accounts, domains
+from waybill_storage.accounts.accounts import Account
+from waybill_storage.db.errors import StorageError
+from waybill_storage.ids import show_id
+from waybill_storage.ledger.chain import acting_operator
+from waybill_storage.messages import messages
+from waybill_storage.operators import actions
+from waybill_storage.operators.actions import Action
+from waybill_storage.operators.operators import Operator, Role
+from waybill_storage.webhooks import endpoints
+
+ACCOUNT_FIELD = "Waybill-Account"
+
+
+class Access(NamedTuple):
+    """What a route asks of its caller."""
+
+    scope: str | None  # of an account's key. With None, only operators may call it
+    role: Role  # the least that an operator needs
+    tied: bool = False  # its handler keeps a tied key within its ties. Otherwise one is refused
+    content: bool = False  # it gives content and nothing else
+
+    @property
+    def scopes(self) -> list[str]:
+        """Any one of these is enough."""
+        if self.scope == "messages:read" and not self.content:
+            return [self.scope, "messages:metadata"]
+        return [self.scope] if self.scope else []
+
+
+async def authorise(
+    services: Services, asgi_scope: Mapping[str, Any], access: Access, line: str, kind: type
+) -> Call | OperatorCall:
+    """Return the call for a route. `kind` is the type of call that its handler takes."""
+    token = bearer_token(header_of(asgi_scope, "Authorization"))
+    checked = asgi_scope.get("waybill.caller")
+    if isinstance(checked, Exception):
+        raise checked
+    # Ask the cache again, because the key may have been revoked while the body arrived.
+    owner = await services.account_cache.authenticate(token) if checked else None
+    if owner is None:
+        problem = "This key is unknown, revoked or expired."
+        raise Refusal(
+            ErrorType.UNAUTHORIZED, problem if token else "Send `Authorization: Bearer KEY`."
+        )
+    named = named_account(asgi_scope)
+    if isinstance(owner, Caller):
+        _check_key(owner, access, named)
+        return Call(services, asgi_scope, owner)
+
+    action = Action(line, owner)
+    account = await find_tenant(services, named) if named and access.scope else None
+    if account:
+        action.concerns(account)
+    await _check_role(services, owner, access.role, action)
+    if kind is OperatorCall:
+        return OperatorCall(services, asgi_scope, owner, action)
+    if access.scope is None:
+        account = await tenants.operators_account(services.database)
+    elif not named:
+        raise invalid(ACCOUNT_FIELD, "with an operator's key, this header must name the account")
+    elif account is None:
+        raise not_found("account")
+    return Call(services, asgi_scope, Caller(account, account.ref, None), owner, action)
+
+
+def named_account(asgi_scope: Mapping[str, Any]) -> str:
+    return header_of(asgi_scope, ACCOUNT_FIELD).encode("latin-1").decode(errors="replace").strip()
+
+
+async def find_tenant(services: Services, name_or_id: str) -> Account | None:
+    found = await accounts.find(services.database, name_or_id) if name_or_id.isprintable() else None
+    return found if found and found.name != accounts.OPERATORS else None
+
+
+def _check_key(caller: Caller, access: Access, named: str) -> None:
+    assert caller.key is not None
+    if access.scope is None:
+        raise Refusal(ErrorType.FORBIDDEN, "This route needs an operator's key.")
+    if named and named != caller.account_ref.id and named.lower() != caller.account.name.lower():
+        raise Refusal(
+            ErrorType.FORBIDDEN, "this key belongs to another account", field=ACCOUNT_FIELD
+        )
+    if not any(scope in caller.key.scopes for scope in access.scopes):
+        problem = f"This key lacks the scope {access.scope}."
+        raise Refusal(ErrorType.FORBIDDEN, problem, scope=access.scope)
+    if not access.tied and caller.ties:
+        raise tied_refusal("domains" if caller.ties.streams is None else "streams")
+
+
+async def _check_role(services: Services, operator: Operator, role: Role, action: Action) -> None:
+    if not operator.has(role):
+        action.outcome = ErrorType.FORBIDDEN
+        await actions.save(services.database, action)
+        problem = f"This needs the role {role}, and this operator has {operator.role}."
+        raise Refusal(ErrorType.FORBIDDEN, problem, role=role)
+
+
+async def hide_what_is_beyond_ties(call: Call, name: str, id: UUID) -> None:
+    """To a tied key, a message, domain or endpoint outside its ties does not exist."""
+    database, ties, within = call.services.database, call.ties, True
+    if name == "message" and (message := await messages.get(database, call.account, id)):
+        within = ties.has_stream(message.stream) and ties.has_domain(message.sending_domain)
+    elif name == "domain" and (domain := await domains.by_id(database, call.account, id)):
+        within = ties.has_domain(domain.name)
+    elif name == "webhook" and (endpoint := await endpoints.get(database, call.account, id)):
+        within = ties.includes(endpoint.ties)
+    if not within:
+        raise not_found(name)
+
+
+@asynccontextmanager
+async def on_record(services: Services, action: Action) -> AsyncIterator[None]:
+    """Record an operator's request. If it cannot be recorded, it is not carried out.
+
+    A request that is cancelled keeps its entry, without an outcome.
+    """
+    assert action.operator is not None
+    await actions.save(services.database, action)
+    acting = acting_operator.set(show_id("opr", action.operator.id))
+    try:
+        yield
+        action.outcome = "ok"
+    except Exception as error:
+        action.outcome = refusal.type if (refusal := refusal_for(error)) else ErrorType.INTERNAL
+        raise
+    finally:
+        acting_operator.reset(acting)
+        if action.outcome:
+            with suppress(StorageError):  # the work is done, and its answer may hold a new key
+                await actions.save(services.database, action)

@@ -1,0 +1,152 @@
+"""The queue's shape: its destinations by message age, who fills it, and the holds on it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from waybill_storage.accounts import accounts
+from waybill_storage.db.database import Database
+from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
+from waybill_storage.queue import backlog, holds
+from waybill_storage.queue.backlog import AGE_MINUTES, DestinationState, QueueBucket, QueueShare
+from waybill_storage.queue.holds import Hold, Reason
+from waybill_storage.queue.selection import Selection
+
+_BANDS = [*map(str, AGE_MINUTES), f"{AGE_MINUTES[-1]}+"]
+
+
+class QueueCounts(Struct, rename="camel"):
+    messages: int
+    ages: dict[str, int]
+    scheduled: int
+    deferred: int
+    oldest: str | None
+
+
+class QueueSender(Struct, rename="camel"):
+    account: str
+    account_id: str
+    stream: str
+    messages: int
+    oldest: str | None
+
+
+class QueueSource(Struct, rename="camel"):
+    source: str
+    messages: int
+    window: int | None
+    max_window: int | None
+    suspended_until: str | None
+    cause: str | None
+    last_error: str | None
+
+
+class QueueDestination(QueueCounts):
+    destination: str
+    domains: list[str]
+    sources: list[QueueSource]
+    senders: list[QueueSender]
+
+
+class QueueHold(Struct, rename="camel"):
+    reason: Reason
+    account: str | None
+    stream: str | None
+    key_id: str | None
+    tag: str | None
+    destination: str | None
+    created_at: str
+
+
+class QueueShape(Struct, rename="camel"):
+    total: QueueCounts
+    destinations: list[QueueDestination]
+    has_more: bool
+    senders: list[QueueSender]
+    holds: list[QueueHold]
+
+
+async def shape(database: Database, selection: Selection, limit: int) -> QueueShape:
+    """Describe the `limit` largest destinations, and as many of the largest senders."""
+    buckets = await backlog.buckets(database, selection)
+    grouped: dict[str, list[QueueBucket]] = defaultdict(list)
+    for bucket in buckets:
+        grouped[bucket.destination].append(bucket)
+    names = sorted(grouped, key=lambda name: (-sum(b.messages for b in grouped[name]), name))[
+        :limit
+    ]
+    states = await backlog.destination_states(database, names)
+    senders: dict[str | None, list[QueueSender]] = defaultdict(list)
+    for share in await backlog.largest_shares(database, selection, names, limit):
+        senders[share.destination].append(_sender(share))
+    return QueueShape(
+        total=QueueCounts(**_counts(buckets)),
+        destinations=[_destination(name, grouped[name], states, senders[name]) for name in names],
+        has_more=len(grouped) > limit,
+        senders=senders[None],
+        holds=await described(database, await holds.in_force(database)),
+    )
+
+
+async def described(database: Database, listed: Sequence[Hold]) -> list[QueueHold]:
+    owners = await accounts.every(database) if listed else []
+    names: dict[int | None, str] = {account.number: account.name for account in owners}
+    return [
+        QueueHold(
+            reason=reason,
+            account=names.get(selection.account),
+            stream=selection.stream,
+            key_id=show_optional_id("key", selection.key_id),
+            tag=selection.tag,
+            destination=selection.destination,
+            created_at=show_time(created_at),
+        )
+        for reason, selection, created_at in listed
+    ]
+
+
+def _counts(buckets: Sequence[QueueBucket]) -> dict[str, Any]:
+    bands: Counter[int] = Counter()
+    for bucket in buckets:
+        bands[bucket.band] += bucket.messages
+    return {
+        "messages": bands.total(),
+        "ages": {name: bands[band] for band, name in enumerate(_BANDS, 1)},
+        "scheduled": bands[0],
+        "deferred": sum(bucket.deferred for bucket in buckets),
+        "oldest": show_optional_time(min((b.since for b in buckets if b.band), default=None)),
+    }
+
+
+def _sender(share: QueueShare) -> QueueSender:
+    account_id, oldest = show_id("acc", share.account_id), show_optional_time(share.since)
+    return QueueSender(share.account_name, account_id, share.stream, share.messages, oldest)
+
+
+def _destination(
+    name: str,
+    buckets: list[QueueBucket],
+    states: dict[tuple[str, str], DestinationState],
+    senders: list[QueueSender],
+) -> QueueDestination:
+    sources = []
+    for source in sorted({bucket.source for bucket in buckets}):
+        state = states.get((name, source), DestinationState())
+        sources.append(
+            QueueSource(
+                source=source,
+                messages=sum(bucket.messages for bucket in buckets if bucket.source == source),
+                window=state.width,
+                max_window=state.max_width,
+                suspended_until=show_optional_time(state.suspended_until),
+                cause=state.cause,
+                last_error=state.last_error,
+            )
+        )
+    largest_first = sorted(buckets, key=lambda bucket: -bucket.messages)
+    domains = list(dict.fromkeys(domain for bucket in largest_first for domain in bucket.domains))
+    return QueueDestination(
+        **_counts(buckets), destination=name, domains=domains[:3], sources=sources, senders=senders
+    )

@@ -1,0 +1,1 @@
+"""Operators, and the record of what they did."""
