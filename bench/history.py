@@ -1,13 +1,16 @@
 """A node whose database holds a year of mail, loaded in bulk and kept for the next run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import psycopg
 
 from bench import VoidRun, workload
 from bench.network import Network
@@ -68,7 +71,12 @@ class History:
 
 
 @contextmanager
-def running(directory: Path, network: Network, messages: int) -> Iterator[History]:
+def running(
+    directory: Path,
+    network: Network,
+    messages: int,
+    load: Callable[[Node, Database, int], Manifest],
+) -> Iterator[History]:
     file = directory / "manifest.json"
     if directory.exists() and not file.exists():
         raise VoidRun(f"{directory} is not a finished load; remove it")
@@ -76,14 +84,14 @@ def running(directory: Path, network: Network, messages: int) -> Iterator[Histor
         database = Database(directory.absolute() / "data" / "postgres", "postgres")
         try:
             if not file.exists():
-                file.write_text(json.dumps(asdict(_load(node, database, messages))))
+                file.write_text(json.dumps(asdict(load(node, database, messages))))
             yield History(node, database, Manifest(**json.loads(file.read_text())))
         except Exception as error:
             error.add_note(f"The end of Waybill's log:\n{node.log[-3000:]}")
             raise
 
 
-def _load(node: Node, database: Database, messages: int) -> Manifest:
+def load_one_account(node: Node, database: Database, messages: int) -> Manifest:
     until = datetime.now(UTC)
     account = node.create_account("bench")
     number = database.value("select number from accounts where name = $1", account.name)
@@ -103,16 +111,13 @@ def _load(node: Node, database: Database, messages: int) -> Manifest:
     )
     wait_for(lambda: database.value(signed, number), "the chain to be signed", timeout=600)
     # What autovacuum would have done in the course of the year.
-    _maintain(database, "vacuum analyze", "checkpoint")
+    maintain(database, "vacuum analyze", "checkpoint")
     return manifest
 
 
-def _fill(
-    database: Database, account: Account, manifest: Manifest, model: str, messages: int
-) -> None:
-    domains = [parse_id("dom", id) for id in manifest.domains]
-    until = datetime.fromisoformat(manifest.until)
-    stride = max(1, messages // _MESSAGES_WITH_EVENTS)
+@contextmanager
+def loading(database: Database) -> Iterator[tuple[psycopg.Connection[Any], list[str]]]:
+    """Give a connection that has history.sql, and the statements that rebuild what is dropped."""
     with database.connect() as connection:
         connection.execute(
             "set synchronous_commit = off; set work_mem = '128MB'; set jit = off;"
@@ -123,6 +128,16 @@ def _fill(
         for drop, rebuild in connection.execute(_COSTLY_INDEXES).fetchall():
             connection.execute(drop)
             rebuilds.append(rebuild)
+        yield connection, rebuilds
+
+
+def _fill(
+    database: Database, account: Account, manifest: Manifest, model: str, messages: int
+) -> None:
+    domains = [parse_id("dom", id) for id in manifest.domains]
+    until = datetime.fromisoformat(manifest.until)
+    stride = max(1, messages // _MESSAGES_WITH_EVENTS)
+    with loading(database) as (connection, rebuilds):
         for low in range(1, messages + 1, _CHUNK):
             high = min(low + _CHUNK - 1, messages)
             with connection.transaction():
@@ -137,10 +152,10 @@ def _fill(
             if high % (10 * _CHUNK) == 0 or high == messages:
                 progress(f"Loaded {high:,} of {messages:,} messages")
     with ThreadPoolExecutor() as threads:
-        list(threads.map(partial(_maintain, database), rebuilds))
+        list(threads.map(partial(maintain, database), rebuilds))
 
 
-def _maintain(database: Database, *statements: str) -> None:
+def maintain(database: Database, *statements: str) -> None:
     """With no limit on time, unlike `Database.query`."""
     with database.connect() as connection:
         for statement in ("set maintenance_work_mem = '256MB'", *statements):

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 import trio
 
-from bench import VoidRun, history, http_load, network
+from bench import VoidRun, history, http_load, network, tenants
 from bench.history import History
 from bench.http_load import Client
 from bench.report import Row, Target, percentile, progress
@@ -70,8 +70,9 @@ def run(options: Namespace) -> Iterator[Row]:
     with ExitStack() as stack:
         directory = options.data or stack.enter_context(scratch_directory())
         net = stack.enter_context(network.running())
-        for size in sizes:
-            with history.running(directory.absolute() / str(size), net, size) as stored:
+        for size in sizes if "operator" not in options.only else ():
+            place = directory.absolute() / str(size)
+            with history.running(place, net, size, history.load_one_account) as stored:
                 if options.load_only:
                     continue
                 largest = size == sizes[-1]
@@ -81,14 +82,69 @@ def run(options: Namespace) -> Iterator[Row]:
                 if not cases and options.only not in "verify":
                     raise VoidRun(f"no measure has {options.only!r} in its name")
                 for case in cases:
-                    times = trio.run(_time, stored, case, options.requests, options.seconds)
-                    p95 = percentile(times, 95) * 1000
-                    progress(f"{size:,}: {case.name}: {p95:,.1f} ms, of {len(times)} requests")
-                    base = smallest.setdefault(case.name, p95)
+                    base = smallest.setdefault(case.name, p95 := _p95(stored, size, case, options))
                     if largest:
                         yield from _rows(case, sizes, base, p95)
                 if largest and options.only in "verify":
                     yield from trio.run(_verify, stored)
+        if "operator" in options.only or not options.only:
+            size = sizes[-1]
+            with history.running(
+                directory.absolute() / f"{size}-tenants", net, size, tenants.load
+            ) as stored:
+                for case in () if options.load_only else _operator_cases(stored, size):
+                    if options.only in case.name:
+                        yield from _rows(case, [size], 0, _p95(stored, size, case, options))
+
+
+def _p95(stored: History, size: int, case: Case, options: Namespace) -> float:
+    times = trio.run(_time, stored, case, options.requests, options.seconds)
+    p95 = percentile(times, 95) * 1000
+    progress(f"{size:,}: {case.name}: {p95:,.1f} ms, of {len(times)} requests")
+    return p95
+
+
+def _operator_cases(stored: History, size: int) -> Iterator[Case]:
+    busiest, waiting = "tenant 1", size // tenants.WAITING_SHARE
+    rare, header_id = stored.database.value(
+        "select (address, header_id) from messages where account = $1 order by id limit 1",
+        stored.manifest.account,
+    )
+    lists: dict[str, tuple[str, dict[str, Any]]] = {
+        "accounts, a page": ("accounts", {}),
+        "accounts, all": ("accounts", {"limit": tenants.ACCOUNTS}),
+        "accounts, by name": ("accounts", {"search": "tenant 99"}),
+        "keys": ("keys", {}),
+        "operators": ("operators", {}),
+        "audit": ("audit", {}),
+        "audit, content read": ("audit", {"content": "true"}),
+        "destinations": ("destinations", {}),
+        "sources": ("sources", {}),
+        "nodes": ("nodes", {}),
+        "latest messages": ("messages", {}),
+        "search, an address of every account": ("messages", {"search": tenants.EVERYONES_CUSTOMER}),
+        "search, another address": ("messages", {"search": rare}),
+        "search, a Message-ID": ("messages", {"search": header_id}),
+    }
+
+    def case(name: str, route: str, query: dict[str, Any], right: Callable[[Any], object]) -> Case:
+        return Case(f"operator: {name}", _SURVEY, [f"/v1/admin/{route}?{urlencode(query)}"], right)
+
+    for name, (route, query) in lists.items():
+        yield case(name, route, query, lambda page: page["data"])
+    yield case(
+        "search, absent", "messages", {"search": "no@a.example"}, lambda page: not page["data"]
+    )
+    yield case(
+        f"queue of {waiting:,}",
+        "queue",
+        {},
+        lambda shape: shape["total"]["messages"] == waiting and shape["senders"],
+    )
+    yield case("queue, one account", "queue", {"account": busiest}, lambda shape: shape["senders"])
+    yield case(
+        "queue, one stream", "queue", {"stream": "newsletter"}, lambda shape: shape["senders"]
+    )
 
 
 def _rows(case: Case, sizes: list[int], base: float, p95: float) -> Iterator[Row]:
