@@ -29,7 +29,7 @@ VOLUME /var/lib/waybill
 EXPOSE 8025
 
 HEALTHCHECK --interval=15s --timeout=5s --start-period=60s \
-    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['WAYBILL_HTTP__LISTEN'].rpartition(':')[2])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+    CMD ["python", "-c", "import httpx, os; e = os.environ; httpx.get(f\"http{'s' * bool(e.get('WAYBILL_HTTP__TLS_CERT'))}://127.0.0.1:{e['WAYBILL_HTTP__LISTEN'].rpartition(':')[2]}/readyz\", verify=False, trust_env=False).raise_for_status()"]
 
 ENTRYPOINT ["waybill"]
 CMD ["serve"]

@@ -10,12 +10,19 @@ services:
       WAYBILL_SECRET: ${WAYBILL_SECRET:?a long random text, which you must back up}
       WAYBILL_DATABASE_URL: postgresql://waybill@postgres/waybill
       WAYBILL_SMTP__INBOUND: 0.0.0.0:2525
+      WAYBILL_SMTP__SUBMISSION: 0.0.0.0:2587
+      WAYBILL_SMTP__SUBMISSIONS: 0.0.0.0:2465
+      WAYBILL_SMTP__TLS_CERT: /etc/waybill/tls/fullchain.pem
+      WAYBILL_SMTP__TLS_KEY: /etc/waybill/tls/privkey.pem
       PGPASSWORD: ${POSTGRES_PASSWORD:?a password for the database}
     ports:
       - 127.0.0.1:8025:8025 # plain HTTP, for a proxy on this machine
       - "25:2525"
+      - "587:2587"
+      - "465:2465"
     volumes:
       - data:/var/lib/waybill # the checkpoint files
+      - ${TLS_DIRECTORY:?a directory with fullchain.pem and privkey.pem}:/etc/waybill/tls:ro
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]

@@ -1,4 +1,4 @@
-# Two nodes on a PostgreSQL of your own. They need the Secret "waybill": see docs/operations.md.
+# Two nodes on a PostgreSQL of your own. They need two Secrets: see docs/operations.md.
 apiVersion: apps/v1
 kind: StatefulSet # each pod keeps its checkpoint files
 metadata:
@@ -34,6 +34,10 @@ spec:
           env:
             - {name: WAYBILL_HOSTNAME, value: mta.example.com}
             - {name: WAYBILL_SMTP__INBOUND, value: "0.0.0.0:2525"}
+            - {name: WAYBILL_SMTP__SUBMISSION, value: "0.0.0.0:2587"}
+            - {name: WAYBILL_SMTP__SUBMISSIONS, value: "0.0.0.0:2465"}
+            - {name: WAYBILL_SMTP__TLS_CERT, value: /etc/waybill/tls/tls.crt}
+            - {name: WAYBILL_SMTP__TLS_KEY, value: /etc/waybill/tls/tls.key}
             - name: WAYBILL_SECRET
               valueFrom:
                 secretKeyRef: {name: waybill, key: secret}
@@ -43,6 +47,8 @@ spec:
           ports:
             - {name: http, containerPort: 8025}
             - {name: inbound, containerPort: 2525}
+            - {name: submission, containerPort: 2587}
+            - {name: submissions, containerPort: 2465}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -71,8 +77,10 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/waybill}
             - {name: tmp, mountPath: /tmp}
+            - {name: tls, mountPath: /etc/waybill/tls, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {}}
+        - {name: tls, secret: {secretName: waybill-tls, defaultMode: 0440}}
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -100,6 +108,8 @@ spec:
   selector: {app: waybill}
   ports:
     - {name: http, port: 8025, targetPort: http}
+    - {name: submission, port: 587, targetPort: submission}
+    - {name: submissions, port: 465, targetPort: submissions}
 ---
 apiVersion: v1
 kind: Service
