@@ -43,36 +43,67 @@ class SendingDomain(NamedTuple):
     signer: Signer
 
 
+class _Cached(NamedTuple, Generic[T]):
+    value: T
+    account: int | None
+    changes: int  # the count when its look-up began
+    fresh_until: float
+
+
 class _Cache(Generic[T]):
-    """A cache that keeps no misses, so a new key or stream works at once on every node."""
+    """A cache that keeps no misses, so a new key or stream works at once on every node.
+
+    A change drops only its own account's entries, so that no tenant can empty it for the others.
+    """
 
     def __init__(self, notifications: Notifications) -> None:
         self._notifications = notifications
-        self._entries: dict[Hashable, tuple[float, T]] = {}
-        notifications.subscribe("directory", lambda _: self.clear())
+        self._entries: dict[Hashable, _Cached[T]] = {}
+        self._changes = 0
+        self._last_change: dict[int | None, int] = {}
+        notifications.subscribe("directory", lambda text: self.forget(int(text) if text else None))
 
-    def clear(self) -> None:
-        self._entries = {}
+    def forget(self, account: int | None) -> None:
+        """Drop one account's entries, or with None all."""
+        self._changes += 1
+        if account is None:
+            self._entries, self._last_change = {}, {}
+        else:
+            self._last_change[account] = self._changes
 
-    async def get(self, name: Hashable, load: Callable[[], Awaitable[T | None]]) -> T | None:
-        entries, now = self._entries, trio.current_time()
-        if (entry := entries.get(name)) and entry[0] > now:
-            return entry[1]
+    async def get(
+        self,
+        name: Hashable,
+        load: Callable[[], Awaitable[T | None]],
+        account_of: Callable[[T], int | None],
+    ) -> T | None:
+        entries, changes, now = self._entries, self._changes, trio.current_time()
+        entry = entries.get(name)
+        if (
+            entry
+            and entry.fresh_until > now
+            and entry.changes >= self._last_change.get(entry.account, 0)
+        ):
+            return entry.value
         value = await load()
-        # If the cache was cleared meanwhile, this goes into a table that nobody reads.
+        # If all was dropped meanwhile, this goes into a table that nobody reads.
         if value is not None and self._notifications.connected:
             if len(entries) >= MAX_ENTRIES:
                 entries.clear()
-            entries[name] = now + FRESH_SECONDS, value
+            entries[name] = _Cached(value, account_of(value), changes, now + FRESH_SECONDS)
         return value
+
+
+def _account_of(owner: Caller | Operator) -> int | None:
+    return owner.account.number if isinstance(owner, Caller) else None
 
 
 class AccountCache:
     """Looks up what a request may do, from memory where possible.
 
     Any task may call it. There is no lock, so tasks that miss together each make the query, and a
-    cancelled look-up stores nothing. A notification of a change clears the cache. Nothing is stored
-    while the notification connection is down, because a change could be missed.
+    cancelled look-up stores nothing. A notification of a change drops what it affects. Nothing is
+    stored while the notification connection is down, because a change could be missed.
     """
 
     def __init__(self, database: Database, keyring: Keyring, notifications: Notifications) -> None:
@@ -84,10 +115,10 @@ class AccountCache:
         self._streams = _Cache[Stream](notifications)
         self._test_key = dkim.new_key()
 
-    def forget(self) -> None:
+    def forget(self, account: int | None) -> None:
         """Make a change that this node made count at once, ahead of its notification."""
         for cache in (self._callers, self._domains, self._streams):
-            cache.clear()
+            cache.forget(account)
 
     async def authenticate(self, token: str) -> Caller | Operator | None:
         async def load() -> Caller | Operator | None:
@@ -98,12 +129,14 @@ class AccountCache:
             found = await api_keys.use(self._database, token)
             return Caller(found[0], found[0].ref, found[1]) if found else None
 
-        owner = await self._callers.get(token, load) if token.startswith("wb_") else None
+        owner = (
+            await self._callers.get(token, load, _account_of) if token.startswith("wb_") else None
+        )
         return None if isinstance(owner, Caller) and owner.key and owner.key.expired else owner
 
     async def stream(self, account: Account, slug: str) -> Stream | None:
         load = partial(streams.find, self._database, account.number, slug)
-        return await self._streams.get((account.number, slug), load)
+        return await self._streams.get((account.number, slug), load, lambda _: account.number)
 
     async def sending_domain(self, account: Account, name: str) -> SendingDomain | None:
         """Return the domain and its signer, or None if this account may not send from it."""
@@ -119,4 +152,4 @@ class AccountCache:
                 return SendingDomain(None, Signer(name, "waybill-test", self._test_key))
             return None
 
-        return await self._domains.get((account.number, name), load)
+        return await self._domains.get((account.number, name), load, lambda _: account.number)

@@ -8,10 +8,14 @@ returns table (reason text) language sql stable as $$
     limit 1
 $$;
 
--- Nodes cache operators, keys, domains and streams, and forget them when they hear this.
+-- Nodes cache operators, keys, domains and streams, and forget an account's when they hear this.
 create or replace function announce_directory() returns trigger language plpgsql as $$
+declare
+    changed jsonb := coalesce(to_jsonb(new), to_jsonb(old));
 begin
-    notify waybill, 'directory';
+    perform pg_notify(
+        'waybill', concat_ws(' ', 'directory', coalesce(changed ->> 'account', changed ->> 'number'))
+    );
     return null;
 end $$;
 

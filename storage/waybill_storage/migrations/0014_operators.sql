@@ -863,6 +863,17 @@ begin
     end if;
 end $$;
 
+-- Nodes cache operators, keys, domains and streams, and forget an account's when they hear this.
+create or replace function announce_directory() returns trigger language plpgsql as $$
+declare
+    changed jsonb := coalesce(to_jsonb(new), to_jsonb(old));
+begin
+    perform pg_notify(
+        'waybill', concat_ws(' ', 'directory', coalesce(changed ->> 'account', changed ->> 'number'))
+    );
+    return null;
+end $$;
+
 create or replace function announce_retention() returns trigger language plpgsql as $$
 begin
     notify waybill, 'retention';

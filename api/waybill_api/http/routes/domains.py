@@ -115,7 +115,7 @@ async def change_domain(call: Call, domain: UUID, body: DomainChange) -> DomainV
     """Disable a domain, so that no more mail is accepted from it, or enable it again."""
     services, found = call.services, await _to_change(call, domain)
     await domains.set_disabled(services.database, call.caller.account_ref, found, body.disabled)
-    services.account_cache.forget()
+    services.account_cache.forget(call.account)
     return await read_domain(call, domain)
 
 
@@ -130,7 +130,7 @@ async def verify_domain(call: Call, domain: UUID) -> Verification:
         found,
         services.settings.hostname,
     )
-    services.account_cache.forget()
+    services.account_cache.forget(call.account)
     status: Literal["verified", "failed"] = "verified" if verified else "failed"
     return Verification(
         show_id("dom", domain), found.name, status, verified, [_check(check) for check in checks]
@@ -154,7 +154,7 @@ async def delete_domain(call: Call, domain: UUID) -> None:
             ErrorType.DOMAIN_IN_USE,
             f"Messages were sent from {found.name}, so it cannot be deleted. Disable it instead.",
         )
-    call.services.account_cache.forget()
+    call.services.account_cache.forget(call.account)
 
 
 async def _find(call: Call, id: UUID) -> Domain:

@@ -75,7 +75,7 @@ async def revoke_key(call: Call, key: UUID) -> None:
     if not (found and found[0].number == call.account and call.ties.includes(found[1].ties)):
         raise not_found("key")
     await api_keys.revoke(call.services.database, *found, by=call.caller.key)
-    call.services.account_cache.forget()
+    call.services.account_cache.forget(call.account)
 
 
 def key_fields(account: Account, key: Key) -> dict[str, Any]:

@@ -90,7 +90,7 @@ async def change_stream(call: Call, stream: str, body: StreamChange) -> StreamVi
     if body.max_age is not UNSET:
         found = found._replace(max_age=_max_age(body.max_age))
     await streams.update(database, call.caller.account_ref, found)
-    call.services.account_cache.forget()
+    call.services.account_cache.forget(call.account)
     return _view(found, (await status.of(database, call.account)).held_streams)
 
 

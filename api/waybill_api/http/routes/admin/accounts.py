@@ -112,7 +112,7 @@ async def change_account(call: OperatorCall, account: str, body: TenantChange) -
     services, found = call.services, await _find(call, account)
     call.action.detail = msgspec.to_builtins(body)
     await tenants.change(services.database, found, _change_from(body, services.settings))
-    services.account_cache.forget()
+    services.account_cache.forget(found.number)
     return await _view(call, found)
 
 
@@ -125,7 +125,7 @@ async def delete_account(call: OperatorCall, account: str) -> None:
     services, found = call.services, await _find(call, account)
     await actions.save(services.database, call.action)
     await tenants.delete(services.database, data_directory(services.settings), found)
-    services.account_cache.forget()
+    services.account_cache.forget(found.number)
 
 
 @resource.for_operators("GET /v1/admin/keys", "admin")
@@ -147,7 +147,7 @@ async def revoke_key(call: OperatorCall, key: UUID) -> None:
         raise not_found("key")
     call.action.concerns(found[0])
     await api_keys.revoke(call.services.database, *found)
-    call.services.account_cache.forget()
+    call.services.account_cache.forget(found[0].number)
 
 
 async def _find(call: OperatorCall, name_or_id: str) -> Account:

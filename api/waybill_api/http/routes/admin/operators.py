@@ -62,7 +62,7 @@ async def revoke_operator(call: OperatorCall, operator: UUID) -> None:
     """Revoke an operator's key. What it did stays on record."""
     if not await operators.revoke(call.services.database, operator):
         raise not_found("operator")
-    call.services.account_cache.forget()
+    call.services.account_cache.forget(None)
 
 
 @resource.for_operators("GET /v1/admin/audit", "admin")
