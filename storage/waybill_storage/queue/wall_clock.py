@@ -60,7 +60,11 @@ async def bring_back_the_rest(database: Database, longest_wait: float) -> None:
         """,
         longest_wait,
     )
-    for table, column in (("endpoints", "failing_since"), ("allowances", "counted_at")):
+    for table, column in (
+        ("endpoints", "failing_since"),
+        ("allowances", "counted_at"),
+        ("stream_allowances", "counted_at"),
+    ):
         await database.fetch(
             f"update {table} set {column} = now() where {column} > now() + interval '1 minute'"
         )
