@@ -7,6 +7,7 @@ from urllib.parse import urljoin
 import pytest
 
 import waybill_api
+from waybill_api.http.routes import console
 from waybill_api.http.server import create_app
 
 CONSOLE = Path(waybill_api.__file__).parent / "console"
@@ -14,7 +15,7 @@ CONSOLE = Path(waybill_api.__file__).parent / "console"
 
 @pytest.fixture
 def client():
-    return create_app(services=None).test_client()
+    return create_app(None, [console.resource]).test_client()
 
 
 async def test_every_module_is_reached_from_app_js_and_is_served(client):

@@ -195,9 +195,9 @@ def test_a_request_is_cancelled_when_its_client_leaves(customer, database, pipel
         blocker.execute("lock table streams")
         with dial(customer.node, "http") as client:
             client.sendall(head.encode() + b"\r\n\r\n" + pipelined)
-            wait_for(lambda: blocked(database, "from streams"), "the query to start")
+            wait_for(lambda: blocked(database, "streams"), "the query to start")
         # Sooner than the statement's own timeout, which would end it too.
-        wait_for(lambda: not blocked(database, "from streams"), "the query to end", timeout=15)
+        wait_for(lambda: not blocked(database, "streams"), "the query to end", timeout=15)
 
 
 def test_a_send_that_is_being_committed_outlives_its_client(customer, database, mx, domain):

@@ -101,6 +101,8 @@ def test_live_events_are_the_waybills_and_account_events_stay_off(sandbox, follo
         "status": "delivered",
         "stream": "transactional",
         "tags": ["reset"],
+        "from": message["from"],
+        "metadata": {},
     }
 
 

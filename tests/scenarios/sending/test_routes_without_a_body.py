@@ -2,6 +2,8 @@
 
 import pytest
 
+from rig.operators import OperatorClient
+
 
 def test_a_replay_to_another_address_is_refused_and_sends_nothing(live, mx, domain):
     id = live.attempt(to := f"a@{domain}")["id"]
@@ -24,8 +26,11 @@ def test_an_empty_body_is_no_body(live, mx, domain, body):
 @pytest.mark.parametrize("body", [b'{"a": 1}', b"[1]", b"a=1"])
 def test_every_route_without_a_body_refuses_one(live, body):
     paths = live.request("GET", "/openapi.json").json()["paths"]
+    admin = OperatorClient(live.node, "admin")
     answers = {
-        (method, path): live.request(method.upper(), path, content=body)
+        (method, path): (admin if "/admin/" in path else live).request(
+            method.upper(), path, content=body
+        )
         for path, operations in paths.items()
         for method, operation in operations.items()
         if path.startswith("/v1/") and "requestBody" not in operation and "{" not in path

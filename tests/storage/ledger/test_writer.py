@@ -60,7 +60,7 @@ async def test_a_repeated_batch_writes_nothing_and_gets_the_same_answer(open_boo
 async def test_a_running_writer_survives_a_migration_that_adds_a_field(open_books, database):
     text = (files("waybill_storage") / "functions" / "ledger.sql").read_text("utf-8")
     field = "    messages_pool text[]"
-    grown = text.replace(field, f"    messages_expires_at timestamptz[] default '{{}}',\n{field}")
+    grown = text.replace(field, f"    messages_read_at timestamptz[] default '{{}}',\n{field}")
     assert grown != text
     async with open_books() as books:
         before = await books.accept()
