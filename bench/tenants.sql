@@ -23,7 +23,7 @@ create function pg_temp.store_accounts(count integer) returns setof integer lang
     select number from made order by number
 $$;
 
--- The newest mail waits for a retry that is a year away, so that no node touches it.
+-- The newest mail waits for a retry that is hours away, so that no node touches it.
 create function pg_temp.store_backlog(count integer) returns void language sql as $$
     with newest as (
         select account, id, stream, split_part(address, '@', 2) as domain
@@ -33,7 +33,7 @@ create function pg_temp.store_backlog(count integer) returns void language sql a
         from newest n where (s.account, s.id) = (n.account, n.id)
     )
     insert into queue (account, id, due_at, since, size, priority, domain, stream)
-    select account, id, now() + interval '365d', now() - interval '1d' * random(), 10000,
+    select account, id, now() + interval '3h', now() - interval '1d' * random(), 10000,
            (stream <> 'transactional')::integer, domain, stream
     from newest;
     insert into placements (domain, destination, limits, hosts)
