@@ -78,7 +78,11 @@ async def authorise(
 
 
 def named_account(asgi_scope: Mapping[str, Any]) -> str:
-    return header_of(asgi_scope, ACCOUNT_FIELD).encode("latin-1").decode(errors="replace").strip()
+    """A blank field is refused. It is usually an unset variable, and would mean every account."""
+    values = [value for name, value in asgi_scope["headers"] if name == b"waybill-account"]
+    if len(values) > 1 or not all(value.strip() for value in values):
+        raise invalid(ACCOUNT_FIELD, "must name one account")
+    return str(values[0].strip(), "utf-8", "replace") if values else ""
 
 
 async def find_tenant(services: Services, name_or_id: str) -> Account | None:

@@ -16,7 +16,7 @@ from waybill_api.certificates import certificate_files
 from waybill_api.node.control import control_socket
 from waybill_api.node.open_database import DatabaseLocation
 from waybill_engine.admin.source_control import pool_warnings
-from waybill_engine.config.load import BadSetting, data_directory, load_settings
+from waybill_engine.config.load import BadSetting, data_directory, load_settings, read_file
 from waybill_engine.config.reloading import SettingsChange, change_from
 from waybill_engine.config.settings import Settings
 from waybill_storage.db.database import open_database
@@ -106,6 +106,8 @@ class Reloader:
         """Read and check everything, before any of it is applied. This blocks."""
         read = self._settings if self._was_a_pipe else load_settings(self._file, os.environ)
         change = change_from(self._settings, read)
+        if change.applied and self._file and not read_file(self._file):
+            raise BadSetting(f"{self._file} has no settings. It may have been cut short")
         for files in certificate_files(change.settings):
             files.load()
         return change

@@ -37,16 +37,33 @@ async def pause(database: Database, selection: Selection) -> tuple[bool, int]:
 
 
 async def resume(database: Database, selection: Selection) -> list[Hold]:
-    """Lift every pause, and every restore's hold, that lies within the selection."""
+    """Lift every pause that lies within the selection.
+
+    Restored mail may have been sent already, so only a selection that names it releases it.
+    """
+    if selection.restored:
+        return await _release_restored(database, selection)
     lifted = []
     for hold in await holds.in_force(database):
-        if hold.reason in ("paused", "restored") and selection.covers(hold.selection):
+        if hold.reason == "paused" and selection.covers(hold.selection):
             counts = await backlog.by_account(database, hold.selection)
             audit = await _audit(database, "queue.resumed", hold.selection, counts, lasting=True)
             async with database.transaction() as transaction:
                 if await holds.lift(transaction, hold.reason, hold.selection, audit):
                     lifted.append(hold)
     return lifted
+
+
+async def _release_restored(database: Database, selection: Selection) -> list[Hold]:
+    counts = await _begin(database, "queue.resumed", selection)
+    released = [
+        hold._replace(selection=selection._replace(account=hold.selection.account))
+        for hold in await holds.in_force(database)
+        if hold.reason == "restored" and hold.selection.account in counts
+    ]
+    await holds.release_restored(database, selection)
+    await holds.drop_empty_restores(database)
+    return released
 
 
 async def flush(database: Database, selection: Selection) -> int:
@@ -76,6 +93,7 @@ async def cancel(database: Database, ledger: Ledger, selection: Selection) -> Ca
             if timeout.cancelled_caught:
                 raise Unavailable("the commit is taking too long; run the command again")
             found += len(ids)
+    await holds.drop_empty_restores(database)
     found = found if selection.messages is None else len(selection.messages)
     return CancelCounts(canceled, found - canceled)
 

@@ -57,6 +57,7 @@ async def restore(
     manifest: BackupManifest,
     secret: Callable[[], str],
     progress: Progress,
+    on_loaded: Callable[[], None],
 ) -> Restored:
     """Load all of the backup or none of it. A chain that is broken is loaded too, and reported."""
     layout, keyring = dump.Layout(manifest.schema, manifest.last_numbers), None
@@ -70,9 +71,14 @@ async def restore(
                     keyring = await unlock(connection, secret())
             await dump.finish_loading(connection, layout)
             held = await holds.hold_restored(connection)
+            # Before the commit, so that no interruption can leave the data without its evidence.
+            signed_here = _merge_checkpoints(Path(scratch), data_directory, files)
+        on_loaded()
         restored = Restored(manifest.made_at, sum(held.values()))
         keyring = keyring or await unlock(database, secret())
-        await _verify(database, keyring, Path(scratch), data_directory, files, restored, progress)
+        await _verify(
+            database, keyring, Path(scratch), data_directory, signed_here, restored, progress
+        )
     return restored
 
 
@@ -81,7 +87,7 @@ async def _verify(
     keyring: Keyring,
     scratch: Path,
     data_directory: Path,
-    files: set[str],
+    signed_here: set[str],
     restored: Restored,
     progress: Progress,
 ) -> None:
@@ -94,16 +100,21 @@ async def _verify(
         progress(f"verifying chain {restored.accounts:,} of {len(everyone):,}", 0)
         checked, fault = await as_backed_up.verify(account.ref)
         restored.events += checked
-        had_a_file = checkpoint_file.file_of(data_directory, account.ref.id).exists()
-        if account.ref.id in files:
-            checkpoint_file.merge(scratch, data_directory, account.ref.id)
         try:
-            if had_a_file and not fault:
+            if account.ref.id in signed_here and not fault:
                 restored.abandoned += await ours.accept_restore(account.ref)
         except ChainBroken as broken:
             fault = broken.fault
         if fault:
             restored.broken[account.name] = fault.problem
+
+
+def _merge_checkpoints(scratch: Path, data_directory: Path, files: set[str]) -> set[str]:
+    """Return the accounts for which this machine already had checkpoints."""
+    signed_here = {file.stem for file in data_directory.glob("checkpoints/*.jsonl")}
+    for account in files:
+        checkpoint_file.merge(scratch, data_directory, account)
+    return signed_here
 
 
 def _extract_checkpoints(archive: ZipFile, directory: Path) -> set[str]:

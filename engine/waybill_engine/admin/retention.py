@@ -35,6 +35,7 @@ class RetentionJobs:
         self._database = database
         self._checkpointer = checkpointer
         self._clock = clock
+        self._pruned_at: dict[int, float] = {}
         self._content_changed, self._records_changed = Wakeup(), Wakeup()
         notifications.subscribe("retention", lambda _: self._content_changed.set())
         notifications.subscribe("retention", lambda _: self._records_changed.set())
@@ -52,10 +53,16 @@ class RetentionJobs:
 
         await self._pause(self._records_changed, age, MAX_RECORDS_PAUSE)
         own, now = await retention.own_retentions(self._database), await self._clock.read()
+        began = trio.current_time()
 
         def before(account: int) -> datetime | None:
             seconds = age(own.get(account, OwnRetention()))
-            return None if seconds == math.inf else now - timedelta(seconds=seconds)
+            # Each account keeps its own pace, so that one short retention hurries no other.
+            pause = min(seconds / 4, MAX_RECORDS_PAUSE)
+            if seconds == math.inf or began < self._pruned_at.get(account, -math.inf) + pause:
+                return None
+            self._pruned_at[account] = began
+            return now - timedelta(seconds=seconds)
 
         await prune_all(self._database, self._checkpointer, before)
 

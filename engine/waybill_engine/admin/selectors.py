@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from waybill_engine.errors import invalid, quoted
 from waybill_engine.mail.addresses import may_hold_an_address, normal_host
-from waybill_storage.accounts import accounts, api_keys, find
+from waybill_storage.accounts import accounts, api_keys, find, streams
 from waybill_storage.db.connection import Statements
 from waybill_storage.ids import parse_id
 from waybill_storage.queue.selection import Selection
@@ -29,8 +29,10 @@ async def selected(database: Statements, given: Selectors, prefix: str = "") -> 
         if not (0 < len(text) <= MAX_LENGTH and text.isprintable()):
             raise invalid(prefix + name, f"must be 1 to {MAX_LENGTH} printable characters")
     account = key_id = None
-    if "account" in texts and not (account := await accounts.find(database, texts["account"])):
-        raise invalid(prefix + "account", f"there is no account {quoted(texts['account'])}")
+    if "account" in texts:
+        account = await accounts.find(database, texts["account"])
+        if account is None or account.name == accounts.OPERATORS:
+            raise invalid(prefix + "account", f"there is no account {quoted(texts['account'])}")
     if "key" in texts:
         key_id = parse_id("key", texts["key"])
         found = await api_keys.find(database, key_id) if key_id else None
@@ -39,12 +41,15 @@ async def selected(database: Statements, given: Selectors, prefix: str = "") -> 
             whose = "that account has" if account else "there is"
             raise invalid(prefix + "key", f"{whose} no key with that id")
         account = found[0]
+    stream = texts["stream"].lower() if "stream" in texts else None
+    if account and stream and not await streams.find(database, account.number, stream):
+        raise invalid(prefix + "stream", f"that account has no stream {quoted(stream)}")
     return Selection(
         account.number if account else None,
         key_id,
         texts.get("tag"),
         _destination(prefix, texts["destination"]) if "destination" in texts else None,
-        texts["stream"].lower() if "stream" in texts else None,
+        stream,
         True if given.get("restored") else None,
     )
 

@@ -82,13 +82,18 @@ async def _affected_accounts(database: Database, configured: Sources, source: st
 
 
 async def pool_warnings(database: Database, settings: Settings) -> list[str]:
-    """Find the names that match nothing. Mail that they were meant for uses another pool."""
+    """Find the names and addresses that match nothing, which are usually typing errors."""
     everyone, slugs = await accounts.every(database), await streams.slugs(database)
     numbers = {name.lower(): a.number for a in everyone for name in (a.name, a.ref.id)}
     warnings = [
         f"the account {quoted(account.name)} has the unknown pool {account.pool}"
         for account in everyone
         if account.pool not in (None, DEFAULT, *settings.pools)
+    ]
+    warnings += [
+        f"sources.{name}: this machine lacks its address, so its mail waits for one that has it"
+        for name, source in Sources(settings).by_name.items()
+        if not source.is_here()
     ]
     for name, pool in settings.pools.items():
         named = {text: numbers.get(text.strip().lower()) for text in pool.accounts}

@@ -1,6 +1,7 @@
 """Opening, changing and deleting accounts, for the commands and the operator's API alike."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -19,9 +20,10 @@ from waybill_storage.accounts.send_limits import SendLimitChanges, SendLimits
 from waybill_storage.accounts.status import StatusName
 from waybill_storage.db.connection import Connection
 from waybill_storage.db.database import Database
-from waybill_storage.ids import show_time
+from waybill_storage.ids import parse_id, show_time
 from waybill_storage.ledger import erasure, events
 from waybill_storage.ledger.chain import Detail, new_event
+from waybill_storage.queue import holds
 
 FOREVER = "forever"
 
@@ -90,6 +92,8 @@ async def open_account(
     name = checked_name(name, "name")
     if name.lower() in (accounts.POSTMASTER, accounts.OPERATORS):
         raise invalid("name", f"{name} is kept for an account of Waybill's own")
+    if parse_id("acc", name):
+        raise invalid("name", "cannot have the form of an account's id")
     account = await accounts.create(transaction, name, environment)
     if account is None:
         problem = f"there is already an account named {quoted(name)}"
@@ -128,7 +132,11 @@ async def change(database: Database, account: Account, wanted: AccountChange) ->
         await events.append(transaction, audit)
     if wanted.status == "suspended":
         return await status.suspend(database, account.ref) or bool(audit)
-    return bool((wanted.status and await status.resume(database, account.ref)) or audit)
+    if wanted.status == "active":  # a paid invoice must not also release a bouncing newsletter
+        suspended = (await status.of(database, account.number)).status == "suspended"
+        reason: holds.Reason = "suspended" if suspended else "guard"
+        return bool(await status.resume(database, account.ref, [reason]) or audit)
+    return bool(audit)
 
 
 async def delete(database: Database, data_directory: Path, account: Account) -> None:
@@ -153,10 +161,15 @@ def parse_rate(field: str, text: str | None) -> tuple[int, float] | None:
 def parse_retention(field: str, text: str | None) -> float | None:
     if text is None or _is_none(text):
         return None
+    if re.search(r"\d\s*m(?![a-z])", text.lower()):  # the wrong guess would delete mail
+        raise invalid(field, '"m" could be minutes or months; write "6min" or "180d"')
     try:
-        return math.inf if text.strip().lower() == FOREVER else float(Duration.parse(text))
+        seconds = math.inf if text.strip().lower() == FOREVER else float(Duration.parse(text))
     except ValueError as error:
         raise invalid(field, f'{error}; "{FOREVER}" and "none" also work') from None
+    if seconds < 1:
+        raise invalid(field, "must be at least 1s")
+    return seconds
 
 
 def parse_pool(field: str, text: str | None, settings: Settings) -> str | None:
@@ -171,7 +184,7 @@ def parse_pool(field: str, text: str | None, settings: Settings) -> str | None:
 def show_retention(seconds: float | None) -> str | None:
     if seconds is None:
         return None
-    return FOREVER if seconds == math.inf else Duration(seconds).spelled()
+    return FOREVER if seconds == math.inf else re.sub("m$", "min", Duration(seconds).spelled())
 
 
 def _is_none(text: str) -> bool:

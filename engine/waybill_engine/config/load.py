@@ -35,7 +35,7 @@ class BadSetting(Exception):
 
 
 def load_settings(file: Path | None, environment: Mapping[str, str]) -> Settings:
-    tree = _read(file) if file else {}
+    tree = read_file(file) if file else {}
     for variable, text in sorted(environment.items()):
         if (
             variable.startswith("WAYBILL_")
@@ -55,7 +55,7 @@ def load_settings(file: Path | None, environment: Mapping[str, str]) -> Settings
     return settings
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_file(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text("utf-8-sig"))
     except OSError as error:

@@ -19,7 +19,7 @@ _SECONDS = {
     for name in names.split()
 }
 _TERM = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*([a-z]+)\s*")
-_CENTURY = 100 * 365 * 86_400
+CENTURY = 100 * 365 * 86_400
 
 
 class Duration(float):
@@ -32,7 +32,7 @@ class Duration(float):
         if not terms or _TERM.sub("", spelled) or any(unit not in _SECONDS for _, unit in terms):
             raise ValueError(f'{text!r} is not a duration with a unit, like "30s", "5m" or "1h30m"')
         seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in terms)
-        if not 0 < seconds <= _CENTURY:
+        if not 0 < seconds <= CENTURY:
             raise ValueError(f"{text!r} must be more than zero and at most 100 years")
         return cls(seconds)
 
@@ -57,7 +57,7 @@ class Rate:
 
     def __str__(self) -> str:
         unit = {1.0: "s", 60.0: "m", 3600.0: "h", 86_400.0: "d"}.get(self.seconds)
-        return f"{self.count}/{unit or f'{self.seconds:g}s'}"
+        return f"{self.count}/{unit or Duration(self.seconds).spelled()}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,14 +4,14 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from waybill_engine.config.units import Duration, parse_time
+from waybill_engine.config.units import CENTURY, Duration, parse_time
 from waybill_engine.errors import invalid, quoted
 from waybill_storage.ids import now
 
 
 def after(seconds: float, scheduled_at: datetime | None = None) -> datetime:
     """Count from when the message is first due."""
-    return (scheduled_at or now()) + timedelta(milliseconds=round(seconds * 1000))
+    return (scheduled_at or now()) + timedelta(milliseconds=round(min(seconds, CENTURY) * 1000))
 
 
 def parse_expiry(

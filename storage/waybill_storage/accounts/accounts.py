@@ -75,11 +75,11 @@ async def every(database: Statements) -> list[Account]:
 
 
 async def find(database: Statements, name_or_id: str) -> Account | None:
-    row = await database.row(
-        f"select {COLUMNS} from accounts a where lower(name) = lower($1) or id = $2",
-        name_or_id.strip(),
-        parse_id("acc", name_or_id),
-    )
+    """An id is never taken for a name, so that no account can stand in for another."""
+    id = parse_id("acc", name_or_id)
+    condition = "id = $1" if id else "lower(name) = lower($1)"
+    sql = f"select {COLUMNS} from accounts a where {condition}"
+    row = await database.row(sql, id or name_or_id.strip())
     return Account(*row) if row else None
 
 

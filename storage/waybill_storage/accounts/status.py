@@ -1,5 +1,6 @@
 """Whether an account's mail may leave: suspension, the guard's hold, and resuming."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -48,10 +49,13 @@ async def suspend(database: Database, account_ref: AccountRef) -> bool:
         return await holds.place(transaction, "suspended", Selection(account_ref.number), audit)
 
 
-async def resume(database: Database, account_ref: AccountRef) -> list[holds.Reason]:
+async def resume(
+    database: Database,
+    account_ref: AccountRef,
+    reasons: Sequence[holds.Reason] = ("suspended", "guard"),
+) -> list[holds.Reason]:
     """Lift a suspension and the guard's holds, and return which were lifted. A pause stays."""
     account = account_ref.number
-    reasons: list[holds.Reason] = ["suspended", "guard"]
     async with database.transaction() as transaction:
         await transaction.fetch("select from accounts where number = $1 for no key update", account)
         lifted = [
@@ -61,8 +65,10 @@ async def resume(database: Database, account_ref: AccountRef) -> list[holds.Reas
             await events.record(
                 transaction,
                 [new_event(account_ref, "account.resumed", {"lifted": lifted})],
-                "update accounts set suspended = false, resumed_at = now() where number = $1",
+                "update accounts set suspended = suspended and not $2, resumed_at = now() "
+                "where number = $1",
                 account,
+                "suspended" in lifted,
             )
     return lifted
 

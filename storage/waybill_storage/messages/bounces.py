@@ -62,7 +62,7 @@ async def each(database: Database, account: int, wanted: BounceFilter) -> AsyncI
 
 def _condition(argument: Arguments, wanted: BounceFilter) -> str:
     domain = """(split_part(m.address, '@', -1) collate "default")"""
-    terms = [wanted.selection.condition(argument, "s", domain)]
+    terms = [wanted.selection.condition(argument, "s", domain, "m.stream")]
     if wanted.since:
         terms.append(f"s.updated_at >= {argument(wanted.since)}")
     if wanted.until:

@@ -69,7 +69,6 @@ alter table holds add stream text,
     add unique nulls not distinct (reason, account, key_id, tag, destination, stream);
 
 alter table sources add sent_urgent integer not null default 0;  -- the transactional part of `sent`
-update sources set sent_urgent = sent;
 
 -- An account that has rows here also has one in `allowances`, whose lock guards them.
 create table stream_allowances (
@@ -83,8 +82,6 @@ create table stream_allowances (
     sent_that_day integer not null default 0,
     primary key (account, stream)
 ) with (fillfactor = 20);
-insert into stream_allowances (account, stream, tokens, counted_at, sent_that_day)
-select account, 'transactional', tokens, counted_at, sent_that_day from allowances;
 
 -- What the guard judges. It starts with the last day's mail, less what is still to be folded in.
 create table stream_tallies (
@@ -110,6 +107,14 @@ with start as (
 )
 select (shift).account, f.quarter, f.stream, f.status, sum((shift).amount)
 from changes, shift_facts(shift) f group by 1, 2, 3, 4;
+
+insert into stream_allowances (account, stream, counted_at, sent_that_day)
+select account, 'transactional', counted_at, least(sent_that_day, (
+    select coalesce(sum(amount), 0) from stream_tallies t
+    where t.account = a.account and stream = 'transactional'
+      and quarter >= extract(epoch from current_date::timestamptz)::bigint / 900
+))
+from allowances a;
 
 -- These gain an argument with a default, so the calls of older nodes still work.
 drop function write_entries, hold_on, covers, claim_under_cap;

@@ -78,7 +78,7 @@ async def buckets(database: Database, selection: Selection) -> list[QueueBucket]
                    )) as band,
                    count(*) as messages, count(*) filter (where {_DEFERRED}) as deferred,
                    min(q.since) as since
-            from queue q where {selection.condition(argument, "q", "q.domain")}
+            from queue q where {selection.condition(argument)}
             group by 1, 2, 3
         ) counted
         left join placements p using (domain)
@@ -107,7 +107,7 @@ async def largest_shares(
                            select stream from messages where account = q.account and id = q.id
                        )) as stream
                 from queue q left join placements p using (domain)
-                where {selection.condition(argument, "q", "q.domain")}
+                where {selection.condition(argument)}
             ) waiting
             group by 1, 2, 3
         ), ranked as (
@@ -143,7 +143,7 @@ async def destination_states(
 async def by_account(database: Database, selection: Selection) -> dict[int, int]:
     """How many of the selected messages each account has, if it has any."""
     argument = Arguments()
-    condition = selection.condition(argument, "q", "q.domain")
+    condition = selection.condition(argument)
     sql = f"select q.account, count(*) from queue q where {condition} group by 1 order by 1"
     return {row[0]: row[1] for row in await _scan(database, sql, *argument)}
 
@@ -168,7 +168,7 @@ async def batches(
         rows = await database.fetch(
             f"""
             select q.id from queue q where q.account = $1 and q.id > $2 and q.id <= $3
-            and {selection.condition(argument, "q", "q.domain")}
+            and {selection.condition(argument)}
             order by q.id limit {BATCH}
             """,
             *argument,
@@ -215,7 +215,7 @@ async def announce_flush(database: Database, selection: Selection) -> None:
             where (q.postponed is not null or destination in (
                 select name from destinations where suspended_until is not null
             ))
-            and q.since <= now() and {selection.condition(argument, "q", "q.domain")}
+            and q.since <= now() and {selection.condition(argument)}
         """
     sql = f"select pg_notify('waybill', 'review flush ' || destination) from ({names}) names"
     await database.fetch(sql, *argument, seconds=SCAN_SECONDS)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from waybill_storage.db.connection import Connection, Statements
+from waybill_storage.db.database import Arguments
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import NewEvent
 from waybill_storage.queue.selection import Selection
@@ -88,3 +89,28 @@ async def hold_restored(transaction: Connection) -> dict[int, int]:
     )
     rows = await transaction.fetch("select account, count(*) from queue group by 1")
     return {row[0]: row[1] for row in rows}
+
+
+async def release_restored(database: Statements, selection: Selection) -> None:
+    argument = Arguments()
+    await database.fetch(
+        f"""
+        with freed as (
+            update queue q
+            set hold = null, since = case when due_at <= now() then now() else since end
+            where {selection._replace(restored=True).condition(argument)}
+        )
+        select pg_notify('waybill', 'review') is null
+        """,
+        *argument,
+        seconds=LIFT_SECONDS,
+    )
+
+
+async def drop_empty_restores(database: Statements) -> None:
+    await database.fetch(
+        """
+        delete from holds h
+        where reason = 'restored' and not exists (select from queue where hold = h.id)
+        """
+    )

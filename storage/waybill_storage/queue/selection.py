@@ -20,11 +20,18 @@ class Selection(NamedTuple):
     def covers(self, other: "Selection") -> bool:
         return all(ours in (None, theirs) for ours, theirs in zip(self, other, strict=True))
 
-    def condition(self, argument: Arguments, row: str, domain: str) -> str:
+    def condition(
+        self,
+        argument: Arguments,
+        row: str = "q",
+        domain: str = "q.domain",
+        stream: str = "q.stream",
+    ) -> str:
         """Return the SQL condition for a table `row` that has a message's account and id.
 
-        `domain` is the SQL expression for the recipient's domain.
+        `domain` and `stream` are SQL expressions. The defaults suit `queue q`.
         """
+        its_message = f"from messages where account = {row}.account and id = {row}.id"
         terms, about_message = ["true"], []
         if self.account is not None:
             terms.append(f"{row}.account = {argument(self.account)}")
@@ -40,17 +47,15 @@ class Selection(NamedTuple):
             terms.append(f"({row}.account, {row}.id) in (select * from {listed})")
         if self.restored:
             terms.append(f"{row}.hold in (select id from holds where reason = 'restored')")
-        if self.stream is not None:
-            about_message.append(f"stream = {argument(self.stream)}")
+        if self.stream is not None:  # a node of schema 11 leaves the queue's column null
+            stored = f"coalesce({stream}, (select stream {its_message}))"
+            terms.append(f"{stored} = {argument(self.stream)}")
         if self.key_id is not None:
             about_message.append(f"key_id = {argument(self.key_id)}")
         if self.tag is not None:
             about_message.append(f"{argument(self.tag)} = any (tags)")
         if about_message:
-            terms.append(
-                f"(select {' and '.join(about_message)} from messages "
-                f"where account = {row}.account and id = {row}.id)"
-            )
+            terms.append(f"(select {' and '.join(about_message)} {its_message})")
         return " and ".join(terms)
 
 

@@ -88,9 +88,12 @@ def test_a_backup_taken_under_load_restores_with_its_proof_and_holds_its_queue(
 
     node.run("queue", "flush", "--all")
     assert shop.attempt("new@example.org")["status"] == "delivered"
+    node.run("queue", "resume", "--all")
+    node.run("queue", "resume", "--restored", "--tag", "other")
     assert "restored from a backup" in shop.read(waiting)["queue"]["waitingFor"]
     assert shop.read(waiting)["attempts"] == 1
-    node.run("queue", "resume", "--restored")
+    released = node.run("queue", "resume", "--restored", "--stream", "transactional", "--json")
+    assert json.loads(released.stdout)["holds"] == []
     wait_for(lambda: history(shop.read(waiting)).count("attempted") == 2, "the held mail")
     assert node.create_account("next", test=True)
     assert "never overwrites" in restore(node, backup.file)

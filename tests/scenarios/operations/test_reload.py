@@ -190,6 +190,10 @@ def test_a_bad_file_changes_nothing_and_a_renewal_is_noticed_by_itself(
     hang_up(tls_node)
     assert "sources.b.address" in tls_node.log and unchanged()
 
+    tls_node.config.write_text("")
+    hang_up(tls_node)
+    assert "has no settings" in tls_node.log and unchanged()
+
     tls_node.config.write_text(good + '[sources.b]\naddress = "127.0.0.12"\n')
     authority.key.write_text("half written")
     refused = tls_node.run("reload", check=False)

@@ -47,6 +47,7 @@ def test_the_guides_script_onboards_sends_suspends_and_offboards(office, admin, 
         ({"limits": {"daily": 5, "rate": "fast"}}, "limits.rate"),
         ({"status": "suspended", "pool": "gone"}, "pool"),
         ({"pool": "own", "retention": {"bodies": "30"}}, "retention.bodies"),
+        ({"retention": {"records": "6m"}}, "retention.records"),
         ({"limits": {"daily": -1}}, "limits.daily"),
         ({"status": "held"}, "status"),
         ({"pool": "own", "limits": {"daily": 1, "streams": {"gone": {"daily": 1}}}}, "gone"),
@@ -202,3 +203,9 @@ def test_a_disabled_domain_sends_nothing_until_it_is_enabled(tenant, mx, domain)
 
     assert tenant.request("PATCH", path, json={"disabled": False}).json()["status"] == "verified"
     assert tenant.attempt(f"c@{domain}")["status"] == "delivered"
+
+
+def test_no_account_can_be_named_after_anothers_id(admin, tenant):
+    refused = admin.request("POST", "/v1/admin/accounts", json={"name": tenant.account.id})
+
+    assert (refused.status_code, refused.json()["error"]["fields"][0]["path"]) == (400, "name")

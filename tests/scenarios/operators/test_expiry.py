@@ -90,3 +90,12 @@ def test_a_submitted_message_names_its_expiry_in_a_field(tenant, mx, domain):
     [message] = tenant.request("GET", "/v1/messages").json()["data"]
     assert life_of(message) == pytest.approx(900, abs=30)
     assert b"Expires" not in wait_for(lambda: mx.mail, "the message")[0].data
+
+
+def test_a_message_that_all_but_never_expires_can_be_replayed(tenant, mx, domain):
+    draft = tenant.draft(f"a@{domain}", expiresAt="9999-12-31T23:59:59Z")
+    id = tenant.settled(tenant.request("POST", "/v1/emails", json=draft).json()["id"])["id"]
+
+    replay = tenant.request("POST", f"/v1/messages/{id}/replay").raise_for_status().json()
+
+    assert tenant.settled(replay["id"])["status"] == "delivered"

@@ -96,3 +96,20 @@ def test_any_waiting_message_can_be_cancelled_but_not_one_in_flight(support, ten
         m["recordIntact"] and detail(m, "rejected")["reason"] == "canceled" for m in messages
     )
     assert "operatorId" in detail(messages[1], "rejected")
+
+
+def test_a_slip_in_a_selection_is_refused_and_never_widens_it(admin, office, tenant, new_sender):
+    other = new_sender(office, test=True).account.id
+
+    def field_refused(named, **body):
+        headers = {"Waybill-Account": named}
+        answer = office.request(
+            "POST", "/v1/admin/queue/cancel", admin.key, headers=headers, json=body
+        )
+        assert answer.status_code == 400
+        return answer.json()["error"]["fields"][0]["path"]
+
+    assert field_refused(tenant.account.id, ids=[]) == "ids"
+    assert field_refused("", stream="transactional") == "Waybill-Account"
+    assert field_refused(tenant.account.id, account=other) == "account"
+    assert field_refused(tenant.account.id, stream="nwes") == "stream"

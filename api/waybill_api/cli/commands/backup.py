@@ -28,6 +28,11 @@ from waybill_storage.operators import actions
 
 PROGRESS_SECONDS = 2
 
+_LOADED = (
+    "The data is loaded, and only the verifying is left. If that is interrupted, do not restore "
+    "again: run `waybill chain accept-restore`, and start the nodes."
+)
+
 
 class _ProgressLines:
     """Says on standard error how far the work is, in lines that also suit a log."""
@@ -112,10 +117,11 @@ async def _restore(
     settings = current_settings()
     progress = _ProgressLines("Restoring", sum(member.file_size for member in archive.infolist()))
     secret = partial(load_secret, settings, create=False)
+    on_loaded = partial(click.echo, _LOADED, err=True)
     async with location.connect() as database:
         await check_server(database, location.allow_fsync_off)
         done = await restoring.restore(
-            database, data_directory(settings), archive, manifest, secret, progress
+            database, data_directory(settings), archive, manifest, secret, progress, on_loaded
         )
         action = current_action()
         action.detail, action.outcome = {"madeAt": done.made_at}, "ok"

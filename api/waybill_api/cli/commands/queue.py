@@ -93,13 +93,15 @@ async def pause(
 async def resume(
     database: Database, everything: bool, as_json: bool, **given: Unpack[Selectors]
 ) -> None:
-    """Lift every pause, and every restore's hold, that the selection fully covers."""
+    """Lift every pause that the selection fully covers, or release the selected restored mail."""
     lifted = await queue_control.resume(database, await _scope(database, everything, given))
     left = await queue_shape.described(database, await holds.in_force(database))
     if as_json:
         print_json({"lifted": await queue_shape.described(database, lifted), "holds": left})
         return
-    if lifted:
+    if given.get("restored"):
+        click.echo(f"Accounts whose restored mail was released: {len(lifted):,}.")
+    elif lifted:
         click.echo(f"Lifted {len(lifted)} {'pause' if len(lifted) == 1 else 'pauses'}.")
     else:
         click.echo("Nothing was resumed: no pause lies within that selection.")

@@ -107,7 +107,7 @@ async def read_account(call: OperatorCall, account: str) -> TenantView:
 async def change_account(call: OperatorCall, account: str, body: TenantChange) -> TenantView:
     """Change an account's limits, pool or retention, or suspend or resume it.
 
-    The status `active` also lifts the guard's holds.
+    The status `active` lifts a suspension, or if there is none the guard's holds.
     """
     services, found = call.services, await _find(call, account)
     call.action.detail = msgspec.to_builtins(body)

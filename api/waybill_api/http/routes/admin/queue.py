@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType
 
 from waybill_api.http.access import named_account
 from waybill_api.http.calls import OperatorCall
@@ -25,6 +25,7 @@ from waybill_storage.queue.selection import EVERYTHING, Selection
 resource = Resource("admin_queue")
 
 Moment = Annotated[str, Meta(max_length=64, description="ISO 8601, or an age like `2h`")]
+MessageId = Annotated[str, Meta(max_length=64)]
 
 
 class QueueSelectors(Input, omit_defaults=True):
@@ -51,14 +52,12 @@ class ResumeRequest(QueueAction):
 
 
 class CancelRequest(ResumeRequest):
-    ids: Annotated[list[Annotated[str, Meta(max_length=64)]], Meta(max_length=1000)] = field(
-        default_factory=list
-    )
+    ids: Annotated[list[MessageId], Meta(min_length=1, max_length=1000)] | UnsetType = UNSET
     dry_run: bool = False
 
 
 class BulkReplayRequest(QueueAction):
-    categories: Annotated[list[Category], Meta(max_length=50)] = field(default_factory=list)
+    categories: Annotated[list[Category], Meta(min_length=1, max_length=50)] | UnsetType = UNSET
     since: Moment | None = None
     until: Moment | None = None
     again: bool = False
@@ -105,7 +104,7 @@ async def pause(call: OperatorCall, body: QueueAction) -> Paused:
 
 @resource.for_operators("POST /v1/admin/queue/resume", "admin")
 async def resume(call: OperatorCall, body: ResumeRequest) -> Resumed:
-    """Lift every pause, and every restore's hold, that the selection fully covers."""
+    """Lift every pause that the selection fully covers, or release the selected restored mail."""
     database = call.services.database
     lifted = await queue_control.resume(database, await _scope(call, body))
     left = await holds.in_force(database)
@@ -122,8 +121,8 @@ async def flush(call: OperatorCall, body: QueueAction) -> Flushed:
 async def cancel(call: OperatorCall, body: CancelRequest) -> CanceledMany:
     """Cancel waiting mail permanently, by selection or by id. Its status becomes `rejected`."""
     database, ledger = call.services.database, call.services.ledger
-    selection = await _scope(call, body, narrowed=bool(body.ids))
-    if body.ids:
+    selection = await _scope(call, body, narrowed=body.ids is not UNSET)
+    if body.ids is not UNSET:
         selection = await selectors.with_ids(database, selection, body.ids, "ids")
     if body.dry_run:
         return CanceledMany(True, sum((await backlog.by_account(database, selection)).values()), 0)
@@ -140,8 +139,9 @@ async def replay(call: OperatorCall, body: BulkReplayRequest) -> dict[str, int |
     )
     if since and until and since >= until:
         raise invalid("since", "must be earlier than until")
-    selection = await _scope(call, body, narrowed=any([body.categories, since, until]))
-    wanted = BounceFilter(selection, [each.value for each in body.categories], since, until)
+    categories = [] if body.categories is UNSET else [each.value for each in body.categories]
+    selection = await _scope(call, body, narrowed=any([categories, since, until]))
+    wanted = BounceFilter(selection, categories, since, until)
     run = BulkReplay(
         services.database,
         services.loader,
@@ -157,17 +157,21 @@ async def replay(call: OperatorCall, body: BulkReplayRequest) -> dict[str, int |
 
 async def _selected(call: OperatorCall, given: QueueSelectors) -> Selection:
     """A Waybill-Account header selects too. Ignoring it would widen an action unnoticed."""
+    database, in_header = call.services.database, named_account(call.asgi_scope)
     named: selectors.Selectors = {
         "destination": given.destination,
-        "account": given.account
-        if given.account is not None
-        else named_account(call.asgi_scope) or None,
+        "account": given.account if given.account is not None else in_header or None,
         "stream": given.stream,
         "key": given.key,
         "tag": given.tag,
         "restored": getattr(given, "restored", False),
     }
-    return await selectors.selected(call.services.database, named)
+    selection = await selectors.selected(database, named)
+    if in_header and given.account is not None:
+        other = await selectors.selected(database, {"account": in_header})
+        if other.account != selection.account:
+            raise invalid("account", "is not the account that Waybill-Account names")
+    return selection
 
 
 async def _scope(call: OperatorCall, body: QueueAction, *, narrowed: bool = False) -> Selection:
