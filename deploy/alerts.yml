@@ -135,3 +135,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} refused its new settings"
+
+      - alert: WaybillDomainsDegraded
+        expr: max by (job) (waybill_domains_degraded) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Sending domains that have lost a DNS record: {{ $value }}"
+
+      - alert: WaybillSourceListed
+        expr: max by (job) (waybill_source_listings) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Listings of source addresses on blocklists: {{ $value }}"

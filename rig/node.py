@@ -274,11 +274,12 @@ class Node:
         return key
 
     def verify_domain(self, account: Account, name: str) -> dict[str, Any]:
-        """Create a sending domain, publish its records and have them checked."""
+        """Create a sending domain, publish its TXT records and have them checked."""
         created = self.request("POST", "/v1/domains", account.key, json={"name": name})
         domain: dict[str, Any] = created.raise_for_status().json()
         for record in domain["records"]:
-            self.dns.set_txt(record["name"], record["value"])
+            if record["type"] == "TXT":
+                self.dns.set_txt(record["name"], record["value"])
         checked = self.request("POST", f"/v1/domains/{domain['id']}/verify", account.key)
         if not checked.raise_for_status().json()["verified"]:
             raise RuntimeError(f"{name} did not verify: {checked.text}")

@@ -16,6 +16,15 @@ from rig.waiting import TIMEOUT
 
 _READY_FOR_QUERY = b"Z\x00\x00\x00\x05I"  # and outside any transaction
 
+# With `public` first on the search path, these stand in for PostgreSQL's own.
+MOVABLE_CLOCK = """
+create table jump as select interval '0' as ahead;
+create function public.now() returns timestamptz language sql stable
+as 'select pg_catalog.now() + ahead from public.jump';
+create function public.clock_timestamp() returns timestamptz language sql
+as 'select pg_catalog.clock_timestamp() + ahead from public.jump';
+"""
+
 
 class Database:
     """One database in the cluster whose socket is in `directory`."""

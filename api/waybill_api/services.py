@@ -8,6 +8,7 @@ from waybill_api.clients.key_check import KeyCheck
 from waybill_api.readiness import ConnectionProbe
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.config.settings import Settings
+from waybill_engine.deliverability.checker import DomainChecker
 from waybill_engine.feedback.handler import FeedbackHandler
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.rcpt_check import SuppressionCheck
@@ -31,6 +32,7 @@ class Services:
     notifications: Notifications
     lease: LeaseKeeper
     resolver: Resolver
+    domain_checker: DomainChecker
     account_cache: AccountCache
     key_check: KeyCheck
     intake: Intake

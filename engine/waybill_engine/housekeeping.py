@@ -3,22 +3,28 @@
 import math
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NoReturn
 
 import structlog
 import trio
 
 from waybill_engine import own_faults
-from waybill_engine.admin import guard
+from waybill_engine.admin import blocklists, guard
 from waybill_engine.admin.retention import RetentionJobs
 from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.config.settings import Settings
+from waybill_engine.deliverability.checker import DomainChecker
+from waybill_engine.deliverability.monitor import DomainMonitor
 from waybill_engine.lease import LeaseKeeper
+from waybill_engine.net.resolver import Resolver
 from waybill_engine.proof.checkpointer import Checkpointer
 from waybill_engine.scheduler import recovery
 from waybill_engine.steady_clock import BELIEVED_AFTER_SECONDS, SteadyClock
+from waybill_storage.accounts import dmarc_reports
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
+from waybill_storage.db.keyring import Keyring
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger import erasure
 from waybill_storage.ledger.writer import Ledger
@@ -39,16 +45,20 @@ async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoRet
     """Run `chore` forever, with a pause before each run. No error can stop it."""
     while True:
         await trio.sleep(seconds)
-        try:
-            await chore()
-        except Unavailable:
-            pass  # the ledger and the listener report outages
-        except StorageError as error:
-            log.error("housekeeping.failed", error=str(error))
-            own_faults.note("a background job", error)
-        except Exception as error:
-            log.exception("housekeeping.failed")
-            own_faults.note("a background job", error)
+        await once(chore)
+
+
+async def once(chore: Callable[[], Awaitable[object]]) -> None:
+    try:
+        await chore()
+    except Unavailable:
+        pass  # the ledger and the listener report outages
+    except StorageError as error:
+        log.error("housekeeping.failed", error=str(error))
+        own_faults.note("a background job", error)
+    except Exception as error:
+        log.exception("housekeeping.failed")
+        own_faults.note("a background job", error)
 
 
 class Activity:
@@ -120,11 +130,15 @@ async def run_housekeeping(
     async def sweep_outbox() -> None:
         await outbox.remove_old(database, await ago(retention.outbox))
 
+    async def sweep_reports() -> None:
+        await dmarc_reports.remove_old(database, await clock.read())
+
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, lease.seconds / 3, recover)
         nursery.start_soon(every, 2 * lease.seconds, expire)
         nursery.start_soon(every, 2 * lease.seconds, undo_clock_jumps)
         nursery.start_soon(every, 3600, forget_destinations)
+        nursery.start_soon(every, 3600, sweep_reports)
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, EXPIRY_SECONDS, expire_by_their_own_time)
         nursery.start_soon(every, RETENTION_SECONDS, old_data.remove_content)
@@ -133,3 +147,18 @@ async def run_housekeeping(
             guard_task = guard.GuardTask(database, notifications, settings.guard)
             nursery.start_soon(every, guard.ROUND_SECONDS, guard_task.check_accounts)
         nursery.start_soon(every, min(retention.outbox / 4, SWEEP_SECONDS), sweep_outbox)
+
+
+async def watch_deliverability(
+    database: Database, keyring: Keyring, resolver: Resolver, checker: DomainChecker
+) -> None:
+    """Check domains and source addresses until cancelled."""
+    monitor = DomainMonitor(database, keyring, checker)
+
+    async def check_sources() -> None:
+        await blocklists.check_sources(database, resolver, checker.settings)
+
+    async with trio.open_nursery() as nursery:
+        start_next = partial(monitor.start_next, lambda check: nursery.start_soon(once, check))
+        nursery.start_soon(every, 0, start_next)
+        nursery.start_soon(every, min(blocklists.interval(checker.settings) / 4, 60), check_sources)

@@ -29,3 +29,4 @@ CERTIFICATES = Gauge(
 RELOAD_FAILED = Gauge(
     "waybill_reload_failed", "Whether the last reload was refused", multiprocess_mode="livemax"
 )
+DMARC_REPORTS = Counter("waybill_dmarc_reports", "DMARC aggregate reports, by result", ["result"])

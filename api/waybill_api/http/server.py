@@ -26,6 +26,7 @@ from waybill_api.http.routes import (
     account,
     audit,
     console,
+    domain_health,
     domains,
     emails,
     health,
@@ -57,7 +58,8 @@ ABANDONED_SECONDS = 1
 RESOURCES = [
     module.resource
     for module in (
-        *(emails, messages, tail, statistics, audit, domains, suppressions, streams, keys, account),
+        *(emails, messages, tail, statistics, audit, domains, domain_health, suppressions),
+        *(streams, keys, account),
         *(webhooks, outbox, unsubscribe, health, metrics, openapi, console),
         *(admin_accounts, admin_queue, admin_cluster, admin_messages, admin_operators),
         admin_webhooks,

@@ -25,10 +25,11 @@ from waybill_engine.concurrency.process_tuning import tune_for_threads
 from waybill_engine.config.load import data_directory
 from waybill_engine.config.reloading import DELIVERY_TABLES
 from waybill_engine.config.settings import Settings
+from waybill_engine.deliverability.checker import DomainChecker
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.failures.classify import Classifier
 from waybill_engine.feedback.handler import FeedbackHandler
-from waybill_engine.housekeeping import every, run_housekeeping
+from waybill_engine.housekeeping import every, run_housekeeping, watch_deliverability
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.rcpt_check import SuppressionCheck
 from waybill_engine.lease import LeaseKeeper
@@ -129,6 +130,13 @@ async def run_node(
             services.checkpointer,
             clock,
         )
+        background.start_soon(
+            watch_deliverability,
+            database,
+            services.keyring,
+            services.resolver,
+            services.domain_checker,
+        )
         signing = checkpoint_task.CheckpointTask(
             database, services.checkpointer, services.notifications
         )
@@ -168,7 +176,7 @@ async def _assemble(settings: Settings, database: Database) -> Services:
     lease = LeaseKeeper(
         database, notifications, f"{settings.hostname}/{os.getpid()}", settings.delivery.lease
     )
-    account_cache = AccountCache(database, keyring, notifications)
+    account_cache, resolver = AccountCache(database, keyring, notifications), Resolver(settings.dns)
     return Services(
         settings=settings,
         database=database,
@@ -176,7 +184,8 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         ledger=ledger,
         notifications=notifications,
         lease=lease,
-        resolver=Resolver(settings.dns),
+        resolver=resolver,
+        domain_checker=DomainChecker(database, keyring, resolver, settings),
         account_cache=account_cache,
         key_check=KeyCheck(account_cache),
         intake=Intake(database, keyring, ledger, account_cache, settings),
@@ -200,7 +209,7 @@ async def _apply(
             list(getattr(old, t).items()) != list(getattr(settings, t).items())
             for t in DELIVERY_TABLES
         ):
-            for part in (services.intake, services.feedback, scheduler):
+            for part in (services.intake, services.feedback, services.domain_checker, scheduler):
                 part.reconfigure(settings)
         await certificates.reconfigure(settings)
     return []

@@ -1,4 +1,4 @@
-"""Handle inbound mail: bounces, complaints and mail for the postmaster. Nothing is relayed."""
+"""Handle inbound mail: bounces, complaints, DMARC reports and mail for the postmaster."""
 
 from ipaddress import IPv4Address, IPv6Address
 
@@ -6,6 +6,8 @@ import structlog
 
 from waybill_api.services import Services
 from waybill_api.smtp.errors import errors_as_replies
+from waybill_engine.deliverability.records import reported_domain
+from waybill_engine.deliverability.take_aggregate import take_reports
 from waybill_engine.feedback.postmaster import forward
 from waybill_engine.mail.verp import MessageRef, read_token
 from waybill_engine.smtp.server import Handler, ServerReply, Transaction
@@ -35,7 +37,12 @@ class Inbound(Handler):
         return local.strip('"') if domain.removesuffix(".") in self._domains else None
 
     def _reference(self, address: str) -> MessageRef | None:
-        return read_token(self._services.keyring, self._local_part(address) or "")
+        """The token vouches for the address, so any return path of now or of the past will do."""
+        local = address.rpartition("@")[0].strip('"')
+        return read_token(self._services.keyring, local)
+
+    def _reported_domain(self, address: str) -> MessageRef | None:
+        return reported_domain(self._services.keyring, self._local_part(address) or "")
 
     def _is_feedback(self, address: str) -> bool:
         return bool(address) and address.lower() == self._feedback_address
@@ -44,7 +51,8 @@ class Inbound(Handler):
         return bool(self._operator) and self._local_part(address) in _ROLES
 
     async def recipient(self, address: str) -> ServerReply:
-        if self._is_feedback(address) or self._is_operator(address) or self._reference(address):
+        tests = self._is_feedback, self._is_operator, self._reference, self._reported_domain
+        if any(test(address) for test in tests):
             return ServerReply(250, "2.1.5 Ok")
         if self._local_part(address) is None:
             return ServerReply(550, "5.7.1 Relaying denied")
@@ -56,6 +64,8 @@ class Inbound(Handler):
         references = list(dict.fromkeys(filter(None, map(self._reference, recipients))))
         if references or any(map(self._is_feedback, recipients)):
             await services.feedback.record_report(content, references)
+        for domain in dict.fromkeys(filter(None, map(self._reported_domain, recipients))):
+            await take_reports(services.database, services.domain_checker, domain, content)
         if any(map(self._is_operator, recipients)):
             await forward(services.database, services.intake, services.settings, content)
         return ServerReply(250, "2.0.0 Ok")

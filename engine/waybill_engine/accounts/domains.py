@@ -1,130 +1,118 @@
-"""Sending domains: their keys, the records to publish, and checking those in DNS."""
+"""Adding sending domains, and giving them DKIM keys: new, imported or delegated."""
 
 import re
 import secrets
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import NamedTuple
 from uuid import UUID
 
-import trio
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
+from waybill_engine.concurrency.workers import in_thread, share_of
+from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.mail import dkim
-from waybill_engine.net.resolver import Resolver
+from waybill_engine.mail.dkim_import import read_private_key
 from waybill_storage.accounts import domains
-from waybill_storage.accounts.domains import DkimKey, Domain
+from waybill_storage.accounts.domains import DkimKey, Domain, delegated_names
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import new_id
 from waybill_storage.ledger.chain import AccountRef
 
-RecordKind = Literal["dkim", "spf", "dmarc"]
+MAX_DNS_NAME = 253
+
+_LABELS = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)(\.(?!-)[a-z0-9_-]{1,63}(?<!-))*")
 
 
-class DomainRecord(NamedTuple):
-    kind: RecordKind
-    name: str
-    value: str
-    upcoming: bool = False  # for a rotation's new key, which does not sign yet
+class KeyChoice(NamedTuple):
+    """How a domain gets its key. By default it is new, and its owner publishes it."""
 
-    @property
-    def required(self) -> bool:
-        return self.kind == "dkim" and not self.upcoming
+    selector: str | None = None
+    private_key: RSAPrivateKey | None = None
+    delegation: str | None = None
 
 
-class DomainCheck(NamedTuple):
-    record: DomainRecord
-    status: Literal["pass", "fail", "not_found"]
-    detail: str
-    conclusive: bool = True
+async def imported(account: int, domain: str, selector: str, text: str, prefix: str) -> KeyChoice:
+    """An error names the field, with `prefix` before it."""
+    selector = label_under(f"_domainkey.{domain}", f"{prefix}selector", selector)
+    try:
+        key = await in_thread(share_of(account, bulk=True), partial(read_private_key, text))
+    except ValueError as error:
+        raise invalid(f"{prefix}privateKey", str(error)) from None
+    return KeyChoice(selector, key)
 
 
-async def new_dkim_key(keyring: Keyring, domain: UUID) -> DkimKey:
-    key = await trio.to_thread.run_sync(dkim.new_key)
+def delegated(zone: str | None, field: str) -> KeyChoice:
+    if zone is None:
+        raise invalid(
+            field, "this server has no zone for keys; its operator sets domains.dkim_zone"
+        )
+    # At random, so that one account's CNAME records can never verify another's domain.
+    return KeyChoice(delegation=f"wb{secrets.token_hex(5)}.{zone}")
+
+
+def label_under(parent: str, field: str, text: str) -> str:
+    """Read the part of a name that comes before `parent`. The whole name is taken too."""
+    label = text.strip().lower().removesuffix(".").removesuffix(f".{parent}")
+    label = label.removesuffix("._domainkey")
+    if not _LABELS.fullmatch(label) or label == parent:
+        raise invalid(field, f"must be the letters, digits and hyphens that come before .{parent}")
+    if len(f"{label}.{parent}") > MAX_DNS_NAME:
+        raise invalid(field, f"makes a name of more than {MAX_DNS_NAME} characters")
+    return label
+
+
+async def _key_for(keyring: Keyring, account: int, domain: UUID, choice: KeyChoice) -> DkimKey:
+    key = choice.private_key or await in_thread(share_of(account, bulk=True), dkim.new_key)
     # At random, so that two accounts or two installations can both sign for one domain.
-    selector = f"wb{secrets.token_hex(4)}"
-    return DkimKey(
-        selector, dkim.public_key_text(key), keyring.seal(b"dkim", domain, dkim.dump_key(key))
+    selector = choice.selector or next(
+        iter(delegated_names(choice.delegation)), f"wb{secrets.token_hex(4)}"
     )
+    sealed = keyring.seal(b"dkim", domain, dkim.dump_key(key))
+    return DkimKey(selector, dkim.public_key_text(key), sealed)
 
 
 async def create(
-    database: Database, keyring: Keyring, account_ref: AccountRef, name: str
+    database: Database,
+    keyring: Keyring,
+    account_ref: AccountRef,
+    name: str,
+    choice: KeyChoice,
+    return_path: str,
 ) -> Domain | None:
-    """Add a domain with a key of its own, unless the account has it already."""
+    """Add a domain with a key, unless the account has it already."""
     id = new_id()
-    await domains.create(database, account_ref, id, name, await new_dkim_key(keyring, id))
+    key = await _key_for(keyring, account_ref.number, id, choice)
+    await domains.create(database, account_ref, id, name, key, choice.delegation, return_path)
     return await domains.by_id(database, account_ref.number, id)
 
 
 async def rotate(
     database: Database, keyring: Keyring, account_ref: AccountRef, domain: Domain
 ) -> None:
-    """Start a key rotation.
+    """Start a key rotation. A delegated domain's selectors take turns.
 
     If one is in progress its key is kept, because the record may already be published.
     """
     if domain.next_key is None:
-        key = await new_dkim_key(keyring, domain.id)
-        await domains.start_rotation(database, account_ref, domain, key)
+        selector, turns = None, list(domain.delegated_names)
+        if domain.key.selector in turns:
+            selector = turns[(turns.index(domain.key.selector) + 1) % len(turns)]
+        key = await _key_for(keyring, domain.account, domain.id, KeyChoice(selector))
+        await domains.start_rotation(database, account_ref, domain, key, domain.delegation)
 
 
-def dkim_record(domain: str, key: DkimKey) -> DomainRecord:
-    return DomainRecord(
-        "dkim", f"{key.selector}._domainkey.{domain}", f"v=DKIM1; k=rsa; p={key.public_key}"
+async def change_key(
+    database: Database, keyring: Keyring, account_ref: AccountRef, domain: Domain, choice: KeyChoice
+) -> None:
+    """Start a rotation to an imported or delegated key, in place of any that is in progress."""
+    in_use = {key.selector for key in (domain.key, domain.next_key) if key}
+    if choice.delegation and in_use & domain.delegated_names.keys():
+        return
+    if choice.selector == domain.key.selector or choice.selector in domain.delegated_names:
+        problem = "is in use, and a new key needs a selector of its own"
+        raise Refusal(ErrorType.CONFLICT, problem, field="selector")
+    key = await _key_for(keyring, domain.account, domain.id, choice)
+    await domains.start_rotation(
+        database, account_ref, domain, key, choice.delegation or domain.delegation
     )
-
-
-def records(domain: Domain, hostname: str) -> list[DomainRecord]:
-    keys = [dkim_record(domain.name, domain.key)]
-    if domain.next_key:
-        keys.append(dkim_record(domain.name, domain.next_key)._replace(upcoming=True))
-    return [
-        *keys,
-        DomainRecord("spf", domain.name, f"v=spf1 a:{hostname} ~all"),
-        DomainRecord("dmarc", f"_dmarc.{domain.name}", "v=DMARC1; p=none"),
-    ]
-
-
-async def verify(
-    database: Database, resolver: Resolver, account_ref: AccountRef, domain: Domain, hostname: str
-) -> tuple[bool, list[DomainCheck]]:
-    """Check the domain's DNS records, and store whether it is verified.
-
-    Only DKIM decides that, and a failed look-up leaves the status as it was.
-    """
-    checks = [await check(resolver, record) for record in records(domain, hostname)]
-    if domain.next_key and checks[1].status == "pass":
-        await domains.finish_rotation(database, account_ref, domain, domain.next_key)
-        domain = domain._replace(key=domain.next_key, next_key=None)
-        checks[:2] = [checks[1]._replace(record=dkim_record(domain.name, domain.key))]
-    signing = checks[0]
-    verified = signing.status == "pass" if signing.conclusive else domain.verified_at is not None
-    await domains.note_check(database, account_ref, domain, verified=verified)
-    return verified, checks
-
-
-async def check(resolver: Resolver, record: DomainRecord) -> DomainCheck:
-    answer = await resolver.ask(record.name, "TXT")
-    if answer.failure:
-        return DomainCheck(record, "fail", f"Cannot tell: {answer.failure}.", conclusive=False)
-    if record.kind == "dkim":
-        found = [key for text in answer.texts if (key := _dkim_key(text)) is not None]
-    else:
-        version = record.value.split()[0].rstrip(";").lower()
-        found = [text for text in answer.texts if text.lower().replace(" ", "").startswith(version)]
-    label = record.kind.upper()
-    if not found:
-        return DomainCheck(record, "not_found", f"There is no {label} record at {record.name}.")
-    if record.kind == "dkim" and _dkim_key(record.value) not in found:
-        return DomainCheck(
-            record, "fail", f"The record at {record.name} holds another key, or part of ours."
-        )
-    if record.kind != "dkim" and len(found) > 1:
-        return DomainCheck(
-            record, "fail", f"{record.name} has {len(found)} {label} records; merge them."
-        )
-    return DomainCheck(record, "pass", f"{label} is published at {record.name}.")
-
-
-def _dkim_key(text: str) -> str | None:
-    match = re.search(r"(?:^|;)p=([^;]*)", "".join(text.split()))
-    return match[1] if match else None

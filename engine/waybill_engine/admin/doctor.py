@@ -6,9 +6,14 @@ from typing import Literal, NamedTuple
 
 import trio
 
-from waybill_engine.admin import spf
 from waybill_engine.config.settings import Settings
 from waybill_engine.config.units import HostPort
+from waybill_engine.deliverability import spf
+from waybill_engine.deliverability.sending_addresses import (
+    SendingAddress,
+    addresses_of,
+    reverse_dns,
+)
 from waybill_engine.mail.addresses import normal_domain
 from waybill_engine.net import tls
 from waybill_engine.net.address_filter import may_dial
@@ -23,7 +28,6 @@ from waybill_engine.smtp.transcript import Transcript
 
 GREETING_SECONDS = 20  # for each peer; somebody is waiting at a terminal
 MAX_PEERS = 3
-MAX_NAMES = 10
 
 CheckStatus = Literal["pass", "warn", "fail"]
 CheckOutcome = tuple[CheckStatus, str]
@@ -64,8 +68,10 @@ class Doctor:
                 unknown = f"Cannot check SPF or PTR without an address for {source.hostname}."
                 found.append(CheckResult("source", source.name, "warn", unknown))
             for ip in ips:
-                found.append(CheckResult("spf", ip, *await self._as_sender(self._spf(ip))))
+                found.append(CheckResult("spf", ip, *await self._as_sender(self._spf(source, ip))))
                 found.append(CheckResult("ptr", ip, *await self._as_sender(self._ptr(source, ip))))
+        if self._settings.smtp.inbound:
+            found.append(CheckResult("dmarc", bounces, *await self._takes_reports()))
         for route in await self._routes(probe):
             check = "smarthost" if route.smarthost else "port"
             for source in self._sources:
@@ -88,13 +94,12 @@ class Doctor:
         bounces, policy = self._settings.bounce_domain, " ".join(dict.fromkeys(terms))
         records.append(HostRecord(bounces, "MX", f"10 {self._settings.hostname}."))
         records.append(HostRecord(bounces, "TXT", f"v=spf1 {policy} ~all"))
+        if self._settings.smtp.inbound:
+            records.append(HostRecord(f"*._report._dmarc.{bounces}", "TXT", "v=DMARC1"))
         return list(dict.fromkeys(records))
 
     async def _addresses(self, source: Source) -> list[str]:
-        """Return a source's configured addresses, or else those that its host name resolves to."""
-        if source.addresses:
-            return list(map(str, source.addresses))
-        return sorted((await mx.find_addresses(self._resolver, source.hostname)).ips)
+        return [address.ip for address in await addresses_of(self._resolver, [source])]
 
     async def _as_sender(self, check: Awaitable[CheckOutcome]) -> CheckOutcome:
         status, detail = await check
@@ -123,8 +128,17 @@ class Doctor:
                 return "warn" if route.implicit else "pass", f"{route.note}."
         return "fail", f"{route.note}; but no address was found for {', '.join(route.hosts)}."
 
-    async def _spf(self, ip: str) -> CheckOutcome:
-        result, reason = await spf.evaluate(self._resolver, self._settings.bounce_domain, ip)
+    async def _takes_reports(self) -> CheckOutcome:
+        """Receivers send one domain's reports to another only if it agrees (RFC 7489 §7.1)."""
+        name = f"_report._dmarc.{self._settings.bounce_domain}"
+        answer = await self._resolver.lookup(f"example.com.{name}", "TXT")
+        if any(text.startswith("v=DMARC1") for text in answer.texts):
+            return "pass", "It agrees to take DMARC reports for every domain."
+        return "warn", f"Without *.{name}, receivers send no DMARC reports for other domains."
+
+    async def _spf(self, source: Source, ip: str) -> CheckOutcome:
+        bounces = self._settings.bounce_domain
+        result, reason = await spf.evaluate(self._resolver, bounces, ip, source.hostname)
         if result == "unknown":
             return "warn", f"Cannot tell: {reason}."
         return "pass" if result == "pass" else "fail", f"SPF gives {result}: {reason}."
@@ -132,18 +146,17 @@ class Doctor:
     async def _ptr(self, source: Source, ip: str) -> CheckOutcome:
         if not may_dial(ip, self._settings.delivery.allow_networks):
             return "warn", "Cannot tell: it is not public, so receivers see another address."
-        address = ip_address(ip)
-        answer = await self._resolver.lookup(address.reverse_pointer, "PTR")
-        if answer.failure:
-            return "fail", f"Cannot tell: {answer.failure}."
-        names = sorted(each.target.to_text(omit_final_dot=True).lower() for each in answer.records)
+        names, name, failure = await reverse_dns(
+            self._resolver, SendingAddress(ip, source.hostname)
+        )
+        if name == source.hostname:
+            return "pass", f"Its PTR is {name}, which leads back to it."
+        if name:
+            return "warn", f"Its PTR is {name}, but it says EHLO {source.hostname}."
+        if failure:
+            return "fail", f"Cannot tell: {failure}."
         if not names:
             return "fail", "It has no PTR record; whoever provides the address can set one."
-        for name in sorted(names, key=lambda name: name != source.hostname)[:MAX_NAMES]:
-            if address in map(ip_address, (await mx.find_addresses(self._resolver, name)).ips):
-                if name == source.hostname:
-                    return "pass", f"Its PTR is {name}, which leads back to it."
-                return "warn", f"Its PTR is {name}, but it says EHLO {source.hostname}."
         return "fail", f"Its PTR is {', '.join(names)}, which does not lead back to it."
 
     async def _routes(self, probe: str) -> list[Route]:

@@ -6,9 +6,10 @@ from contextlib import suppress
 import trio
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from waybill_storage.accounts import domain_health
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError
-from waybill_storage.queue import gauges
+from waybill_storage.queue import gauges, listings
 
 TIMEOUT_SECONDS = 4  # well within the 10 that Prometheus gives a scrape
 FRESH_SECONDS = 1  # anyone may scrape, so scrapes share a reading
@@ -34,12 +35,14 @@ class ClusterGauges:
 
     async def _read(self) -> list[Metric]:
         """Read the gauges. One that cannot be read is left out, because zero would look healthy."""
-        suspended = age = held = failing = None
+        suspended = age = held = failing = degraded = listed = None
         depth = []
         with trio.move_on_after(TIMEOUT_SECONDS), suppress(StorageError):
             suspended = await gauges.suspended_destinations(self._database)
             age = await gauges.oldest_due(self._database)
             held, failing = await gauges.troubled(self._database)
+            degraded = await domain_health.count_degraded(self._database)
+            listed = len(await listings.every(self._database))
             depth.append(await self._read_depth())
         readings = [
             ("waybill_database_up", "Whether the database answers", int(suspended is not None)),
@@ -47,6 +50,8 @@ class ClusterGauges:
             ("waybill_oldest_due_seconds", "How long the oldest due message has been due", age),
             ("waybill_accounts_held", "Accounts with a stream that the guard holds", held),
             ("waybill_webhooks_failing", "Active endpoints whose last call failed", failing),
+            ("waybill_domains_degraded", "Verified domains that have lost a record", degraded),
+            ("waybill_source_listings", "Listings of source addresses on blocklists", listed),
         ]
         return [*(GaugeMetricFamily(*each) for each in readings if each[2] is not None), *depth]
 

@@ -11,9 +11,25 @@ from waybill_storage.accounts import accounts, streams
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.db.database import Database
 from waybill_storage.ledger.chain import new_event
-from waybill_storage.queue import backlog
+from waybill_storage.queue import backlog, listings, warm_ups
 from waybill_storage.queue import sources as stored
 from waybill_storage.queue.sources import SourceState
+
+
+class WarmUpView(Struct, rename="camel"):
+    provider: str
+    state: Literal["climbing", "paused", "complete"]
+    step: int  # from 1
+    steps: int
+    cap: int | None
+    sent_today: int
+    deferred_today: int
+
+
+class ListingView(Struct):
+    address: str
+    blocklist: str
+    reason: str
 
 
 class SourceView(Struct, rename="camel"):
@@ -24,6 +40,8 @@ class SourceView(Struct, rename="camel"):
     pools: list[str]
     daily_cap: int | None
     sent_today: int | None
+    warm_up: list[WarmUpView] | None
+    listings: list[ListingView]
 
 
 class SourceSwitch(Struct, rename="camel"):
@@ -35,6 +53,7 @@ class SourceSwitch(Struct, rename="camel"):
 
 async def listed(database: Database, settings: Settings) -> list[SourceView]:
     configured, states = Sources(settings), await stored.states(database)
+    ramps, listed_on = await _ramps(database, configured), await listings.every(database)
     views = []
     for name, source in configured.by_name.items():
         state = states.get(name, SourceState())
@@ -48,8 +67,32 @@ async def listed(database: Database, settings: Settings) -> list[SourceView]:
                 pools=[str(pool.name) for pool in configured.pools_with(name)],
                 daily_cap=source.daily_cap,
                 sent_today=state.sent_today if source.daily_cap else None,
+                warm_up=ramps.get(name, []) if source.ramps else None,
+                listings=[ListingView(*each[1:]) for each in listed_on if each.source == name],
             )
         )
+    return views
+
+
+async def _ramps(database: Database, configured: Sources) -> dict[str, list[WarmUpView]]:
+    """Return where each source stands at the providers that it has sent to."""
+    views: dict[str, list[WarmUpView]] = {}
+    today, _ = await warm_ups.today(database)
+    for key, last in (await warm_ups.states(database)).items():
+        if ramp := configured.ramp(*key):
+            now, steps = ramp.on(today, last), len(ramp.caps)
+            cap, is_paused = ramp.cap(now), ramp.is_paused(last)
+            views.setdefault(key.source, []).append(
+                WarmUpView(
+                    provider=key.provider,
+                    state="complete" if cap is None else "paused" if is_paused else "climbing",
+                    step=min(now.step + 1, steps),
+                    steps=steps,
+                    cap=cap,
+                    sent_today=now.sent,
+                    deferred_today=now.deferred,
+                )
+            )
     return views
 
 

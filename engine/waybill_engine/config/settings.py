@@ -19,6 +19,8 @@ from waybill_engine.mail.mailboxes import parse_mailbox
 DIRECT = "direct"  # as a destination's smarthost: none, whatever the default is
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+DailyCap = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+Proportion = Annotated[float, Meta(ge=0, lt=1)]
 Port = Annotated[int, Meta(ge=1, le=65_535)]
 
 
@@ -197,6 +199,7 @@ class DeliverySettings(Struct, frozen=True):
     max_suspension: Duration = Duration.parse("10m")
     keep_idle: Duration = Duration(5)
     drain: Duration = Duration(30)
+    blocklists: tuple[Hostname, ...] = ()
     timeouts: Timeouts = Timeouts()
 
     def __post_init__(self) -> None:
@@ -230,12 +233,22 @@ class DestinationSettings(Struct, frozen=True):
 class SourceSettings(Struct, frozen=True):
     address: tuple[Ip, ...] = ()
     hostname: Hostname | None = None
-    daily_cap: Annotated[int, Meta(ge=1, le=1_000_000_000)] | None = None
+    daily_cap: DailyCap | None = None
+    warm_up: bool = False
+    ramp: dict[str, tuple[DailyCap, ...]] = field(default_factory=dict)
+    overflow: Hostname | None = None
 
     def __post_init__(self) -> None:
         families = [":" in ip for ip in self.address]
         if not families or len(set(families)) < len(families):
             raise ValueError("address must be one IPv4 address, one IPv6 address, or one of each")
+        if self.ramp and not self.warm_up:
+            raise ValueError("ramp needs warm_up = true")
+
+
+class WarmUpSettings(Struct, frozen=True):
+    max_deferred: Proportion = 0.05
+    transactional_share: Proportion = 0.2
 
 
 class PoolSettings(Struct, frozen=True):
@@ -279,6 +292,13 @@ class RuleSettings(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.category in DEAD_ADDRESS and self.scope not in (None, Scope.RECIPIENT):
             raise ValueError(f"the scope of {self.category} can only be recipient")
+
+
+class DomainSettings(Struct, frozen=True):
+    check_every: Duration = Duration.parse("6h")
+    grace: Duration = Duration.parse("3d")
+    dkim_zone: Hostname | None = None
+    rotate_every: Duration | None = None
 
 
 class TailSettings(Struct, frozen=True):
@@ -328,6 +348,8 @@ class Settings(Struct, frozen=True):
     pools: dict[str, PoolSettings] = field(default_factory=dict)
     smarthosts: dict[str, Smarthost] = field(default_factory=dict)
     rules: dict[str, RuleSettings] = field(default_factory=dict)
+    warm_up: WarmUpSettings = WarmUpSettings()
+    domains: DomainSettings = DomainSettings()
     tail: TailSettings = TailSettings()
     webhooks: WebhookSettings = WebhookSettings()
     guard: GuardSettings = GuardSettings()

@@ -37,3 +37,8 @@ def contradictions(settings: Settings) -> Iterator[str]:
         for ip in source_settings.address:
             if owners.setdefault(ip, name) != name:
                 yield f"sources.{name}.address: {ip} is also that of {owners[ip]}"
+        if source_settings.overflow not in (None, "default", *settings.pools):
+            yield f"sources.{name}.overflow: there is no [pools.{source_settings.overflow}]"
+        for provider in source_settings.ramp.keys() - {"default", "other", *providers}:
+            known = ", ".join(["default", "other", *providers])
+            yield f"sources.{name}.ramp.{provider}: it is not one of {known}"

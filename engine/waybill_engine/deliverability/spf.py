@@ -1,9 +1,12 @@
-"""Checking an address against a domain's SPF record (RFC 7208), without macros or `ptr`."""
+"""Checking an address against a domain's SPF record (RFC 7208)."""
 
 import re
+from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
 
+from waybill_engine.deliverability.sending_addresses import SendingAddress, reverse_dns
+from waybill_engine.errors import quoted
 from waybill_engine.net.resolver import DnsAnswer, Resolver
 
 MAX_LOOKUPS = 10  # these three are from §4.6.4
@@ -13,7 +16,8 @@ MAX_EXCHANGERS = 10
 _RESULTS = {"": "pass", "+": "pass", "-": "fail", "~": "softfail", "?": "neutral"}
 _MODIFIER = re.compile(r"([a-z][a-z0-9_.-]*)=([!-~]*)")
 _MECHANISM = re.compile(r"([-+~?]?)([a-z0-9]+)(?::([!-~]+?))??(?:/([0-9]+))?(?://([0-9]+))?")
-_NAME = re.compile(r".*%.*|.+\.(?![0-9]+\.?$)[a-z0-9-]+\.?")
+_MACRO = re.compile(r"%\{([slodiphv])([1-9][0-9]{0,2})?(r?)([-.+,/_=]*)\}|%[%_-]")
+_TOP_LABEL = re.compile(r"(?![0-9]+$)[a-z0-9-]+")
 
 
 class SpfResult(NamedTuple):
@@ -33,11 +37,41 @@ class _Mechanism(NamedTuple):
     prefixes: dict[int, int]  # by IP version
 
 
-async def evaluate(resolver: Resolver, domain: str, ip: str) -> SpfResult:
+async def evaluate(resolver: Resolver, domain: str, ip: str, helo: str = "unknown") -> SpfResult:
     try:
-        return await _Evaluation(resolver, ip_address(ip)).of(domain)
+        return await _Evaluation(resolver, ip_address(ip), domain, helo).of(domain)
     except _Stop as stop:
         return SpfResult(*stop.args)
+
+
+def records_among(texts: Sequence[str]) -> list[str]:
+    return [text for text in texts if text.lower().partition(" ")[0] == "v=spf1"]
+
+
+def merged(records: Sequence[str], addresses: Sequence[SendingAddress]) -> str:
+    """Return one record with our addresses and the valid terms of these.
+
+    Ours come first and cost no look-up, so they pass however long the rest is.
+    """
+    terms = [f"ip{ip_address(ip).version}:{ip}" for ip, _ in addresses]
+    terms += [term for text in records for term in text.lower().split()[1:] if _is_valid(term)]
+    endings = [term for term in terms if term.lstrip("+-~?") == "all" or "redirect=" in term]
+    rest = [term for term in terms if term not in endings and not term.startswith("exp=")]
+    return " ".join(["v=spf1", *dict.fromkeys(rest), *(endings[:1] or ["~all"])])
+
+
+def _is_valid(term: str) -> bool:
+    try:
+        return any(_parse("", f"v=spf1 {term}"))
+    except _Stop:
+        return False
+
+
+def _is_name(text: str) -> bool:
+    """A name ends in a macro, or in a dot and a top-level label (§7.1)."""
+    plain = _MACRO.sub("\0", text).removesuffix(".")
+    rest, _, last = plain.rpartition(".")
+    return "%" not in plain and (plain.endswith("\0") or bool(rest and _TOP_LABEL.fullmatch(last)))
 
 
 def _mechanism(term: str) -> _Mechanism:
@@ -47,7 +81,7 @@ def _mechanism(term: str) -> _Mechanism:
     if kind in ("ip4", "ip6") and not second:
         target = f"{target}/{first}" if first else target or ""
         target, first = str((IPv4Network if kind == "ip4" else IPv6Network)(target, False)), None
-    elif target and not _NAME.fullmatch(target):
+    elif target and not _is_name(target):
         raise ValueError
     prefixes = {4: int(first or 32), 6: int(second or 128)}
     bare = not (first or second)
@@ -73,34 +107,36 @@ def _parse(domain: str, record: str) -> tuple[list[_Mechanism], str | None]:
             if not (modifier := _MODIFIER.fullmatch(term)):
                 mechanisms.append(_mechanism(term))
             elif modifier[1] in ("redirect", "exp"):
-                if modifier[1] in modifiers or not _NAME.fullmatch(modifier[2]):
+                if modifier[1] in modifiers or not _is_name(modifier[2]):
                     raise ValueError
                 modifiers[modifier[1]] = modifier[2]
         except ValueError:
-            raise _Stop("permerror", f"{term!r} at {domain} is not valid SPF") from None
+            raise _Stop("permerror", f"{quoted(term)} at {domain} is not valid SPF") from None
     return mechanisms, modifiers.get("redirect")
 
 
 class _Evaluation:
-    def __init__(self, resolver: Resolver, ip: IPv4Address | IPv6Address) -> None:
+    def __init__(
+        self, resolver: Resolver, ip: IPv4Address | IPv6Address, sender: str, helo: str
+    ) -> None:
+        self._sender, self._helo = sender, helo
         self._resolver = resolver
         self._ip = ip
         self._lookups = self._void_lookups = 0
 
     async def of(self, domain: str) -> SpfResult:
-        texts = [text.lower() for text in (await self._ask(domain, "TXT")).texts]
-        records = [text for text in texts if text.partition(" ")[0] == "v=spf1"]
+        records = records_among((await self._ask(domain, "TXT")).texts)
         if not records:
             return SpfResult("none", f"{domain} has no SPF record")
         if len(records) > 1:
             raise _Stop("permerror", f"{domain} has {len(records)} SPF records; merge them")
-        mechanisms, redirect = _parse(domain, records[0])
+        mechanisms, redirect = _parse(domain, records[0].lower())
         for mechanism in mechanisms:
             if await self._matches(mechanism, domain):
                 return SpfResult(mechanism.result, f"it matches {mechanism.text} at {domain}")
         if redirect:
-            self._count_lookup(f"redirect={redirect}")
-            return await self._follow(redirect)
+            self._count_lookup()
+            return await self._follow(self._expanded(redirect, domain))
         return SpfResult("neutral", f"it matches nothing at {domain}")
 
     async def _matches(self, mechanism: _Mechanism, domain: str) -> bool:
@@ -109,9 +145,13 @@ class _Evaluation:
             return True
         if kind in ("ip4", "ip6"):
             return self._ip in ip_network(target)
-        self._count_lookup(mechanism.text)
+        self._count_lookup()
+        target = self._expanded(target, domain)
         if kind == "ptr":
-            raise _Stop("unknown", f"{mechanism.text} at {domain} is not evaluated")
+            name = (
+                await reverse_dns(self._resolver, SendingAddress(str(self._ip), target))
+            ).confirmed
+            return f".{name}".endswith(f".{target}")
         if kind == "include":
             return (await self._follow(target)).result == "pass"
         family = "A" if self._ip.version == 4 else "AAAA"
@@ -137,12 +177,34 @@ class _Evaluation:
             raise _Stop("permerror", verdict.reason)
         return verdict
 
-    def _count_lookup(self, term: str) -> None:
+    def _count_lookup(self) -> None:
         self._lookups += 1
         if self._lookups > MAX_LOOKUPS:
             raise _Stop("permerror", f"it takes more than {MAX_LOOKUPS} look-ups")
-        if "%" in term:
-            raise _Stop("unknown", f"the macro in {term} is not evaluated")
+
+    def _expanded(self, text: str, domain: str) -> str:
+        """Expand the macros of §7. Each real envelope has a local part of its own."""
+        ip, is_v4 = self._ip, self._ip.version == 4
+        values = {
+            "s": f"postmaster@{self._sender}",
+            "l": "postmaster",
+            "o": self._sender,
+            "d": domain,
+            "i": str(ip) if is_v4 else ".".join(ip.packed.hex()),
+            "p": self._helo,
+            "h": self._helo,
+            "v": "in-addr" if is_v4 else "ip6",
+        }
+
+        def expand(macro: re.Match[str]) -> str:
+            letter, count, reverse, delimiters = macro.groups()
+            if not letter:
+                return {"%%": "%", "%_": " ", "%-": "%20"}[macro[0]]
+            parts = re.split(f"[{re.escape(delimiters or '.')}]", values[letter])
+            return ".".join((parts[::-1] if reverse else parts)[-int(count or len(parts)) :])
+
+        name = _MACRO.sub(expand, text[:1000]).removesuffix(".")
+        return name if len(name) <= 253 else name[-254:].partition(".")[2]
 
     async def _ask(self, name: str, type: str) -> DnsAnswer:
         answer = await self._resolver.lookup(name, type)

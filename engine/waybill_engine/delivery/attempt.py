@@ -76,7 +76,7 @@ class Attempt:
         token = make_token(
             self._context.keyring, MessageRef(message.account_ref.number, message.id)
         )
-        return_path = f"{token}@{self._context.settings.bounce_domain}"
+        return_path = f"{token}@{message.envelope_domain or self._context.settings.bounce_domain}"
         return Envelope(
             return_path,
             on_the_wire(message.recipient),

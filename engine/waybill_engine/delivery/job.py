@@ -1,6 +1,7 @@
 """A claimed message, and the services that sessions need to deliver it."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import NamedTuple
 from uuid import UUID
 
@@ -19,6 +20,7 @@ from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import now
 from waybill_storage.ledger.writer import Ledger, Ticket
 from waybill_storage.queue.claims import Claimed, Lane
+from waybill_storage.queue.warm_ups import RampKey
 
 
 class Opening(NamedTuple):
@@ -40,6 +42,8 @@ class Job:
     # given back.
     opening: Opening | None = None
     was_sent_ahead: bool = False  # its envelope has gone behind another message
+    ramp_day: tuple[RampKey, date] | None = None  # the cap of a warm-up that it counts against
+    was_deferred: bool = False  # by the receiver, and not because of its recipient
 
     @property
     def expired(self) -> bool:

@@ -2,7 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 import dns.exception
 import trio
@@ -39,6 +40,12 @@ class Resolver:
         self._client = DnsClient(settings)
         self._cache: OrderedDict[tuple[str, str], DnsAnswer] = OrderedDict()
         self._asking: dict[tuple[str, str], trio.Event] = {}
+
+    def fresh(self) -> Self:
+        """Return a resolver that asks the same servers, and has an empty cache of its own."""
+        other = copy(self)
+        other._cache, other._asking = OrderedDict(), {}
+        return other
 
     def cached(self, name: str, type: str) -> DnsAnswer | None:
         answer = self._cache.get((name, type))

@@ -37,6 +37,8 @@ def _obstacle(waiting: QueuePosition) -> str:
         return f"a source address: {waiting.source} is disabled, and its pool has no other"
     if waiting.source_spent and not waiting.claimed:
         return f"midnight UTC: the source {waiting.source} has reached its daily cap"
+    if waiting.warm_up_spent and not waiting.claimed:
+        return f"midnight UTC: the source {waiting.source} is warming up, and has sent today's mail"
     if waiting.suspended_until:
         probe = show_time(waiting.suspended_until)
         return f"{place}, which is suspended because {waiting.cause}; the next probe is at {probe}"

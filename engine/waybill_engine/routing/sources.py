@@ -4,8 +4,9 @@ import socket
 from typing import NamedTuple
 from uuid import UUID
 
-from waybill_engine.config.settings import Settings
+from waybill_engine.config.settings import Settings, SourceSettings, WarmUpSettings
 from waybill_engine.net.stream import is_local_shortage
+from waybill_engine.routing.ramp import DEFAULT_CAPS, Ramp
 from waybill_storage.accounts.accounts import Account
 
 DEFAULT = "default"
@@ -16,6 +17,12 @@ class Source(NamedTuple):
     hostname: str
     addresses: tuple[str, ...] = ()  # with none, the operating system chooses
     daily_cap: int | None = None
+    ramps: tuple[tuple[str, Ramp], ...] = ()  # during a warm-up: by provider, and a default
+    overflow: str | None = None
+
+    @property
+    def is_capped(self) -> bool:
+        return bool(self.daily_cap or self.ramps)
 
     def address_for(self, peer: str) -> str | None:
         return next((ip for ip in self.addresses if (":" in ip) == (":" in peer)), None)
@@ -58,7 +65,12 @@ class Sources:
         self.unbound = Source(DEFAULT, settings.hostname)
         self.by_name = {
             name: Source(
-                name, source.hostname or settings.hostname, source.address, source.daily_cap
+                name,
+                source.hostname or settings.hostname,
+                source.address,
+                source.daily_cap,
+                _ramps(source, settings.warm_up),
+                source.overflow,
             )
             for name, source in settings.sources.items()
         }
@@ -68,6 +80,18 @@ class Sources:
     def pool(self, name: str) -> Pool:
         """Return the pool of this name, or the default pool if it is no longer in the settings."""
         return self._pools.get(name) or self._pools[DEFAULT]
+
+    def ramp(self, source: str, provider: str) -> Ramp | None:
+        ramps = dict(self.by_name[source].ramps) if source in self.by_name else {}
+        return ramps.get(provider.lower()) or ramps.get(DEFAULT)
+
+    def overflow_of(self, source: str) -> tuple[str, ...]:
+        """Return the sources that take the mail for which this one has no room."""
+        pool = self.by_name[source].overflow if source in self.by_name else None
+        return self.pool(pool).sources if pool else ()
+
+    def with_overflow(self, pool: Pool) -> set[str]:
+        return {name for source in pool.sources for name in (source, *self.overflow_of(source))}
 
     def pools_with(self, source: str) -> list[Pool]:
         return [pool for pool in self._pools.values() if source in pool.sources]
@@ -88,6 +112,11 @@ class Sources:
         if account.pool in self._pools:
             matches.append((3, account.pool))
         return self.pool(max(matches, key=lambda match: match[0])[1] if matches else DEFAULT)
+
+
+def _ramps(source: SourceSettings, settings: WarmUpSettings) -> tuple[tuple[str, Ramp], ...]:
+    caps = {DEFAULT: DEFAULT_CAPS, **source.ramp} if source.warm_up else {}
+    return tuple((provider, Ramp(own, settings)) for provider, own in caps.items())
 
 
 def _among(listed: tuple[str, ...], *names: str) -> bool:

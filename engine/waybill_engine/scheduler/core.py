@@ -165,7 +165,7 @@ class SchedulerCore:
 
     def _is_placed(self, domain: DomainState) -> bool:
         """Return whether a lane can join its destination with no new check of its source."""
-        return domain.review == self._review and not domain.destination.source.daily_cap
+        return domain.review == self._review and not domain.destination.source.is_capped
 
     def _serve(self, lane: Lane, domain: DomainState) -> None:
         if lane in self._served:
@@ -203,17 +203,21 @@ class SchedulerCore:
         return bool(self._needing_mail) and not self.draining
 
     def claims_wanted(self, now: float) -> list[tuple[Source | None, dict[Lane, int]]]:
-        """Return the claims to make: one for each source with a daily cap, and one for the rest."""
+        """Return the claims to make: one for each source with a cap, and one for the rest."""
         claims: dict[Source | None, dict[Lane, int]] = defaultdict(dict)
         rows = 0
         while self.needs_mail and rows < CLAIM_ROWS:
             del self._needing_mail[destination := next(iter(self._needing_mail))]
             if wanted := destination.wanted(self.slots.shares.free, now):
                 source = destination.source
-                claims[source if source.daily_cap else None].update(wanted)
+                claims[source if source.is_capped else None].update(wanted)
                 self._noticed.difference_update(wanted)
                 rows += wanted.total()
         return list(claims.items())
+
+    def provider_of(self, lane: Lane) -> str | None:
+        domain = self._domains.get((lane.domain, lane.source))
+        return domain.routing.route.provider if domain else None
 
     def claimed(self, job: Job, now: float, *, first: bool = False) -> None:
         """Make a job ready. One that comes back unsent goes `first`, so that it keeps its turn."""

@@ -14,6 +14,7 @@ from waybill_engine.scheduler.core import CONTENDED_WAIT, SchedulerCore
 from waybill_engine.scheduler.destination import Destination
 from waybill_engine.scheduler.lanes import share_of
 from waybill_engine.scheduler.source_caps import SourceCaps
+from waybill_engine.scheduler.warm_up import WarmUps
 from waybill_storage.db.database import Database
 from waybill_storage.queue import claims, destinations, peers
 from waybill_storage.queue.claims import Lane
@@ -35,6 +36,7 @@ class Placer:
         self, core: SchedulerCore, database: Database, sources: Sources, lease: LeaseKeeper
     ) -> None:
         self.source_caps = SourceCaps(database, sources)
+        self.warm_ups = WarmUps(database, sources)
         self._core = core
         self._database = database
         self._sources = sources
@@ -74,6 +76,7 @@ class Placer:
     async def refresh(self) -> None:
         self._sources_in_use.clear()
         await self.source_caps.refresh()
+        await self.warm_ups.refresh()
         await self._read_peers()
 
     async def _read_peers(self) -> None:
@@ -97,7 +100,14 @@ class Placer:
         unplaced, core.unplaced = core.unplaced, {}
         if any(self.source_caps.is_spent(lane.source) for lane in unplaced):
             await self.source_caps.refresh()  # claims that were given back no longer count
-        sources = {lane: source for lane in unplaced if (source := await self._source_of(lane))}
+        providers = {lane: routing.route.provider for lane, routing in unplaced.items()}
+        if any(self.warm_ups.wait_for(lane.source, name, lane) for lane, name in providers.items()):
+            await self.warm_ups.refresh()
+        sources = {
+            lane: source
+            for lane, provider in providers.items()
+            if (source := await self._source_of(lane, provider))
+        }
         placements = {
             lane: unplaced[lane].placement for lane in sources if lane.domain != SIMULATOR
         }
@@ -118,15 +128,15 @@ class Placer:
         if refused:
             await peers.offer_to_holders(self._database, refused)
 
-    async def _source_of(self, lane: Lane) -> Source | None:
+    async def _source_of(self, lane: Lane, provider: str | None) -> Source | None:
         """Return the source from which this node can send the lane's mail now.
 
         Return None if the lane must wait, move to another source, or be left to another node.
         """
         if lane.domain == SIMULATOR:
             return self._sources.unbound._replace(name=lane.source)
-        caps = self.source_caps
-        if not caps.wait_for(lane.source) or not caps.waits_in_pool(lane)[lane.source]:
+        in_pool, in_overflow = self._waits(lane, provider)
+        if not in_pool[lane.source]:
             source = self._sources.by_name[lane.source]
             if source in self._sources_in_use or source.is_here():
                 self._sources_in_use.add(source)
@@ -135,13 +145,31 @@ class Placer:
             if self._core.ownership.hashes_here(lane):
                 await peers.offer_to_others(self._database, self._lease.current.node, lane)
             return None
-        waits = caps.waits_in_pool(lane)
-        if others := [name for name, wait in waits.items() if not wait]:
-            if (seconds := await claims.move(self._database, lane, others)) is not None:
-                self._wake_in(lane, max(seconds, CONTENDED_WAIT))
-        else:
-            self._wake_in(lane, min(waits.values()))
+        for waits in (in_pool, in_overflow):
+            if others := [name for name, wait in waits.items() if not wait]:
+                if (seconds := await claims.move(self._database, lane, others)) is not None:
+                    self._wake_in(lane, max(seconds, CONTENDED_WAIT))
+                return None
+        self._wake_in(lane, min([*in_pool.values(), *in_overflow.values()]))
         return None
+
+    def _waits(self, lane: Lane, provider: str | None) -> tuple[dict[str, float], dict[str, float]]:
+        """Return how long each source that could take the lane must wait: its pool's, and those of
+        the pools that they overflow into. A disabled source has no overflow.
+        """
+        caps, ramps = self.source_caps, self.warm_ups
+        if not (caps.wait_for(lane.source) or ramps.wait_for(lane.source, provider, lane)):
+            return {lane.source: 0}, {}
+        in_pool = {
+            name: max(wait, ramps.wait_for(name, provider, lane))
+            for name, wait in caps.waits_in_pool(lane).items()
+        }
+        return in_pool, {
+            name: max(caps.wait_for(name), ramps.wait_for(name, provider, lane))
+            for source, wait in in_pool.items()
+            if wait < math.inf
+            for name in self._sources.overflow_of(source)
+        }
 
     def _wake_in(self, lane: Lane, seconds: float) -> None:
         now = trio.current_time()

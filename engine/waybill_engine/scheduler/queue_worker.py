@@ -3,7 +3,7 @@ mail.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -16,13 +16,17 @@ from waybill_engine.concurrency.wakeup import Wakeup
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.lease import LeaseKeeper, NodeLease
+from waybill_engine.routing.sources import Source
 from waybill_engine.scheduler.core import SchedulerCore
 from waybill_engine.scheduler.placer import Placer
+from waybill_engine.scheduler.warm_up import ClaimResult
+from waybill_storage.db.connection import Statements
 from waybill_storage.db.errors import Unavailable
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.pacing import Pace
 from waybill_storage.queue import claims
 from waybill_storage.queue.claims import Claim, Lane
+from waybill_storage.queue.warm_ups import RampKey
 
 log = structlog.get_logger()
 
@@ -83,9 +87,10 @@ class QueueWorker:
         self._must_reconfigure = True
         self._on_review(None)
 
-    def forget(self, job: Job) -> None:
+    def forget(self, job: Job, *, is_untried: bool = False) -> None:
         """Stop counting a job, because its outcome is with the ledger or its claim goes back."""
         self._held.remove(job)
+        self._placer.warm_ups.settle(job, is_untried=is_untried)
         if job.prefetched:
             self._prefetch.give_back(job.size)
 
@@ -113,7 +118,7 @@ class QueueWorker:
             return False  # stopping releases every claim
         unfinished = self._must_review or self._must_release or self._scanned_to is not None
         wanted = self._lease.current.valid and (core.needs_mail or core.unplaced)
-        return bool(unfinished or wanted or core.returned)
+        return bool(unfinished or wanted or core.returned or self._placer.warm_ups.unsaved)
 
     def _on_lane(self, notice: str | None) -> None:
         if notice is not None:
@@ -162,13 +167,14 @@ class QueueWorker:
             await self._placer.refresh()
         if self._must_release or core.returned:
             await self._release()
+        await self._placer.warm_ups.save()
         if self._scanned_to is not None:
             await self._scan(self._scanned_to)
         if self._lease.current.valid:
             await self._placer.place()
             for source, wanted in core.claims_wanted(trio.current_time()):
-                if source and source.daily_cap:
-                    await self._claim_under_cap(wanted, source.daily_cap)
+                if source:
+                    await self._claim_under_caps(wanted, source)
                 else:
                     await self._claim(wanted)
         await self._placer.report()
@@ -191,7 +197,7 @@ class QueueWorker:
         self.close_unsent()
         returned, self._core.returned = self._core.returned, []
         for job, _, _ in returned:
-            self.forget(job)
+            self.forget(job, is_untried=not job.opening)
         node = self._lease.current.node
         if self._must_release:
             self._must_release = False
@@ -211,20 +217,34 @@ class QueueWorker:
             )
             await claims.postpone(self._database, lane, domain, seconds, reason)
 
-    async def _claim_under_cap(self, wanted: dict[Lane, int], cap: int) -> None:
-        passing = set(filter(self._placer.source_caps.passes_other_mail, wanted))
-        for urgent_only in (True, False):
-            if some := {lane: n for lane, n in wanted.items() if (lane in passing) is urgent_only}:
-                await self._claim(some, cap, urgent_only)
+    async def _claim_under_caps(self, wanted: dict[Lane, int], source: Source) -> None:
+        """Make one claim for each group of lanes that count against the same caps."""
+        groups: dict[tuple[bool, RampKey | None], dict[Lane, int]] = defaultdict(dict)
+        for lane, count in wanted.items():
+            ramp = self._placer.warm_ups.key_for(source.name, self._core.provider_of(lane))
+            groups[self._placer.source_caps.passes_other_mail(lane), ramp][lane] = count
+        for (urgent_only, ramp), some in groups.items():
+            await self._claim(some, source.daily_cap, urgent_only, ramp)
 
     async def _claim(
-        self, wanted: dict[Lane, int], cap: int | None = None, urgent_only: bool = False
+        self,
+        wanted: dict[Lane, int],
+        cap: int | None = None,
+        urgent_only: bool = False,
+        ramp: RampKey | None = None,
     ) -> None:
-        lease = self._lease.current
-        claimed, waits = await claims.claim(
-            self._database, lease.node, self._epoch, wanted, cap, urgent_only
-        )
+        lease, ramp_day = self._lease.current, None
+
+        async def claim(database: Statements, counts: dict[Lane, int]) -> ClaimResult:
+            return await claims.claim(database, lease.node, self._epoch, counts, cap, urgent_only)
+
+        if ramp:
+            (claimed, waits), day = await self._placer.warm_ups.claim(ramp, wanted, claim)
+            ramp_day = ramp, day
+        else:
+            claimed, waits = await claim(self._database, wanted)
         for job in await self._load(claimed, lease) if claimed else ():
+            job.ramp_day = ramp_day
             self._held.add(job)
             if job.message.held:
                 self._to_set_aside.add(job.lane)

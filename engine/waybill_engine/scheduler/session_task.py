@@ -7,7 +7,7 @@ import trio
 
 from waybill_engine import metrics
 from waybill_engine.concurrency.wakeup import Wakeup
-from waybill_engine.config.refusals import Category
+from waybill_engine.config.refusals import Category, Scope
 from waybill_engine.delivery import ledger_entries
 from waybill_engine.delivery.attempt import Attempt
 from waybill_engine.delivery.job import DeliveryContext, Job
@@ -184,6 +184,8 @@ class SessionTask:
         # was sent behind it would then add to its recipients.
         if diagnosis:
             self._put_follower_back()
+            is_pushback = diagnosis.scope not in (Scope.RECIPIENT, Scope.OURSELVES)
+            assignment.job.was_deferred = is_pushback and result.reply is not None
         await attempt.close(result, diagnosis, held_back=held_back)
         if diagnosis and diagnosis.category is Category.TLS:
             await self._session.hang_up()  # the next connection may manage STARTTLS

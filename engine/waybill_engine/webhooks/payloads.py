@@ -20,6 +20,7 @@ ACCOUNT_EVENTS = """
     domain.rotation_started domain.rotated webhook.created webhook.updated webhook.rotated
     webhook.disabled webhook.deleted suppression.created suppression.deleted suppression.imported
     queue.paused queue.resumed queue.flushed queue.canceled queue.replayed source.disabled
+    domain.degraded domain.recovered domain.updated source.listed source.delisted
     source.enabled recipient.erased chain.pruned chain.restored
 """.split()
 EVENT_TYPES = [*MESSAGE_EVENTS, "checkpoint.signed", *ACCOUNT_EVENTS]

@@ -25,8 +25,13 @@ create or replace trigger announce after update or delete on accounts
 create or replace trigger announce after update of revoked_at, scopes, hash or delete on keys
     for each row execute function announce_directory();
 
-create or replace trigger announce after insert or update or delete on domains
+create or replace trigger announce after insert or delete on domains
     for each row execute function announce_directory();
+
+-- A check that changes nothing leaves the caches alone.
+create or replace trigger announce_change after update on domains for each row
+    when ((old.status, old.selector) is distinct from (new.status, new.selector))
+    execute function announce_directory();
 
 create or replace trigger announce after update or delete on streams
     for each row execute function announce_directory();

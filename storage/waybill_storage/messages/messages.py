@@ -107,6 +107,7 @@ class QueuePosition(NamedTuple):
     cause: str | None
     suspended_until: datetime | None
     postponed: str | None
+    warm_up_spent: bool
 
 
 class StoredMessage(NamedTuple):
@@ -174,7 +175,10 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
                    coalesce((select reason from holds where id = q.hold),
                             (select reason from hold_on($1, $3, $4, domain, $5))),
                    s.disabled is true, (s.spent and s.day = current_date) is true,
-                   destination, limits, cause, suspended_until, q.postponed
+                   destination, limits, cause, suspended_until, q.postponed,
+                   (select day = now()::date and q.priority = any (full_priorities)
+                    from warm_ups w where w.source = q.source and provider in (destination, 'Other')
+                    order by provider = 'Other' limit 1) is true
             from queue q
             left join placements using (domain)
             left join destinations d on d.name = destination and d.source = q.source

@@ -148,3 +148,17 @@ async def sent_by_domain(database: Statements, account: int) -> dict[UUID, int]:
         account,
     )
     return {row[0]: row[1] for row in rows}
+
+
+async def recent_outcomes(database: Statements, account: int, domain: UUID) -> tuple[int, int]:
+    """Count a domain's deliveries of the last 30 days, and the complaints among them."""
+    counts: tuple[int, int] = await database.value(
+        """
+        select (coalesce(sum(delivered + complained), 0), coalesce(sum(complained), 0)) from tallies
+        where account = $1 and domain_id = $2
+          and quarter >= extract(epoch from now() - interval '30 days')::bigint / 900
+        """,
+        account,
+        domain,
+    )
+    return counts

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple, Self
 from uuid import UUID
 
+from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import Database
 from waybill_storage.ids import show_id
 from waybill_storage.ledger.chain import AccountRef
@@ -55,6 +56,7 @@ class Claimed(NamedTuple):
     sealed_header: bytes | None
     sealed_body: bytes | None
     expires_at: datetime | None = None
+    envelope_domain: str | None = None  # its sending domain's own return path
 
 
 class Unsettled(NamedTuple):
@@ -85,7 +87,7 @@ async def lanes(database: Database, after: str = "") -> dict[Lane, float]:
 
 
 async def claim(
-    database: Database,
+    database: Statements,
     node: UUID,
     epoch: int,
     wanted: Mapping[Lane, int],
@@ -134,7 +136,8 @@ async def load(
                case when c.with_content then (
                    select sealed from bodies where account = c.account and group_id = m.group_id
                ) end,
-               m.expires_at
+               m.expires_at,
+               (select envelope_domain from domains where account = c.account and id = m.domain_id)
         from unnest($1::integer[], $2::uuid[], $3::boolean[], $4::text[])
             as c (account, id, with_content, domain)
         cross join lateral (

@@ -21,7 +21,17 @@ def sources() -> None:
 async def list_sources(database: Database, as_json: bool) -> None:
     """List the sources in the settings, and their state."""
     rows = msgspec.to_builtins(await source_control.listed(database, current_settings()))
-    print_rows(rows, as_json=as_json, empty="There are no sources.")
+    if as_json:
+        print_json(rows)
+        return
+    tables = {
+        name: [{"source": row["name"], **each} for row in rows for each in row.pop(name) or ()]
+        for name in ("warmUp", "listings")
+    }
+    print_rows(rows, as_json=False, empty="There are no sources.")
+    for table in filter(None, tables.values()):
+        click.echo()
+        print_rows(table, as_json=False, empty="")
 
 
 @sources.command()

@@ -54,6 +54,6 @@ function domainCard(domain, redraw) {
     outcome,
     h("details", { open: domain.status !== "verified" }, h("summary", {}, "Records to publish"),
       domain.records.map((record) => h("div", { class: "record" },
-        h("p", {}, chip(record.required ? "required" : "recommended"), " ", record.purpose, " ", quiet(record.warning)),
+        h("p", {}, chip(record.importance), " ", record.description, " ", quiet(record.warning)),
         facts({ Name: copyable(record.name), [record.type]: copyable(record.value) })))));
 }

@@ -1,0 +1,1 @@
+"""Sending domains in DNS: what to publish, checking it as receivers do, and their reports."""

@@ -1,0 +1,28 @@
+"""What is known of a domain's DNS. It is stored as one JSON document with the domain."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field
+
+
+class RecordCheck(Struct, rename="camel"):
+    record: Literal["dkim", "spf", "dmarc", "return_path"]
+    name: str
+    required: bool
+    importance: Literal["required", "recommended", "optional"]
+    status: Literal["pass", "warn", "fail", "not_found"]
+    detail: str
+    found: list[str]
+    publish: str | None  # the value that the name should have
+    conclusive: bool = True  # false if a look-up failed
+
+    @property
+    def works(self) -> bool:
+        return self.conclusive and self.status in ("pass", "warn")
+
+
+class DomainHealth(Struct):
+    checks: list[RecordCheck] = field(default_factory=list)  # the latest
+    working: list[str] = field(default_factory=list)  # kinds of record, as last known
+    lost: dict[str, datetime] = field(default_factory=dict)  # since when, by kind
