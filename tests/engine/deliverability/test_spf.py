@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rig.dns_stub import DnsStub
-from waybill_engine.admin import spf
 from waybill_engine.config.settings import DnsSettings, Nameserver
+from waybill_engine.deliverability import spf
 from waybill_engine.net.resolver import Resolver
 
 V4, V6 = "192.0.2.10", "2001:db8::10"
@@ -23,6 +23,7 @@ def judge():
         dns.route("example.org", "192.0.2.200")
         dns.set_txt("yes.example.org", f"v=spf1 ip4:{V4} -all")
         dns.set_txt("no.example.org", "v=spf1 -all")
+        dns.set("10.2.0.192.in-addr.example.org", "A", "127.0.0.2")
         dns.fail("broken.example.org")
 
         def judge(ip, *records):
@@ -57,8 +58,10 @@ def judge():
         ("a ip4:192.0.2.1/33", V4, "permerror"),
         ("a a:192.0.2.1", V4, "permerror"),
         ("a, -all", V4, "permerror"),
-        ("ptr -all", V4, "unknown"),
-        ("exists:%{i}.example.org -all", V4, "unknown"),
+        ("ptr -all", V4, "fail"),
+        ("exists:%{i}.example.org -all", V4, "fail"),
+        ("exists:%{ir}.%{v}.%{d2} -all", V4, "pass"),
+        ("exists:%{x}.example.org -all", V4, "permerror"),
         ("a exists:%{i}.example.org -all", V4, "pass"),
         ("include:broken.example.org a", V4, "unknown"),
     ],

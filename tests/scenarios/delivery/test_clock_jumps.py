@@ -4,16 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from rig.postgres import MOVABLE_CLOCK
 from rig.sender import history
 from rig.waiting import wait_for
-
-MOVABLE_CLOCK = """
-create table jump as select interval '0' as ahead;
-create function public.now() returns timestamptz language sql stable
-as 'select pg_catalog.now() + ahead from public.jump';
-create function public.clock_timestamp() returns timestamptz language sql
-as 'select pg_catalog.clock_timestamp() + ahead from public.jump';
-"""
 
 
 @pytest.fixture

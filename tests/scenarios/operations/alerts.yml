@@ -17,6 +17,8 @@ tests:
       - {series: 'waybill_webhooks_failing{job="waybill"}', values: 0x60}
       - {series: 'waybill_certificate_expiry_timestamp_seconds{job="waybill"}', values: 900000x60}
       - {series: 'waybill_reload_failed{job="waybill"}', values: 0x60}
+      - {series: 'waybill_domains_degraded{job="waybill"}', values: 0x60}
+      - {series: 'waybill_source_listings{job="waybill"}', values: 0x60}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 1h, exp_samples: []}
   - interval: 1m
@@ -36,6 +38,8 @@ tests:
       - {series: 'waybill_webhooks_failing{job="waybill"}', values: 1x60}
       - {series: 'waybill_certificate_expiry_timestamp_seconds{job="waybill"}', values: 90000x60}
       - {series: 'waybill_reload_failed{job="waybill"}', values: 1x60}
+      - {series: 'waybill_domains_degraded{job="waybill"}', values: 1x60}
+      - {series: 'waybill_source_listings{job="waybill"}', values: 1x60}
       - {series: 'waybill_commit_seconds_bucket{job="waybill",le="0.5"}', values: 0x60}
       - {series: 'waybill_commit_seconds_bucket{job="waybill",le="1.0"}', values: 0+9x60}
       - {series: 'waybill_commit_seconds_bucket{job="waybill",le="+Inf"}', values: 0+9x60}
@@ -45,4 +49,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 1h
-        exp_samples: [{labels: "{}", value: 17}]
+        exp_samples: [{labels: "{}", value: 19}]

@@ -27,6 +27,7 @@ VIEWER = {
     for path in """
         me usage streams domains domains/<domain> stats/messages analytics/delivery admin/accounts
         admin/accounts/<account> admin/queue admin/destinations admin/sources admin/nodes
+        domains/<domain>/health domains/<domain>/setup domains/<domain>/dmarc
     """.split()
 }
 SUPPORT = VIEWER | {
@@ -38,6 +39,7 @@ SUPPORT = VIEWER | {
     "DELETE /v1/suppressions/<address>",
 }
 BODIES = {
+    "POST /v1/domains/<domain>/dkim": {"delegated": True},
     "PATCH /v1/domains/<domain>": {"disabled": True},
     "PATCH /v1/webhooks/<webhook>": {"status": "disabled"},
     "PATCH /v1/streams/<stream>": {"name": "Ours now"},

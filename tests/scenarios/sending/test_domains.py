@@ -23,7 +23,7 @@ def test_a_new_domain_is_pending_and_lists_the_records_to_publish(live, domain):
     assert (response.status_code, created["name"], created["status"]) == (201, domain, "pending")
     assert {(record["type"], record["value"].split()[0]) for record in created["records"]} == {
         ("TXT", "v=DKIM1;"),
-        ("TXT", "v=spf1"),
+        ("CNAME", "bounces.example.com"),
         ("TXT", "v=DMARC1;"),
     }
     record = dkim_record(created)
@@ -44,7 +44,9 @@ def test_sending_is_refused_until_dkim_is_published_and_verified(live, dns, mx, 
     assert (missing["verified"], missing["status"]) == (False, "failed")
     assert (found["verified"], found["status"]) == (True, "verified")
     assert checks(missing)["dkim"] == "not_found"
-    assert checks(found) == {"dkim": "pass", "spf": "not_found", "dmarc": "not_found"}
+    assert checks(found) == {"dkim": "pass"} | dict.fromkeys(
+        ("spf", "dmarc", "return_path"), "not_found"
+    )
     assert live.attempt(f"a@{domain}", from_=f"orders@{domain}")["status"] == "delivered"
     assert f"d={domain};" in mx.mail[0].parsed["DKIM-Signature"]
 
