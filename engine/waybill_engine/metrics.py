@@ -30,3 +30,4 @@ RELOAD_FAILED = Gauge(
     "waybill_reload_failed", "Whether the last reload was refused", multiprocess_mode="livemax"
 )
 DMARC_REPORTS = Counter("waybill_dmarc_reports", "DMARC aggregate reports, by result", ["result"])
+DMARC_REPORTS.labels("malformed")  # so that the first one shows as an increase

@@ -64,8 +64,8 @@ class Inbound(Handler):
         references = list(dict.fromkeys(filter(None, map(self._reference, recipients))))
         if references or any(map(self._is_feedback, recipients)):
             await services.feedback.record_report(content, references)
-        for domain in dict.fromkeys(filter(None, map(self._reported_domain, recipients))):
-            await take_reports(services.database, services.domain_checker, domain, content)
+        if domains := set(filter(None, map(self._reported_domain, recipients))):
+            await take_reports(services.database, services.domain_checker, domains, content)
         if any(map(self._is_operator, recipients)):
             await forward(services.database, services.intake, services.settings, content)
         return ServerReply(250, "2.0.0 Ok")

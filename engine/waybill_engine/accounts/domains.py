@@ -109,7 +109,14 @@ async def change_key(
     in_use = {key.selector for key in (domain.key, domain.next_key) if key}
     if choice.delegation and in_use & domain.delegated_names.keys():
         return
-    if choice.selector == domain.key.selector or choice.selector in domain.delegated_names:
+    zone = (choice.delegation or "").partition(".")[2]
+    if (
+        zone and zone == (domain.delegation or "").partition(".")[2]
+    ):  # its CNAME records still stand
+        last = domain.old_key and domain.old_key[0]
+        free = next(selector for selector in domain.delegated_names if selector != last)
+        choice = KeyChoice(free, delegation=domain.delegation)
+    elif choice.selector == domain.key.selector or choice.selector in domain.delegated_names:
         problem = "is in use, and a new key needs a selector of its own"
         raise Refusal(ErrorType.CONFLICT, problem, field="selector")
     key = await _key_for(keyring, domain.account, domain.id, choice)

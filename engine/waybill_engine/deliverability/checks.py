@@ -45,14 +45,16 @@ class DomainChecks:
         self._dmarc = DomainRecord("dmarc", "TXT", f"_dmarc.{domain.name}", "", "recommended", "")
 
     async def run(self) -> list[RecordCheck]:
-        """Return the key, any next key, SPF, DMARC, the return path and any spare selectors."""
+        """Return the key, any next key, SPF, DMARC, the return paths and any spare selectors."""
         domain, work = self._domain, dict[DomainRecord, Checking]()
         for key in filter(None, (domain.key, domain.next_key)):
             record = records.key_record(domain, key)
             work[record] = partial(self._check_key, record, key)
         work[self._spf], work[self._dmarc] = self._check_spf, self._check_dmarc
         if self._settings.bounce_domain != domain.name:
-            work[self._return_path] = self._check_return_path
+            names = [self._return_path.name, *filter(None, [domain.envelope_domain])]
+            for record in (self._return_path._replace(name=name) for name in names):
+                work[record] = partial(self._check_return_path, record)
         for record in records.spare_records(domain):
             work[record] = partial(self._check_alias, record)
         return await _all_of(work, CHECK_SECONDS)
@@ -107,8 +109,8 @@ class DomainChecks:
         detail = f"There is no CNAME record at {record.name}.{await self._if_doubled(record)}"
         return _result(record, "not_found", detail, [], record.value)
 
-    async def _check_return_path(self) -> RecordCheck:
-        check = await self._check_alias(record := self._return_path)
+    async def _check_return_path(self, record: DomainRecord) -> RecordCheck:
+        check = await self._check_alias(record)
         if check.status == "pass":
             route = mx.route_from(record.name, await self._ask(record.name, "MX"))
             if route.failure or (
@@ -135,7 +137,7 @@ class DomainChecks:
         publish = None if is_aliased else spf.merged(found, self._addresses)
         if not found:
             detail = f"There is no SPF record at {record.name}.{whose}"
-            return _result(record, "not_found", detail, [], publish if is_used else None)
+            return _result(record, "not_found", detail, [], publish)
         if not self._addresses:
             raise LookupFailed(f"no sending address is known for {self._settings.hostname}")
         for ip, helo in self._addresses:
@@ -159,8 +161,6 @@ class DomainChecks:
             return _result(self._dmarc, "not_found", detail, [], publish)
         record, policy = self._dmarc._replace(name=found.name), found.policy_for(name)
         publish = found.mended(to)
-        if found.tags.get("psd") == "y" and found.domain != name:  # that name is not the owner's
-            record, publish = self._dmarc, DmarcRecord(name, [], {"p": policy}, None).mended(to)
         if found.problem:
             if found.domain == name and "p" not in found.tags:
                 publish = await self._no_weaker_than_the_parent(found)

@@ -1,11 +1,13 @@
 """Reading DMARC records, and finding the one that applies to a domain.
 
-Parents are found by walking up the DNS tree. That needs no list of public suffixes, and finds the
-organizational domain of RFC 7489 §3.2 wherever that domain has a record.
+Parents are found by walking up the DNS tree as far as the organizational domain (RFC 7489 §3.2).
 """
 
 import re
+from functools import cache
 from typing import NamedTuple
+
+from publicsuffixlist import PublicSuffixList
 
 from waybill_engine.deliverability.tag_list import parse_tags, write_tags
 from waybill_engine.errors import quoted
@@ -73,22 +75,44 @@ def read(domain: str, texts: list[str]) -> DmarcRecord | None:
         parse_tags(meant[0])
     except ValueError as error:
         problems.append(str(error))
-    # Tag by tag, so that a mended record loses nothing that was meant, least of all its policy.
+    # Tag by tag, so that a mended record keeps what was meant.
     for text in meant:
-        for term in re.split(r";|\s(?=(?:p|sp|rua|ruf|pct)\s*=)", text.strip('"')):
+        for term in re.split(r";|[\s,](?=(?:s?p|rua|ruf|pct|fo|adkim|aspf)\s*=)", text.strip('"')):
             name, _, value = (part.strip() for part in term.partition("="))
-            pattern, words = _VALUES.get(name := name.lower(), ("[!-~]+", "one word"))
-            if name == "v" or not (name.isascii() and name.isalnum()):
+            if (name := name.lower()) == "v" or not re.fullmatch("[a-z][a-z0-9]*", name):
                 continue
-            if not re.fullmatch(pattern, value, re.IGNORECASE | re.ASCII):
-                problems.append(f"{name} must be {words}, and is {quoted(value)}")
-            elif name not in tags or (name == "p" and _is_stricter(value, tags["p"])):
+            if not _is_valid(name, value):
+                problems.append(f"{name} must be {_rule(name)[1]}, and is {quoted(value)}")
+                value = _as_meant(name, value)
+            # Receivers have been ignoring both of two records, so the stricter one is untried.
+            if value and (name not in tags or (name == "p" and _is_stricter(tags["p"], value))):
                 tags[name] = value
     if "p" not in tags:
         problems.append("it has no p= tag")
     elif not problems and {name.lower() for name in parse_tags(meant[0])} != {"v", *tags}:
         problems.append("a semicolon is missing between two tags")
     return DmarcRecord(domain, meant, tags, next(iter(problems), None))
+
+
+def _rule(name: str) -> tuple[str, str]:
+    return _VALUES.get(name, ("[!-~]+", "one word"))
+
+
+def _is_valid(name: str, value: str) -> bool:
+    return (
+        value.isascii() and value.isprintable() and bool(re.fullmatch(_rule(name)[0], value, re.I))
+    )
+
+
+def _as_meant(name: str, value: str) -> str:
+    """Return a valid value in place of a mistyped one, or an empty string."""
+    if name in ("rua", "ruf"):
+        given = re.findall(r"[^\s,]+@[^\s,]+", value)
+        uris = (uri if ":" in uri else f"mailto:{uri}" for uri in given)
+        return ",".join(uri for uri in uris if _is_valid(name, uri))
+    if _is_valid(name, value := value.strip(".,% ")):
+        return value
+    return "none" if name in ("sp", "np") else ""  # without them, the stricter `p` would apply
 
 
 def _is_stricter(policy: str, other: str) -> bool:
@@ -103,13 +127,15 @@ async def at(resolver: Resolver, domain: str) -> DmarcRecord | None:
 
 
 async def inherited(resolver: Resolver, domain: str) -> DmarcRecord | None:
-    """Return the record of the organizational domain, or else that of a public suffix."""
-    labels, found = domain.split("."), None
-    for start in range(max(1, len(labels) - MAX_PARENTS), len(labels) - 1):
+    """Return the record of the highest parent that has one, below any public suffix."""
+    labels = domain.split(".")
+    top = len(labels) - len((_public_suffixes().privatesuffix(domain) or domain).split("."))
+    for start in range(top, max(top - MAX_PARENTS, 0), -1):
         if record := await at(resolver, ".".join(labels[start:])):
-            if (is_suffix := record.tags.get("psd", "").lower()) == "y":
-                return found or record
-            found = record
-            if is_suffix == "n":
-                break
-    return found
+            return record
+    return None
+
+
+@cache
+def _public_suffixes() -> PublicSuffixList:
+    return PublicSuffixList()

@@ -20,7 +20,8 @@ from waybill_engine.mail.pieces import PIECE_BYTES, slices, stop_if_cancelled
 
 MAX_XML_BYTES = 64 << 20  # for one mail, after expansion
 MAX_FILES = 20
-MAX_RECORDS = 100_000
+MAX_ELEMENTS = 1_000_000  # about 50,000 records
+MAX_RECORD_ELEMENTS = 200
 MAX_DEPTH = 20
 MAX_VALUE_BYTES = 256 << 10  # also of a comment or a tag, which the parser would read many times
 MAX_SIGNATURES = 20
@@ -75,7 +76,7 @@ class _FileReader:
     """Reads the files of one mail, within limits that they share."""
 
     def __init__(self) -> None:
-        self._bytes = self._files = self._records = 0
+        self._bytes = self._files = self._elements = 0
 
     def reports(self, data: bytes) -> Iterator[AggregateReport]:
         if data.startswith(b"\x1f\x8b"):
@@ -109,11 +110,13 @@ class _FileReader:
             unread = 0 if builder.elements > elements else unread + len(piece)
             if unread > MAX_VALUE_BYTES:
                 raise BadReport(f"it has a value of more than {MAX_VALUE_BYTES >> 10} KiB")
-            if self._records + len(builder.rows) > MAX_RECORDS:
-                raise BadReport(f"it has more than {MAX_RECORDS:,} records")
+            if self._elements + builder.elements > MAX_ELEMENTS:
+                raise BadReport(f"it has more than {MAX_ELEMENTS:,} elements")
+            if builder.elements > 1000 + MAX_RECORD_ELEMENTS * len(builder.rows):
+                raise BadReport("it has many elements, and few records")
         if not builder.is_complete:
             raise BadReport("its XML is cut short, or has no feedback element")
-        self._records += len(builder.rows)
+        self._elements += builder.elements
         return builder.report()
 
 

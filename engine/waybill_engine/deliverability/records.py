@@ -21,6 +21,7 @@ class DomainRecord(NamedTuple):
     importance: Importance
     description: str
     warning: str | None = None
+    provisional: bool = False  # it could not be merged with what DNS has
 
 
 def report_address(settings: Settings, keyring: Keyring, domain: Domain) -> str | None:
@@ -92,9 +93,11 @@ def records(domain: Domain, settings: Settings, keyring: Keyring) -> list[Domain
         "recommended",
         "DMARC: the large mailbox providers demand a policy from bulk senders.",
         "If this domain or a parent has a DMARC record already, keep that one.",
+        provisional=True,
     )
     if found := advice.get("dmarc"):
         dmarc = dmarc._replace(name=found.name, value=found.publish or "", warning=merge)
+        dmarc = dmarc._replace(provisional=False)
     is_envelope = domain.name == settings.bounce_domain
     spf = DomainRecord(
         "spf",
@@ -103,18 +106,16 @@ def records(domain: Domain, settings: Settings, keyring: Keyring) -> list[Domain
         f"v=spf1 a:{settings.hostname} ~all",
         "recommended" if is_envelope else "optional",
         "SPF: names this server as a sender."
-        + ("" if is_envelope else " No envelope uses this name, so prefer the return path."),
+        + ("" if is_envelope else " Our envelopes do not use this name, so you can skip it."),
         "If there is an SPF record already, change that one. With two, neither is valid.",
+        provisional=True,
     )
     if (found := advice.get("spf")) and found.name == domain.name:
-        spf = spf._replace(value=found.publish or "", warning=merge)
+        spf = spf._replace(value=found.publish or "", warning=merge, provisional=False)
     return_path, spares = return_path_record(domain, settings), spare_records(domain)
-    # Clients rely on the places of DKIM and DMARC, and of an SPF record that they were once given.
-    if is_envelope or return_path.name == settings.bounce_domain:
-        return [*keys, spf, dmarc, *spares]
-    if domain.lists_spf:
-        return [*keys, spf, dmarc, return_path, *spares]
-    return [*keys, return_path, dmarc, *spares]
+    # Clients rely on the places of the first three.
+    own_path = [] if is_envelope or return_path.name == settings.bounce_domain else [return_path]
+    return [*keys, spf, dmarc, *own_path, *spares]
 
 
 def zone_records(domain: Domain) -> dict[str, str]:

@@ -48,23 +48,33 @@ def records_among(texts: Sequence[str]) -> list[str]:
     return [text for text in texts if text.lower().partition(" ")[0] == "v=spf1"]
 
 
-def merged(records: Sequence[str], addresses: Sequence[SendingAddress]) -> str:
-    """Return one record with our addresses and the valid terms of these.
+def merged(records: Sequence[str], addresses: Sequence[SendingAddress]) -> str | None:
+    """Return one record with our addresses and the terms of these.
 
-    Ours come first and cost no look-up, so they pass however long the rest is.
+    Ours come first and cost no look-up, so they pass however long the rest is. Return None if a
+    term is not valid: only its owner knows which sender it stands for.
     """
-    terms = [f"ip{ip_address(ip).version}:{ip}" for ip, _ in addresses]
-    terms += [term for text in records for term in text.lower().split()[1:] if _is_valid(term)]
-    endings = [term for term in terms if term.lstrip("+-~?") == "all" or "redirect=" in term]
-    rest = [term for term in terms if term not in endings and not term.startswith("exp=")]
-    return " ".join(["v=spf1", *dict.fromkeys(rest), *(endings[:1] or ["~all"])])
+    terms, endings = [f"ip{ip_address(ip).version}:{ip}" for ip, _ in addresses], []
+    for text in records:
+        own = text.split()[1:]
+        if not all(_is_valid(term.lower()) for term in own):
+            return None
+        end = next((n for n, term in enumerate(own) if term.lower().lstrip("+-~?") == "all"), None)
+        redirects = [term for term in own if term.lower().startswith("redirect=")]
+        endings += redirects if end is None else [own[end]]
+        terms += [term for term in own[:end] if not _MODIFIER.fullmatch(term.lower())]
+    if len(records) > 1:  # a record can have only one redirect
+        terms += [f"include:{each[9:]}" for each in endings if "=" in each]
+        endings = [each for each in endings if "=" not in each]
+    return " ".join(["v=spf1", *dict.fromkeys(terms), *(endings[:1] or ["~all"])])
 
 
 def _is_valid(term: str) -> bool:
     try:
-        return any(_parse("", f"v=spf1 {term}"))
+        _parse("", f"v=spf1 {term}")
     except _Stop:
         return False
+    return True
 
 
 def _is_name(text: str) -> bool:

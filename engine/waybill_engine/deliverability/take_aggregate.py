@@ -1,15 +1,20 @@
 """Taking the aggregate reports that arrive for a domain, each once."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from functools import partial
+from collections.abc import Callable, Collection
+from functools import cache, partial
 
 import structlog
 
 from waybill_engine import metrics
 from waybill_engine.concurrency.workers import STRANGERS, in_thread
 from waybill_engine.deliverability.checker import DomainChecker
-from waybill_engine.deliverability.parse_aggregate import BadReport, ReportRow, reports_in
+from waybill_engine.deliverability.parse_aggregate import (
+    AggregateReport,
+    BadReport,
+    ReportRow,
+    reports_in,
+)
 from waybill_engine.mail.verp import MessageRef
 from waybill_storage.accounts import accounts, dmarc_reports, domains
 from waybill_storage.accounts.dmarc_reports import NewReport, ReportedSource, SenderKind
@@ -21,28 +26,43 @@ log = structlog.get_logger()
 
 
 async def take_reports(
-    database: Database, checker: DomainChecker, addressee: MessageRef, raw: bytes
+    database: Database, checker: DomainChecker, addressees: Collection[MessageRef], raw: bytes
 ) -> None:
     """Store what a mail reports. A bad one is only counted, since its sender cannot mend it."""
-    account = await accounts.by_number(database, addressee.account)
-    if not (account and (domain := await domains.by_id(database, *addressee))):
-        return
-    ours = {address.ip for address in await checker.addresses(account)}
+    parse = cache(partial(_parse, raw))  # once, however many domains it is sent to
+    for addressee in addressees:
+        account = await accounts.by_number(database, addressee.account)
+        domain = await domains.by_id(database, *addressee)
+        # Anybody can add any name, so only a domain that has been verified may fill the database.
+        if not (account and domain and (domain.verified_at or domain.health.lost)):
+            continue
+        ours = {address.ip for address in await checker.addresses(account)}
+        try:
+            reports = await in_thread(STRANGERS, partial(_read, parse, domain, ours))
+        except BadReport as problem:
+            await dmarc_reports.count_malformed(database, domain, str(problem))
+            results = ["malformed"]
+        else:
+            results = [await dmarc_reports.store(database, domain, report) for report in reports]
+        for result in results:
+            metrics.DMARC_REPORTS.labels(result).inc()
+            log.info("dmarc_report.received", domain=show_id("dom", domain.id), result=result)
+
+
+def _parse(raw: bytes) -> list[AggregateReport] | str:
     try:
-        reports = await in_thread(STRANGERS, partial(_read, raw, domain, ours))
+        return reports_in(raw)
     except BadReport as problem:
-        await dmarc_reports.count_malformed(database, domain, str(problem))
-        results = ["malformed"]
-    else:
-        results = [await dmarc_reports.store(database, domain, report) for report in reports]
-    for result in results:
-        metrics.DMARC_REPORTS.labels(result).inc()
-        log.info("dmarc_report.received", domain=show_id("dom", domain.id), result=result)
+        return str(problem)
 
 
-def _read(raw: bytes, domain: Domain, ours: Collection[str]) -> list[NewReport]:
+def _read(
+    parse: Callable[[], list[AggregateReport] | str], domain: Domain, ours: Collection[str]
+) -> list[NewReport]:
+    if isinstance(parsed := parse(), str):
+        raise BadReport(parsed)
     reports = []
-    for report in reports_in(raw):
+    for report in parsed:
         if not (_is_within(domain.name, report.domain) or _is_within(report.domain, domain.name)):
             raise BadReport(f"it is about {report.domain}")
         sums: dict[tuple[str, str, SenderKind], list[int]] = defaultdict(lambda: [0] * 6)

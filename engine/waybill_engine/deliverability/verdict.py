@@ -14,6 +14,9 @@ def decide(domain: Domain, checks: list[RecordCheck], now: datetime, grace: floa
     before, was_verified = domain.health, domain.verified_at is not None
     # The first check of each kind is that of the record in use.
     judged: dict[str, RecordCheck] = {check.record: check for check in reversed(checks)}
+    # A new return path takes over only once it works. The one in use comes after it.
+    if paths := [check for check in checks if check.record == "return_path"]:
+        judged["return_path"] = next((check for check in paths if check.works), paths[-1])
     judged = {kind: check for kind, check in judged.items() if check.conclusive}
     working = {*before.working, *(["dkim"] if was_verified else [])} - before.lost.keys()
     lost = dict(before.lost)

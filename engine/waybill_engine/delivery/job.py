@@ -44,6 +44,7 @@ class Job:
     was_sent_ahead: bool = False  # its envelope has gone behind another message
     ramp_day: tuple[RampKey, date] | None = None  # the cap of a warm-up that it counts against
     was_deferred: bool = False  # by the receiver, and not because of its recipient
+    reached_nobody: bool = False  # its domain is dead, which says nothing about the source
 
     @property
     def expired(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from itertools import islice
+from itertools import chain, islice
 from uuid import UUID
 
 import trio
@@ -154,22 +154,37 @@ class Placer:
         return None
 
     def _waits(self, lane: Lane, provider: str | None) -> tuple[dict[str, float], dict[str, float]]:
-        """Return how long each source that could take the lane must wait: its pool's, and those of
-        the pools that they overflow into. A disabled source has no overflow.
-        """
-        caps, ramps = self.source_caps, self.warm_ups
-        if not (caps.wait_for(lane.source) or ramps.wait_for(lane.source, provider, lane)):
+        """Return how long each source that could take the lane must wait, in two groups."""
+        if not self._wait(lane.source, lane, provider):
             return {lane.source: 0}, {}
-        in_pool = {
-            name: max(wait, ramps.wait_for(name, provider, lane))
-            for name, wait in caps.waits_in_pool(lane).items()
-        }
-        return in_pool, {
-            name: max(caps.wait_for(name), ramps.wait_for(name, provider, lane))
-            for source, wait in in_pool.items()
-            if wait < math.inf
-            for name in self._sources.overflow_of(source)
-        }
+        urgent_only = self.passes_other_mail(lane, provider)
+        in_pool, in_overflow = (
+            {name: self._wait(name, lane, provider, urgent_only) for name in names}
+            for names in self._choices(lane)
+        )
+        return in_pool, in_overflow
+
+    def passes_other_mail(self, lane: Lane, provider: str | None) -> bool:
+        """Return whether the lane is transactional, and no source has room for it.
+
+        Other mail then does not count against a daily cap, so that it cannot stop a reset.
+        """
+        names = chain(*self._choices(lane))
+        return lane.priority == 0 and all(self._wait(name, lane, provider) for name in names)
+
+    def _choices(self, lane: Lane) -> tuple[list[str], list[str]]:
+        """Return the sources of the lane's pool, and those that its enabled ones overflow into."""
+        in_pool = sorted({lane.source, *self._sources.pool(lane.pool).sources})
+        enabled = (name for name in in_pool if self.source_caps.wait_for(name) < math.inf)
+        return in_pool, [other for name in enabled for other in self._sources.overflow_of(name)]
+
+    def _wait(
+        self, name: str, lane: Lane, provider: str | None, urgent_only: bool = False
+    ) -> float:
+        return max(
+            self.source_caps.wait_for(name, urgent_only=urgent_only),
+            self.warm_ups.wait_for(name, provider, lane),
+        )
 
     def _wake_in(self, lane: Lane, seconds: float) -> None:
         now = trio.current_time()

@@ -87,10 +87,10 @@ class QueueWorker:
         self._must_reconfigure = True
         self._on_review(None)
 
-    def forget(self, job: Job, *, is_untried: bool = False) -> None:
+    def forget(self, job: Job) -> None:
         """Stop counting a job, because its outcome is with the ledger or its claim goes back."""
         self._held.remove(job)
-        self._placer.warm_ups.settle(job, is_untried=is_untried)
+        self._placer.warm_ups.settle(job)
         if job.prefetched:
             self._prefetch.give_back(job.size)
 
@@ -197,7 +197,7 @@ class QueueWorker:
         self.close_unsent()
         returned, self._core.returned = self._core.returned, []
         for job, _, _ in returned:
-            self.forget(job, is_untried=not job.opening)
+            self.forget(job)
         node = self._lease.current.node
         if self._must_release:
             self._must_release = False
@@ -221,8 +221,9 @@ class QueueWorker:
         """Make one claim for each group of lanes that count against the same caps."""
         groups: dict[tuple[bool, RampKey | None], dict[Lane, int]] = defaultdict(dict)
         for lane, count in wanted.items():
-            ramp = self._placer.warm_ups.key_for(source.name, self._core.provider_of(lane))
-            groups[self._placer.source_caps.passes_other_mail(lane), ramp][lane] = count
+            provider = self._core.provider_of(lane)
+            ramp = self._placer.warm_ups.key_for(source.name, provider)
+            groups[self._placer.passes_other_mail(lane, provider), ramp][lane] = count
         for (urgent_only, ramp), some in groups.items():
             await self._claim(some, source.daily_cap, urgent_only, ramp)
 

@@ -185,7 +185,10 @@ class SessionTask:
         if diagnosis:
             self._put_follower_back()
             is_pushback = diagnosis.scope not in (Scope.RECIPIENT, Scope.OURSELVES)
-            assignment.job.was_deferred = is_pushback and result.reply is not None
+            # A provider that does not answer is refusing us. Any other domain may be dead.
+            is_heard = bool(attempt.greeted or result.reply or attempt.provider)
+            assignment.job.was_deferred = is_pushback and is_heard
+            assignment.job.reached_nobody = not is_heard
         await attempt.close(result, diagnosis, held_back=held_back)
         if diagnosis and diagnosis.category is Category.TLS:
             await self._session.hang_up()  # the next connection may manage STARTTLS

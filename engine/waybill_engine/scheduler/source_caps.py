@@ -6,7 +6,6 @@ import time
 from waybill_engine.routing.sources import Sources
 from waybill_storage.db.database import Database
 from waybill_storage.queue import sources as stored
-from waybill_storage.queue.claims import Lane
 from waybill_storage.queue.sources import SourceState
 
 _DAY = 86_400
@@ -34,17 +33,3 @@ class SourceCaps:
 
     def is_spent(self, name: str) -> bool:
         return 0 < self.wait_for(name) < math.inf
-
-    def passes_other_mail(self, lane: Lane) -> bool:
-        """Return whether the lane is transactional, and its whole pool is out of room.
-
-        Other mail then does not count against it, so that a newsletter cannot stop a reset.
-        """
-        return lane.priority == 0 and all(map(self.wait_for, self._pool_of(lane)))
-
-    def waits_in_pool(self, lane: Lane) -> dict[str, float]:
-        urgent_only = self.passes_other_mail(lane)
-        return {name: self.wait_for(name, urgent_only=urgent_only) for name in self._pool_of(lane)}
-
-    def _pool_of(self, lane: Lane) -> list[str]:
-        return sorted({lane.source, *self._sources.pool(lane.pool).sources})

@@ -82,8 +82,9 @@ class WarmUps:
         self._states[key] = state
         return result, state.day
 
-    def settle(self, job: Job, *, is_untried: bool) -> None:
+    def settle(self, job: Job) -> None:
         """Note what became of a job that was counted. `save` stores it."""
+        is_untried = job.opening is None or job.reached_nobody
         if job.ramp_day and (is_untried or job.was_deferred):
             change = self.unsaved.get(job.ramp_day, RampState(job.ramp_day[1]))
             self.unsaved[job.ramp_day] = (

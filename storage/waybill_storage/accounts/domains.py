@@ -31,7 +31,6 @@ class Domain(NamedTuple):
     checked_at: datetime | None
     return_path: str
     envelope_domain: str | None
-    lists_spf: bool
     delegation: str | None
     key_since: datetime
     stored_health: str | None
@@ -56,7 +55,7 @@ def delegated_names(delegation: str | None) -> dict[str, str]:
 
 COLUMNS = """
     (account, id, name, status, created_at, verified_at, checked_at, return_path, envelope_domain,
-     lists_spf, delegation, coalesce(rotated_at, created_at), health),
+     delegation, coalesce(rotated_at, created_at), health),
     (selector, public_key, sealed_key), (next_selector, next_public_key, next_sealed_key),
     (old_selector, old_public_key)
 """
@@ -100,8 +99,8 @@ async def create(
         [new_event(account_ref, "domain.created", _detail(id, name, key))],
         """
         insert into domains (
-            account, id, name, selector, public_key, sealed_key, delegation, return_path, lists_spf
-        ) values ($1, $2, $3, $4, $5, $6, $7, $8, false) on conflict do nothing
+            account, id, name, selector, public_key, sealed_key, delegation, return_path
+        ) values ($1, $2, $3, $4, $5, $6, $7, $8) on conflict do nothing
         """,
         account_ref.number,
         id,
@@ -158,7 +157,7 @@ async def set_disabled(
 async def set_return_path(
     database: Statements, account_ref: AccountRef, domain: Domain, label: str
 ) -> None:
-    """Envelopes keep the old name until the next check."""
+    """Envelopes keep the old name until the new one verifies."""
     await events.record(
         database,
         event(account_ref, "domain.updated", domain, {"returnPath": f"{label}.{domain.name}"}),
@@ -191,6 +190,19 @@ async def start_rotation(
         delegation,
         domain.key.selector,
         domain.next_key and domain.next_key.selector,
+    )
+
+
+async def cancel_rotation(database: Statements, account_ref: AccountRef, domain: Domain) -> None:
+    await events.record(
+        database,
+        event(account_ref, "domain.updated", domain, {"nextSelector": None}),
+        """
+        update domains set (next_selector, next_public_key, next_sealed_key) = (null, null, null)
+        where account = $1 and id = $2 and next_selector is not null
+        """,
+        account_ref.number,
+        domain.id,
     )
 
 

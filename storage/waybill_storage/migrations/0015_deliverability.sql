@@ -3,7 +3,6 @@
 alter table domains
     add return_path text not null default 'bounces',  -- the labels before the domain's name
     add envelope_domain text,  -- that whole name, while its CNAME verifies
-    add lists_spf boolean not null default true,  -- its owner was once given an SPF record
     add delegation text,  -- a stem for three selectors, a dot, and the operator's zone
     add old_selector text,
     add old_public_key text,

@@ -54,7 +54,7 @@ def judges(dns):
 
         def judge(name):
             when, key = datetime.now(UTC), DkimKey("s1", P, b"")
-            fields = (1, uuid4(), name, "pending", when, None, None, "bounces", None, False, None)
+            fields = (1, uuid4(), name, "pending", when, None, None, "bounces", None, None)
             domain = Domain(*fields, when, None, DomainHealth(), key, None, None)
             resolver = Resolver(DnsSettings((Nameserver.parse(dns.address),)))
             settings, addresses = Settings(Hostname(HELO)), [SendingAddress(IP, HELO)]
@@ -152,6 +152,9 @@ def test_spf_and_the_record_that_mends_it(dns, judges, name, records, result):
     assert (ours["spf"].status == "not_found") == (result == "none")
     if result not in ("pass", "none"):
         assert f"gives {result}" in ours["spf"].detail
+        if "is not valid SPF" in ours["spf"].detail:
+            assert ours["spf"].publish is None  # it would drop one of the owner's senders
+            return
         dns.set_txt(name, ours["spf"].publish)
         ours, theirs = judges(name)
         assert (ours["spf"].status, theirs.spf) == ("pass", "pass")
@@ -176,7 +179,7 @@ def test_spf_and_the_record_that_mends_it(dns, judges, name, records, result):
         (["v=DMARC1; p=none"], ["v=DMARC1; p=reject"], "pass", "none", None),
         (["v=spf1 -all"], ["v=DMARC1; p=reject"], "pass", "reject", None),
         ([], [], "not_found", "none", None),
-        (["v=DMARC1; p=none", "v=DMARC1; p=reject"], [], "fail", "reject", None),
+        (["v=DMARC1; p=none", "v=DMARC1; p=reject"], [], "fail", "none", None),
         (["p=reject; v=DMARC1"], [], "fail", "reject", None),
         (["v=DMARC1; p=banana"], [], "fail", "none", LENIENT),
         (["v=DMARC1; p=banana"], ["v=DMARC1; p=reject"], "fail", "reject", LENIENT),
@@ -202,3 +205,13 @@ def test_dmarc_and_the_policy_that_is_advised(
     ours, theirs = judges(name)
     assert ours["dmarc"].works and f"the policy {policy}." in ours["dmarc"].detail
     assert theirs.policy == policy
+
+
+def test_a_public_suffix_is_no_parent(dns, judges, name):
+    dns.set_txt("_dmarc.gov.uk", "v=DMARC1; p=reject; sp=none")
+    dns.set_txt("_dmarc.town.gov.uk", "v=DMARC1; p=reject")
+
+    (town, _), (village, theirs) = judges("mail.town.gov.uk"), judges("village.gov.uk")
+
+    assert town["dmarc"].name == "_dmarc.town.gov.uk"
+    assert (village["dmarc"].status, theirs.dmarc) == ("not_found", "none")

@@ -72,6 +72,7 @@ def test_every_wrapping_gives_the_same_report(raw):
         (b"<feedback>" + b"<a>" * 100, "nested too deeply"),
         (gzip.compress(b"<feedback a='" + b"a" * 1_000_000), "value of more than"),
         (gzip.compress(XML + b" " * 3_000_000), "expands to more than 2 MiB"),
+        (gzip.compress(b"<feedback>" + b"<a/>" * 100_000), "few records"),
         (gzip.compress(XML)[:-6], "damaged"),
         (zipped(XML)[:-30], "damaged"),
         (zipped(XML, method=ZIP_BZIP2), "damaged"),

@@ -90,3 +90,21 @@ def test_a_key_with_any_byte_changed_is_refused_and_not_quoted(place):
 
 def test_ten_thousand_domains_are_checked_about_one_a_second():
     assert 10_000 * pause_between(10_000, 6 * 3600) == 3 * 3600
+
+
+@pytest.mark.parametrize(
+    ("found", "mended"),
+    [
+        ("v=DMARC1; p=reject; pct=10%", "p=reject; pct=10"),
+        ("v=DMARC1; p=reject; sp=non", "p=reject; sp=none"),
+        ("v=DMARC1, p=reject, fo=1.", "p=reject; fo=1"),
+        (
+            "v=DMARC1; p=none; rua=mailto:a@x.org, b@x.org",
+            "p=none; rua=mailto:a@x.org,mailto:b@x.org",
+        ),
+    ],
+)
+def test_a_mended_dmarc_record_keeps_what_was_meant(found, mended):
+    record = dmarc.read("a.example", [found])
+
+    assert record.problem and record.mended(None) == f"v=DMARC1; {mended}"

@@ -38,7 +38,9 @@ def test_mail_aligns_on_both_and_the_summary_says_so(customer, own, set_up, send
 
     mail = send()
 
-    assert [record["purpose"] for record in created["records"]] == ["dkim", "return_path", "dmarc"]
+    assert [
+        record["purpose"] for record in created["records"]
+    ] == "dkim spf dmarc return_path".split()
     assert mail.sender.endswith(f"@bounces.{own}") and is_aligned(mail)
     assert {check["status"] for check in read(customer, created)["checks"]} == {"pass"}
     health = read(customer, created, "/health")
@@ -97,6 +99,24 @@ def test_a_domain_moves_to_delegation_and_then_rotates_with_no_change_of_its_own
         assert is_aligned(mail[-2]) and is_aligned(mail[-1])
 
     assert [selector_of(each)[-1] for each in mail[1:]] == ["a", "b", "c", "a"]
+
+
+def test_a_key_can_be_withdrawn_and_delegation_keeps_its_names(customer, own, publish):
+    new = {"name": own, "dkim": {"delegated": True}}
+    created = customer.request("POST", "/v1/domains", json=new).json()
+    path, key = f"/v1/domains/{created['id']}", b64encode(dkim.dump_key(dkim.new_key())).decode()
+
+    def names(method, page, **body):
+        view = customer.request(method, path + page, json=body).raise_for_status().json()
+        return {record["name"] for record in view["records"]}
+
+    at_first = names("GET", "")
+    assert names("POST", "/dkim", selector="typo", privateKey=key) > at_first
+    assert names("DELETE", "/next-key") == at_first
+    names("POST", "/dkim", selector="s1", privateKey=key)
+    publish(read(customer, created)["records"])
+    assert customer.sdk.domains.verify(created["id"])["verified"]
+    assert names("POST", "/dkim", delegated=True) == at_first | {f"s1._domainkey.{own}"}
 
 
 def test_a_parents_policy_is_never_weakened(customer, own, dns):
@@ -176,12 +196,15 @@ def test_a_bounce_by_postfix_to_a_customers_return_path_reaches_its_message(
     assert (bounce["report"], bounce["category"]) == ("dsn", "mailbox_unknown")
 
 
-def test_an_old_return_path_still_takes_bounces(customer, own, set_up, send):
+def test_an_old_return_path_still_takes_bounces(customer, own, set_up, publish, send):
     created, old = set_up(), send().sender
     customer.request("PATCH", f"/v1/domains/{created['id']}", json={"returnPath": "other"})
     customer.sdk.domains.verify(created["id"])
+    assert send().sender.endswith(f"@bounces.{own}") and read(customer, created)["lost"] == []
+    publish(read(customer, created)["records"])
+    customer.sdk.domains.verify(created["id"])
 
-    assert send().sender.endswith("@back.esp.example")
+    assert send().sender.endswith(f"@other.{own}")
     with smtplib.SMTP("127.0.0.1", customer.node.smtp_port("inbound"), "example.net") as client:
         client.ehlo()
         client.mail("")

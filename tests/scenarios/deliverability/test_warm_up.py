@@ -17,11 +17,11 @@ def warming(start_node, new_sender, database):
     database.query(f"alter database {database.name} set search_path = public, pg_catalog")
     database.query("update jump set ahead = current_date + interval '36h' - pg_catalog.now()")
 
-    def start(ramp, nodes=1, **source):
+    def start(ramp, nodes=1, old_cap=None, **source):
         settings = {
             "sources": {
                 "new": {"address": NEW, "warm_up": True, "ramp": ramp, **source},
-                "old": {"address": OLD},
+                "old": {"address": OLD} | ({"daily_cap": old_cap} if old_cap else {}),
             },
             "pools": {"default": {"sources": ["new"]}, "warm": {"sources": ["old"]}},
             "destinations": {"big": {"mx_suffix": ["big.example"]}},
@@ -110,3 +110,20 @@ def test_without_an_overflow_mail_waits_and_deferrals_or_silence_pause_the_climb
     for _ in range(3):
         next_day()
     assert ramps(sender)["Other"]["cap"] == 10
+
+
+def test_a_newsletter_that_fills_the_overflow_too_stops_no_reset(warming, mx, domain):
+    sender = warming({"default": [5]}, old_cap=6, overflow="warm")
+    send(sender, [f"r{n}@{domain}" for n in range(20)], stream="news")
+    wait_for(lambda: len(mx.mail) == 10, "both sources to be full")
+
+    assert {sender.attempt(f"reset{n}@{domain}")["status"] for n in range(4)} == {"delivered"}
+
+
+def test_mail_that_reaches_nobody_uses_no_cap(warming, dns, domain, new_address):
+    sender = warming({"default": [5]})
+    dns.route(domain, new_address())
+
+    assert sender.attempt(f"a@{domain}")["status"] == "queued"
+
+    wait_for(lambda: ramps(sender)["Other"]["sentToday"] == 0, "the refund")

@@ -131,7 +131,7 @@ def test_a_bounce_that_beats_the_reply_stands(shop, mx, domain, reply):
 
 def test_nothing_is_relayed_even_for_a_trusted_network(shop, sent):
     token = sent[1].parsed["X-Waybill-Ref"]
-    others = ["a@example.org", "postmaster@example.org", f"{token}@example.org", ""]
+    others = ["a@example.org", "postmaster@example.org", f"x{token}@example.org", ""]
     others += ["a%example.org@bounces.example.com", "@bounces.example.com:a@example.org"]
     with shop.node.smtp("inbound", source="127.200.0.7") as client:
         client.ehlo()

@@ -76,7 +76,8 @@ def test_each_fault_is_named(host, dns, mx, domain, address):
 
 
 def test_what_cannot_be_told_is_a_warning(host, dns, domain, address):
-    dns.set_txt(domain, "v=spf1 exists:%{i}.spf.example.org -all")
+    dns.set_txt(domain, f"v=spf1 include:broken.{domain} -all")
+    dns.fail(f"broken.{domain}")
     dns.set(f"other.{domain}", "A", address)
     dns.set(ip_address(address).reverse_pointer, "PTR", f"other.{domain}.")
 

@@ -23,6 +23,7 @@ def test_a_new_domain_is_pending_and_lists_the_records_to_publish(live, domain):
     assert (response.status_code, created["name"], created["status"]) == (201, domain, "pending")
     assert {(record["type"], record["value"].split()[0]) for record in created["records"]} == {
         ("TXT", "v=DKIM1;"),
+        ("TXT", "v=spf1"),
         ("CNAME", "bounces.example.com"),
         ("TXT", "v=DMARC1;"),
     }

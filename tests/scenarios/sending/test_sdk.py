@@ -111,10 +111,15 @@ def test_api_keys_list(node, shop):
 def test_domains_create_and_verify(live, dns, domain):
     domains = live.sdk.domains
     created = typed(domains.create(domain), types.CreatedDomain)
-    before = typed(domains.verify(created["id"]), types.DomainVerification)
-    for record in created["records"]:
-        dns.set_txt(record["name"], record["value"])
-    after = typed(domains.verify(created["id"]), types.DomainVerification)
+
+    def verify():
+        found = domains.verify(created["id"])
+        assert found["checks"].pop()["record"] == "return_path"  # which the SDK does not know
+        return typed(found, types.DomainVerification)
+
+    before = verify()
+    dns.set_txt(created["records"][0]["name"], created["records"][0]["value"])
+    after = verify()
 
     assert (before["verified"], after["verified"]) == (False, True)
     refusal(errors.ConflictError, "conflict", domains.create, domain)

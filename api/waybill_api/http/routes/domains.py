@@ -57,6 +57,7 @@ class DnsRecord(View, omit_defaults=True):
     purpose: RecordKind
     description: str
     warning: str | None = None
+    provisional: Annotated[bool, Meta(description="Not merged with what DNS has")] = False
 
 
 class DomainView(View):
@@ -172,6 +173,14 @@ async def rotate_key(call: Call, domain: UUID) -> DomainView:
     return await read_domain(call, domain)
 
 
+@resource.route("DELETE /v1/domains/<domain>/next-key", "domains:write", tied=True)
+async def cancel_rotation(call: Call, domain: UUID) -> DomainView:
+    """Drop the next key of a rotation that is in progress."""
+    found = await _to_change(call, domain)
+    await domains.cancel_rotation(call.services.database, call.caller.account_ref, found)
+    return await read_domain(call, domain)
+
+
 @resource.route("DELETE /v1/domains/<domain>", "domains:write", 204, tied=True)
 async def delete_domain(call: Call, domain: UUID) -> None:
     """Delete a domain from which nothing was sent."""
@@ -234,6 +243,7 @@ def _record(record: DomainRecord) -> DnsRecord:
         purpose=record.kind,
         description=record.description,
         warning=record.warning,
+        provisional=record.provisional,
     )
 
 
