@@ -2,19 +2,25 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from waybill_api.http.calls import Call, OperatorCall, bearer_token, header_of, tied_refusal
 from waybill_api.http.errors import not_found, refusal_for
+from waybill_api.http.sigv4 import check_signature
 from waybill_api.services import Services
 from waybill_engine.accounts.cache import Caller
+from waybill_engine.accounts.keys import ses_secret
 from waybill_engine.admin import tenants
+from waybill_engine.concurrency.workers import STRANGERS, in_thread
 from waybill_engine.errors import ErrorType, Refusal, invalid
+from waybill_engine.intake.accept import BULK_BYTES
 from waybill_storage.accounts import accounts, domains
 from waybill_storage.accounts.accounts import Account
+from waybill_storage.accounts.api_keys import AccessKeyId
 from waybill_storage.db.errors import StorageError
-from waybill_storage.ids import show_id
+from waybill_storage.ids import now, show_id
 from waybill_storage.ledger.chain import acting_operator
 from waybill_storage.messages import messages
 from waybill_storage.operators import actions
@@ -32,6 +38,7 @@ class Access(NamedTuple):
     role: Role  # the least that an operator needs
     tied: bool = False  # its handler keeps a tied key within its ties. Otherwise one is refused
     content: bool = False  # it gives content and nothing else
+    signed: bool = False  # it also takes SES credentials
 
     @property
     def scopes(self) -> list[str]:
@@ -56,6 +63,8 @@ async def authorise(
         raise Refusal(
             ErrorType.UNAUTHORIZED, problem if token else "Send `Authorization: Bearer KEY`."
         )
+    if isinstance(token, AccessKeyId):
+        await _check_signature(services, asgi_scope, access, owner)
     named = named_account(asgi_scope)
     if isinstance(owner, Caller):
         _check_key(owner, access, named)
@@ -75,6 +84,21 @@ async def authorise(
     elif account is None:
         raise not_found("account")
     return Call(services, asgi_scope, Caller(account, account.ref, None), owner, action)
+
+
+async def _check_signature(
+    services: Services, asgi_scope: Mapping[str, Any], access: Access, owner: Caller | Operator
+) -> None:
+    if not (access.signed and isinstance(owner, Caller) and owner.key):
+        raise Refusal(ErrorType.UNAUTHORIZED, "SES credentials work only under /compat/ses.")
+    if refusal := asgi_scope.get("waybill.refusal"):  # the body was not read
+        raise refusal
+    secret, body = ses_secret(services.keyring, owner.key), asgi_scope["waybill.body"]
+    check = partial(check_signature, secret, asgi_scope["path"], asgi_scope["headers"], body, now())
+    if len(body) <= BULK_BYTES:
+        check()
+    else:
+        await in_thread(STRANGERS, check)
 
 
 def named_account(asgi_scope: Mapping[str, Any]) -> str:

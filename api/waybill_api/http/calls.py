@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from uuid import UUID
 
+from waybill_api.http.sigv4 import access_key_id
 from waybill_api.services import Services
 from waybill_engine.accounts.cache import Caller
 from waybill_engine.errors import ErrorType, Refusal, invalid
@@ -105,8 +106,9 @@ def tied_refusal(what: str) -> Refusal:
 
 
 def bearer_token(authorization: str) -> str:
+    """Return the API key, or the access key id of a signed request, or an empty string."""
     scheme, _, token = authorization.strip().partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
+    return token.strip() if scheme.lower() == "bearer" else access_key_id(authorization) or ""
 
 
 def header_of(asgi_scope: Mapping[str, Any], name: str) -> str:

@@ -170,11 +170,9 @@ async def _no_send(event: object) -> None:
 
 def _encode(reply: JsonReply, keep_alive: bool) -> bytes:
     fields = "".join([f"{name.lower()}: {value}\r\n" for name, value in reply.headers])
-    return (
-        b"HTTP/1.1 %d \r\ncontent-type: application/json\r\ncontent-length: %d\r\n"
-        b"%bdate: %b\r\n%b\r\n%b"
-    ) % (
+    return (b"HTTP/1.1 %d \r\ncontent-type: %b\r\ncontent-length: %d\r\n%bdate: %b\r\n%b\r\n%b") % (
         reply.status,
+        reply.media.encode(),
         len(reply.body),
         fields.encode(),
         _date(int(time.time())),

@@ -62,9 +62,10 @@ class JsonReply(NamedTuple):
     status: int
     body: bytes
     headers: Sequence[tuple[str, str]] = ()
+    media: str = "application/json"  # another only for other providers' clients
 
     def for_quart(self) -> Response:
-        response = Response(self.body, self.status, content_type="application/json")
+        response = Response(self.body, self.status, content_type=self.media)
         response.headers.extend(self.headers)
         return response
 
@@ -73,16 +74,25 @@ def json_reply(value: object, status: int) -> JsonReply:
     return JsonReply(status, msgspec.json.encode(value))
 
 
+def status_of(refusal: Refusal) -> int:
+    return _STATUSES.get(refusal.type, 422)
+
+
+def retry_fields(refusal: Refusal) -> list[tuple[str, str]]:
+    return [("Retry-After", str(refusal.retry_after))] if refusal.retry_after else []
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """Log an error that is our own fault."""
+    if refusal := refusal_for(error):
+        return refusal
+    log.error("request.failed", exc_info=error)
+    return Refusal(ErrorType.INTERNAL, "Something went wrong on our side. See the node's log.")
+
+
 def reply_to(error: Exception) -> JsonReply:
-    if not (refusal := refusal_for(error)):
-        log.error("request.failed", exc_info=error)
-        refusal = Refusal(
-            ErrorType.INTERNAL, "Something went wrong on our side. See the node's log."
-        )
-    status = _STATUSES.get(refusal.type, 422)
-    headers = []
-    if seconds := refusal.retry_after:
-        headers.append(("Retry-After", str(seconds)))
+    refusal = as_refusal(error)
+    status, headers = status_of(refusal), retry_fields(refusal)
     if status == 401:
         headers.append(("WWW-Authenticate", "Bearer"))
     if isinstance(error, MethodNotAllowed):

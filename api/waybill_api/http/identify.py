@@ -51,6 +51,6 @@ def _token_to_check(scope: Any) -> str:
     """A probe or a scrape may carry a token that is meant for a proxy. That is not a guess."""
     headers = dict(reversed(scope["headers"]))  # the first of each name, as the routes read them
     has_body = b"content-length" in headers or b"transfer-encoding" in headers
-    if has_body or scope["path"].lstrip("/").startswith("v1/"):
+    if has_body or scope["path"].lstrip("/").startswith(("v1/", "compat/")):
         return bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
     return ""

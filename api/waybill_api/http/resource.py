@@ -14,7 +14,7 @@ from werkzeug.datastructures import MultiDict
 from waybill_api.http.access import Access, authorise, hide_what_is_beyond_ties, on_record
 from waybill_api.http.calls import Call, OperatorCall
 from waybill_api.http.decoding import decode_json, decode_query, is_quick_json, require_no_body
-from waybill_api.http.errors import JsonReply, json_reply, not_found
+from waybill_api.http.errors import JsonReply, as_refusal, json_reply, not_found
 from waybill_api.services import Services
 from waybill_engine.concurrency.workers import OPERATORS, in_thread, share_of
 from waybill_engine.errors import Refusal
@@ -24,6 +24,7 @@ from waybill_storage.operators.operators import Role
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
+ErrorForm = Callable[[Refusal], JsonReply]
 
 _PREFIXES = {
     "message": "msg",
@@ -60,6 +61,7 @@ class HttpRoute(NamedTuple):
     handler: Callable[..., Awaitable[object]]
     types: dict[str, Any]
     media: str
+    errors: ErrorForm | None = None  # of another provider, whose API this route speaks
 
     @property
     def is_audited(self) -> bool:
@@ -81,6 +83,20 @@ class HttpRoute(NamedTuple):
         read_query: Callable[[], MultiDict[str, str]] = MultiDict,
     ) -> JsonReply | Response:
         """Authorise, decode and handle a request that has passed through the middleware."""
+        try:
+            return await self._answer(services, asgi_scope, path, read_query)
+        except Exception as error:
+            if self.errors is None:
+                raise
+            return self.errors(as_refusal(error))
+
+    async def _answer(
+        self,
+        services: Services,
+        asgi_scope: Mapping[str, Any],
+        path: Iterable[tuple[str, str]],
+        read_query: Callable[[], MultiDict[str, str]],
+    ) -> JsonReply | Response:
         call = None
         if self.access:
             line = f"{self.method} {self.path.replace('<', ':').replace('>', '')}"
@@ -98,7 +114,7 @@ class HttpRoute(NamedTuple):
         else:
             result = await self.handler(call, **arguments)
 
-        if isinstance(result, Response):
+        if isinstance(result, Response | JsonReply):
             return result
         if isinstance(result, WithStatus):
             return json_reply(result.view, result.status)
@@ -135,7 +151,8 @@ class HttpRoute(NamedTuple):
 class Resource:
     """A blueprint that remembers the types of its routes."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, errors: ErrorForm | None = None) -> None:
+        self._errors = errors
         self.blueprint = Blueprint(name, __name__)
         self.routes: list[HttpRoute] = []
 
@@ -148,17 +165,18 @@ class Resource:
         role: Role | None = None,
         tied: bool = False,
         content: bool = False,
+        signed: bool = False,
     ) -> Callable[[Handler], Handler]:
         """Register a handler. `line` is a method and a path, such as "GET /v1/me".
 
         The handler takes `call`, the values in its path, and optionally `query` and `body`.
         If `scope` is None, the route needs no key, and the handler takes `services` for `call`.
         Unless `role` says otherwise, support may read and only an admin may write. `Access`
-        explains `tied` and `content`.
+        explains `tied`, `content` and `signed`.
         """
         role = role or ("support" if line.startswith("GET") and not content else "admin")
         return self._add(
-            line, Access(scope, role, tied, content) if scope else None, statuses, media
+            line, Access(scope, role, tied, content, signed) if scope else None, statuses, media
         )
 
     def for_operators(self, line: str, role: Role, *statuses: int) -> Callable[[Handler], Handler]:
@@ -175,7 +193,9 @@ class Resource:
 
         def register(handler: Handler) -> Handler:
             name, types = self.blueprint.name, typing.get_type_hints(handler)
-            route = HttpRoute(name, method, path, access, statuses or (200,), handler, types, media)
+            route = HttpRoute(
+                name, method, path, access, statuses or (200,), handler, types, media, self._errors
+            )
             self.routes.append(route)
             self.blueprint.add_url_rule(path, handler.__name__, route.serve, methods=[method])
             return handler
@@ -184,8 +204,12 @@ class Resource:
 
 
 async def _decode(call: Call | OperatorCall, data: bytes, kind: type[T]) -> T:
-    """Decode a body. A large one waits for its account's share of memory and threads."""
-    decode = partial(decode_json, data, kind, allow_nul=hasattr(kind, "decoded_by_item"))
+    """Decode a body. A large one waits for its account's share of memory and threads.
+
+    A type that is not plain JSON has a `decode` of its own.
+    """
+    usual = partial(decode_json, kind=kind, allow_nul=hasattr(kind, "decoded_by_item"))
+    decode: Callable[[], T] = partial(getattr(kind, "decode", usual), data)
     if is_quick_json(data):
         return decode()
     account = call.account if isinstance(call, Call) else OPERATORS.account

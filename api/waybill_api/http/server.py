@@ -39,6 +39,7 @@ from waybill_api.http.routes import (
     streams,
     suppressions,
     tail,
+    templates,
     unsubscribe,
     webhooks,
 )
@@ -48,6 +49,7 @@ from waybill_api.http.routes.admin import messages as admin_messages
 from waybill_api.http.routes.admin import operators as admin_operators
 from waybill_api.http.routes.admin import queue as admin_queue
 from waybill_api.http.routes.admin import webhooks as admin_webhooks
+from waybill_api.http.routes.compat import resend, sendgrid, ses
 from waybill_api.http.send_head import MAX_HEAD_BYTES
 from waybill_api.services import Services
 from waybill_api.sockets import accept_until
@@ -59,15 +61,18 @@ RESOURCES = [
     module.resource
     for module in (
         *(emails, messages, tail, statistics, audit, domains, domain_health, suppressions),
-        *(streams, keys, account),
+        *(streams, keys, account, templates, resend, sendgrid, ses),
         *(webhooks, outbox, unsubscribe, health, metrics, openapi, console),
         *(admin_accounts, admin_queue, admin_cluster, admin_messages, admin_operators),
         admin_webhooks,
     )
-]
+] + [ses.form_resource]
 PUBLIC_RESOURCES = [unsubscribe.resource]
 DIRECT_ROUTES = [
-    route for route in emails.resource.routes if route.handler in (emails.send, emails.send_batch)
+    route
+    for resource in RESOURCES
+    for route in resource.routes
+    if route.access and route.access.scope == "emails:send" and "<" not in route.path
 ]
 
 

@@ -10,10 +10,11 @@ import trio
 from waybill_engine.accounts.key_filter import KeyFilter
 from waybill_engine.mail import dkim
 from waybill_engine.mail.dkim import Signer
-from waybill_storage.accounts import api_keys, domains, streams
+from waybill_storage.accounts import api_keys, domains, streams, templates
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.accounts.api_keys import Key
+from waybill_storage.accounts.api_keys import AccessKeyId, Key
 from waybill_storage.accounts.streams import Stream
+from waybill_storage.accounts.templates import Template
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.db.notifications import Notifications
@@ -113,11 +114,12 @@ class AccountCache:
         self._callers = _Cache[Caller | Operator](notifications)
         self._domains = _Cache[SendingDomain](notifications)
         self._streams = _Cache[Stream](notifications)
+        self._templates = _Cache[Template](notifications)
         self._test_key = dkim.new_key()
 
     def forget(self, account: int | None) -> None:
         """Make a change that this node made count at once, ahead of its notification."""
-        for cache in (self._callers, self._domains, self._streams):
+        for cache in (self._callers, self._domains, self._streams, self._templates):
             cache.forget(account)
 
     async def authenticate(self, token: str) -> Caller | Operator | None:
@@ -129,14 +131,18 @@ class AccountCache:
             found = await api_keys.use(self._database, token)
             return Caller(found[0], found[0].ref, found[1]) if found else None
 
-        owner = (
-            await self._callers.get(token, load, _account_of) if token.startswith("wb_") else None
-        )
+        # An access key id is public, so as a plain string it must open nothing.
+        is_ours = token.startswith("wb_") or isinstance(token, AccessKeyId)
+        owner = await self._callers.get(token, load, _account_of) if is_ours else None
         return None if isinstance(owner, Caller) and owner.key and owner.key.expired else owner
 
     async def stream(self, account: Account, slug: str) -> Stream | None:
         load = partial(streams.find, self._database, account.number, slug)
         return await self._streams.get((account.number, slug), load, lambda _: account.number)
+
+    async def template(self, account: Account, name: str) -> Template | None:
+        load = partial(templates.find, self._database, account.number, name)
+        return await self._templates.get((account.number, name), load, lambda _: account.number)
 
     async def sending_domain(self, account: Account, name: str) -> SendingDomain | None:
         """Return the domain and its signer, or None if this account may not send from it."""

@@ -1,9 +1,11 @@
 """Making API keys. One that is made with another key can do no more than that one."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
+from uuid import UUID
 
 from waybill_engine.config.units import Duration, parse_time
 from waybill_engine.errors import ErrorType, Refusal, checked_name, invalid, quoted
@@ -12,10 +14,13 @@ from waybill_storage.accounts import api_keys, domains, streams
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.accounts.api_keys import SCOPES, Key
 from waybill_storage.db.connection import Statements
+from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import now, parse_id, show_time
 from waybill_storage.messages.ties import UNTIED, Ties
 
 MAX_KEYS = 1000  # that an account may have in use
+
+_SES = b"ses"
 
 
 class KeyRequest(NamedTuple):
@@ -29,7 +34,11 @@ class KeyRequest(NamedTuple):
 
 
 async def issue(
-    database: Statements, account: Account, wanted: KeyRequest, by: Key | None = None
+    database: Statements,
+    account: Account,
+    wanted: KeyRequest,
+    by: Key | None = None,
+    seal_secret: Callable[[UUID], bytes] | None = None,
 ) -> tuple[Key, str]:
     """Make a key, and return it with its token."""
     name, allowed = checked_name(wanted.name, "name"), by.ties if by else UNTIED
@@ -40,7 +49,28 @@ async def issue(
     )
     if by and await api_keys.count_usable(database, account.number) >= MAX_KEYS:
         raise Refusal(ErrorType.KEY_LIMIT, f"An account may have {MAX_KEYS} keys. Revoke some.")
-    return await api_keys.create(database, account, name, scopes, ties, expires_at, by)
+    return await api_keys.create(database, account, name, scopes, ties, expires_at, by, seal_secret)
+
+
+async def issue_for_ses(
+    database: Statements, keyring: Keyring, account: Account, wanted: KeyRequest, by: Key | None
+) -> tuple[Key, str, str]:
+    """Make a key that only sends, and return it with its access key id and its secret."""
+    if wanted.scopes and list(wanted.scopes) != ["emails:send"]:
+        raise invalid("scopes", "SES credentials can only have emails:send")
+    secret = secrets.token_hex(20)
+    key, access_key_id = await issue(
+        database,
+        account,
+        wanted._replace(scopes=["emails:send"]),
+        by,
+        lambda id: keyring.seal(_SES, id, secret.encode()),
+    )
+    return key, access_key_id, secret
+
+
+def ses_secret(keyring: Keyring, key: Key) -> str:
+    return keyring.open(_SES, key.id, key.sealed_secret or b"").decode()
 
 
 def warnings_for(key: Key) -> list[str]:

@@ -1,7 +1,8 @@
 """Accepting drafts into the queue. A draft counts as accepted only once it is committed."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -21,9 +22,11 @@ from waybill_engine.intake.compose import AuthorizedDraft, encrypt, render
 from waybill_engine.intake.draft import QUICK_BYTES, Draft, Recipient
 from waybill_engine.intake.operator_headers import OperatorHeaders
 from waybill_engine.intake.signing import SigningThreads
+from waybill_engine.mail.verp import MessageRef
 from waybill_engine.routing.sources import Pool, Sources
 from waybill_engine.routing.unsigned_fields import UnsignedFields
-from waybill_storage.accounts import streams, suppressions
+from waybill_engine.templates.store import TemplateStore
+from waybill_storage.accounts import send_limits, streams, suppressions
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError, Unavailable
 from waybill_storage.db.keyring import Keyring
@@ -37,6 +40,7 @@ T = TypeVar("T")
 COMMIT_SECONDS = 15
 LEDGER_BACKLOG = 128 << 20
 DRAFTING_BUDGET = 48 << 20  # counted as the requests arrived
+PERSONALISING_BUDGET = 96 << 20
 COMPOSING_BUDGET = 96 << 20
 COMPOSING_COPIES = 3  # a body exists rendered, compressed and encrypted
 PORTION_BYTES = 2 << 20
@@ -87,6 +91,8 @@ class Intake:
         self._signing = SigningThreads()
         self._drafting = MemoryShares(DRAFTING_BUDGET)
         self._composing = MemoryShares(COMPOSING_BUDGET)
+        self._personalising = MemoryShares(PERSONALISING_BUDGET)
+        self.templates = TemplateStore(database, account_cache)
         self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
@@ -96,6 +102,13 @@ class Intake:
     def drafting(self, share: Share, size: int) -> AbstractAsyncContextManager[None]:
         """Wait for room to decode a request of `size` bytes. Hold it until `accept` returns."""
         return self._drafting.holding(share, size)
+
+    def personalising(self, share: Share, size: int) -> AbstractAsyncContextManager[None]:
+        """Wait for room to keep rendered templates. Take it after `drafting`, never before."""
+        return self._personalising.holding(share, size)
+
+    def unsubscribe_link(self, reference: MessageRef) -> str | None:
+        return self._operator_headers.link(self._keyring, reference)
 
     async def accept_one(self, caller: Caller, draft: Draft) -> Accepted:
         [answer] = await self.accept(caller, [draft])
@@ -107,13 +120,42 @@ class Intake:
         self, caller: Caller, drafts: Sequence[Draft | Refusal]
     ) -> list[Accepted | Refusal]:
         """Return a result for each draft, in order. Refusing one does not affect the others."""
+        self._require_open(caller)
+        checked = [await self._authorize(caller, draft) for draft in drafts]
+        return await self._store(caller, checked)
+
+    async def check(self, caller: Caller, draft: Draft) -> AuthorizedDraft:
+        """Raise the refusal that a draft would get, apart from limits and suppressions."""
+        if isinstance(checked := await self._authorize(caller, draft), Refusal):
+            raise checked
+        return checked
+
+    async def accept_whole(self, caller: Caller, drafts: Sequence[Draft]) -> list[Accepted]:
+        """Accept every draft or none, for clients that expect no result for each recipient.
+
+        So a suppressed recipient gets a message too, whose record says that it was rejected.
+        """
+        self._require_open(caller)
+        checked = [await self.check(caller, draft) for draft in drafts]
+        if prepaid := len(drafts) > 1 and not await self._is_repeat(caller, drafts[0]):
+            counts: Counter[str] = Counter()
+            for draft in drafts:
+                counts[draft.stream] += len(draft.recipients)
+            limit = await send_limits.spend(self._database, caller.account.number, counts)
+            if refusal := _over_limit(limit or ""):
+                raise refusal
+        whole = [each._replace(prepaid=prepaid, keeps_suppressed=True) for each in checked]
+        answers = await self._store(caller, [*whole])
+        if refusal := next((each for each in answers if isinstance(each, Refusal)), None):
+            raise refusal
+        return [each for each in answers if isinstance(each, Accepted)]
+
+    def _require_open(self, caller: Caller) -> None:
         if caller.account.suspended:
             raise Refusal(ErrorType.FORBIDDEN, "This account is suspended, so it cannot send.")
         backlog = self._ledger.statistics()
         if backlog.stalled or backlog.waiting_bytes > LEDGER_BACKLOG:
             raise Unavailable("the ledger is not keeping up")
-        checked = [await self._authorize(caller, draft) for draft in drafts]
-        return await self._store(caller, checked)
 
     async def forward(self, caller: Caller, draft: Draft) -> Accepted | Refusal:
         """Queue mail that somebody else wrote. It is not signed for its From domain."""
@@ -132,6 +174,10 @@ class Intake:
                 entries = await self._compose(caller, share, portion)
                 answers += await self._commit(caller, [item.draft for item in portion], entries)
                 del entries  # before their room is given back
+        uses = (each.draft.template for each in answers if isinstance(each, Accepted))
+        for template in {use.template for use in uses if use}:
+            with suppress(StorageError):  # the mail is accepted, and its sender must hear so
+                await self.templates.note_use(caller.account, template)
         remaining = iter(answers)
         return [item if isinstance(item, Refusal) else next(remaining) for item in checked]
 

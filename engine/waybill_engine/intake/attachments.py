@@ -65,14 +65,14 @@ def _check(request: AttachmentRequest, path: str) -> Attachment:
     inline = request.disposition == "inline" if request.disposition else cid is not None
 
     try:
-        content = _from_base64(request.content)
+        content = from_base64(request.content)
     except ValueError:
         raise bad("content", "is not base64") from None
     described = _implied_parameters(content_type, content) | given
     return Attachment(filename, content_type, content, inline, cid, tuple(described.items()))
 
 
-def _from_base64(text: str) -> bytes:
+def from_base64(text: str) -> bytes:
     # Encoders differ over line breaks, padding and the last two letters of the alphabet.
     given = slices(text.encode("ascii"))
     encoded = joined(each.translate(_STANDARD_ALPHABET, b" \t\r\n") for each in given).rstrip(b"=")

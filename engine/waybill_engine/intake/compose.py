@@ -18,7 +18,7 @@ from waybill_engine.routing.sources import Pool
 from waybill_engine.routing.unsigned_fields import UnsignedFields
 from waybill_storage.accounts import streams
 from waybill_storage.db.keyring import Keyring
-from waybill_storage.ids import new_id, show_optional_time, time_of
+from waybill_storage.ids import new_id, show_id, show_optional_time, time_of
 from waybill_storage.ledger.chain import NewEvent, new_event
 from waybill_storage.ledger.entries import Entry, NewGroup, NewMessage
 from waybill_storage.messages import messages
@@ -32,6 +32,8 @@ class AuthorizedDraft(NamedTuple):
     pool: Pool = Pool()
     operator_headers: OperatorHeaders = OperatorHeaders()
     unsigned_fields: UnsignedFields | None = None
+    prepaid: bool = False  # its account's limits have been charged for it
+    keeps_suppressed: bool = False  # a suppressed recipient gets a message that is then rejected
 
 
 class UnsignedCopy(NamedTuple):
@@ -55,9 +57,9 @@ class UnsignedMessage(NamedTuple):
 
 
 def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> UnsignedMessage:
-    draft, domain, _, operator_headers, unsigned_fields = authorized
+    draft, domain, _, operator_headers, unsigned_fields, *_ = authorized
     signers = [signer for signer in (domain and domain.signer, operator_headers.signer) if signer]
-    group_id = new_id()
+    group_id, own_id = draft.ids or (new_id(), None)
     accepted_at = time_of(group_id)
     # The copies share their Message-ID, so that replies to all of them fall into one thread.
     header_id = f"{group_id.hex}@{draft.sender.domain}"
@@ -67,7 +69,7 @@ def render(keyring: Keyring, caller: Caller, authorized: AuthorizedDraft) -> Uns
     for recipient in draft.recipients:
         if copies:
             stop_if_cancelled()
-        reference = MessageRef(caller.account.number, id := new_id())
+        reference = MessageRef(caller.account.number, id := own_id or new_id())
         header = recipient.own_fields + shared_header
         header = operator_headers.added_to(keyring, reference, draft.stream, header)
         timestamp = int(accepted_at.timestamp())
@@ -126,7 +128,7 @@ def encrypt(
         (idempotency.stored_key, idempotency.fingerprint) if idempotency else (None, None)
     )
     sealed_body = messages.seal_body(keyring, group_id, body)
-    group = NewGroup(account, group_id, sealed_body, key, fingerprint)
+    group = NewGroup(account, group_id, sealed_body, key, fingerprint, *unsigned.authorized[-2:])
     return Entry(events, groups=[group], messages=rows)
 
 
@@ -134,6 +136,9 @@ def _events(caller: Caller, row: NewMessage, draft: Draft, content_hash: str) ->
     details = {"accepted": {**commitments(row, draft.metadata), "contentSha256": content_hash}}
     if row.expires_at:
         details["accepted"]["expiresAt"] = show_optional_time(row.expires_at)
+    if used := draft.template:
+        template = {"id": show_id("tpl", used.template.id), "slug": used.template.slug}
+        details["accepted"]["template"] = template | {"version": used.version}
     if draft.repairs:
         details["accepted"]["repairs"] = list(draft.repairs)
     if row.scheduled_at:

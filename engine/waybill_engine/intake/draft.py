@@ -7,10 +7,13 @@ from hashlib import sha256
 from typing import Literal, NamedTuple, Self
 from uuid import UUID
 
+import msgspec
+
 from waybill_engine.mail import headers
 from waybill_engine.mail.addresses import Address
 from waybill_engine.repair.log import Repair, RepairLog
 from waybill_storage.accounts import streams
+from waybill_storage.accounts.templates import Template
 
 COPY_BYTES = 4096  # a message's rows and events, apart from its own text
 QUICK_BYTES = 128 << 10  # more content than this is too slow to work on in the event loop
@@ -32,10 +35,19 @@ class Idempotency(NamedTuple):
     key: str
     fingerprint: bytes
 
+    @classmethod
+    def of(cls, key: str, request: object) -> Self:
+        return cls(key, sha256(msgspec.json.encode(request, order="sorted")).digest())
+
     @property
     def stored_key(self) -> str:
         """The key's hash. The key itself often contains an address that erasure must remove."""
         return sha256(self.key.encode()).hexdigest()[:40]
+
+
+class TemplateUse(NamedTuple):
+    template: Template
+    version: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +66,11 @@ class Draft:
     replay_of: UUID | None = None
     submitter: Address | None = None  # the address in its Sender field
     repairs: tuple[str, ...] = ()
+    template: TemplateUse | None = None
+    ids: tuple[UUID, UUID] | None = None  # of its group and its one message, if its body needs them
+
+    def with_idempotency(self, idempotency: Idempotency) -> Self:
+        return replace(self, idempotency=idempotency)
 
     def without_sender_field(self) -> Self:
         def render(date: datetime, header_id: str) -> Rendered:

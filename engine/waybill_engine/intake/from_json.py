@@ -1,22 +1,22 @@
 """From a send request to a draft: every check that needs no database."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
-from hashlib import sha256
 from typing import Literal
-
-import msgspec
 
 from waybill_engine.config.units import parse_time
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.intake.attachments import check_attachments
 from waybill_engine.intake.draft import COPY_BYTES, Draft, Idempotency, Recipient, Rendered
 from waybill_engine.intake.expiry import parse_expiry
+from waybill_engine.intake.personalise import PersonalContent, encoded_size
 from waybill_engine.intake.request import MAX_RECIPIENTS, SendRequest
 from waybill_engine.mail import headers, mime, unsubscribe
+from waybill_engine.mail.addresses import Address
 from waybill_engine.mail.encode_field import encode_field
 from waybill_engine.mail.mailboxes import Mailbox, parse_author, parse_mailbox, split_mailboxes
+from waybill_engine.mail.mime import Attachment
 from waybill_engine.mail.parse import is_reserved
 from waybill_engine.mail.pieces import stop_if_cancelled
 from waybill_storage.accounts import streams
@@ -43,20 +43,29 @@ def is_quick(request: SendRequest) -> bool:
     return len(texts) + sum(map(len, texts)) <= QUICK_HEADER_LENGTH
 
 
-def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Draft:
+def draft_from_json(
+    request: SendRequest,
+    to_may_be_bcc: bool = False,
+    content: PersonalContent | None = None,
+    attachments: list[Attachment] | None = None,
+) -> Draft:
     """Check a request and return its draft.
 
     `to_may_be_bcc` is for a client that fills an empty `to` with the first of its Bcc recipients.
     Where it may have done so, each copy's To field shows only its own recipient.
+    `content`, and `attachments` that are checked already, take the place of the request's own.
     """
-    if request.template is not None or request.template_version is not None or request.variables:
-        raise Refusal(ErrorType.UNKNOWN_TEMPLATE, "Waybill has no templates", field="template")
-    if request.text is None and request.html is None and not request.attachments:
+    if (
+        request.text is None
+        and request.html is None
+        and not (content or attachments or request.attachments)
+    ):
         raise invalid("text", "a message needs text, html or an attachment")
     sender = _mailbox("from", request.sender, parse_author)
     lists = _recipients(request)
     private_to = to_may_be_bcc and len(lists["to"]) == 1 and bool(request.bcc)
-    attachments = check_attachments(request.attachments or [])
+    files = attachments or check_attachments(request.attachments or [])
+    subject = request.subject or (content.subject if content else request.subject)
 
     fields = [headers.mailboxes("From", [sender])]
     if not private_to:
@@ -65,25 +74,25 @@ def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Dra
         fields.append(headers.mailboxes("Cc", lists["cc"]))
     if reply_to := _mailboxes("replyTo", request.reply_to):
         fields.append(headers.mailboxes("Reply-To", reply_to))
-    if request.subject:
-        if "\r" in request.subject or "\n" in request.subject:
+    if subject:
+        if "\r" in subject or "\n" in subject:
             raise invalid("subject", "must not hold a line break")
-        fields.append(headers.unstructured("Subject", request.subject))
+        fields.append(headers.unstructured("Subject", subject))
     if request.list_unsubscribe:
         fields.append(_unsubscribe_fields(request.list_unsubscribe))
     custom = [_custom_field(name, value) for name, value in (request.headers or {}).items()]
     if sum(map(len, custom)) > CUSTOM_HEADER_BYTES:
         raise invalid("headers", f"together they must fit in {CUSTOM_HEADER_BYTES} bytes")
     fields += custom
-    metadata = _metadata(request.metadata or {})
-    content = _encoded_size(request.text) + _encoded_size(request.html)
-    content += sum(len(file.content) * 4 // 3 for file in attachments)
+    metadata = check_metadata(request.metadata or {})
+    size = content.size if content else encoded_size(request.text) + encoded_size(request.html)
+    size += sum(len(file.content) * 4 // 3 for file in files)
     each_copy = COPY_BYTES + sum(map(len, fields)) + 2 * sum(map(len, metadata.values()))
 
-    text, html = request.text, request.html  # so that the draft does not keep the whole request
+    bodies = request.text, request.html  # so that the draft does not keep the whole request
 
     def render(date: datetime, header_id: str) -> Rendered:
-        part = mime.compose(text, html, attachments)
+        part = mime.compose(*(content.bodies() if content else bodies), files)
         stamp = headers.stamp(date, header_id)
         header = "".join([stamp, *fields, "MIME-Version: 1.0\r\n", part.fields])
         return Rendered(header.encode(), part.body, header_id)
@@ -97,23 +106,16 @@ def draft_from_json(request: SendRequest, *, to_may_be_bcc: bool = False) -> Dra
             for kind, boxes in lists.items()
             for box in boxes
         ],
-        subject=request.subject,
+        subject=subject,
         render=render,
-        size=content + each_copy * sum(map(len, lists.values())),
+        size=size + each_copy * sum(map(len, lists.values())),
         stream=(request.stream or "").strip().lower() or streams.DEFAULT,
         tags=check_tags(request.tags or []),
         metadata=metadata,
-        scheduled_at=(scheduled_at := _schedule(request.scheduled_at)),
+        scheduled_at=(scheduled_at := check_schedule(request.scheduled_at)),
         expires_at=parse_expiry("expiresAt", request.expires_at, scheduled_at),
         idempotency=_idempotency(request),
     )
-
-
-def _encoded_size(text: str | None) -> int:
-    """Estimate a text's size in the message. Quoted-printable triples what is not ASCII."""
-    if text is None or text.isascii():
-        return len(text or "")
-    return len(text) + 4 * (len(text.encode()) - len(text))
 
 
 def check_tags(tags: list[str]) -> list[str]:
@@ -147,6 +149,17 @@ def _mailboxes(name: str, given: str | list[str] | None) -> list[Mailbox]:
             if len(boxes) > 10 * MAX_RECIPIENTS:
                 raise _too_many(name)
     return boxes
+
+
+def envelope_of(lists: Iterable[str]) -> list[Address]:
+    """Return the distinct addresses in some lists of mailboxes."""
+    found = {box.address.key: box.address for box in _mailboxes("to", list(lists))}
+    if len(found) > 2 * MAX_RECIPIENTS:
+        problem = f"a raw message may have {2 * MAX_RECIPIENTS} recipients"
+        raise Refusal(ErrorType.FANOUT_TOO_LARGE, problem, field="to")
+    if not found:
+        raise invalid("to", "needs at least one address, unless the message has To, Cc or Bcc")
+    return list(found.values())
 
 
 def _recipients(request: SendRequest) -> dict[RecipientKind, list[Mailbox]]:
@@ -202,7 +215,7 @@ def _unsubscribe_fields(value: str) -> str:
     return unsubscribe.fields(uris, one_click=has_https)  # RFC 8058 §3.1
 
 
-def _metadata(metadata: dict[str, str]) -> dict[str, str]:
+def check_metadata(metadata: dict[str, str]) -> dict[str, str]:
     # The chain's canonical form needs ASCII keys, and the log's filter is key:value.
     for key in metadata:
         if not (0 < len(key) <= 64 and key.isascii() and key.isprintable()) or ":" in key:
@@ -212,7 +225,7 @@ def _metadata(metadata: dict[str, str]) -> dict[str, str]:
     return metadata
 
 
-def _schedule(text: str | None) -> datetime | None:
+def check_schedule(text: str | None) -> datetime | None:
     """Return the time to send at, or None for now.
 
     A time in the past means now, so that a delayed or repeated request still works.
@@ -233,5 +246,4 @@ def _schedule(text: str | None) -> datetime | None:
 def _idempotency(request: SendRequest) -> Idempotency | None:
     if request.idempotency_key is None:
         return None
-    content = msgspec.json.encode(request, order="sorted")
-    return Idempotency(request.idempotency_key, sha256(content).digest())
+    return Idempotency.of(request.idempotency_key, request)

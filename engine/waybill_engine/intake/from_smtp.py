@@ -7,11 +7,12 @@ from email.utils import format_datetime
 from functools import lru_cache, reduce
 from hashlib import sha256
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from waybill_engine.errors import from_validation, invalid
+from waybill_engine.errors import invalid
+from waybill_engine.intake.control_fields import PREFIXES, Instructions, read_instructions
 from waybill_engine.intake.draft import (
     COPY_BYTES,
     QUICK_BYTES,
@@ -20,9 +21,7 @@ from waybill_engine.intake.draft import (
     Recipient,
     Rendered,
 )
-from waybill_engine.intake.expiry import parse_expiry
-from waybill_engine.intake.from_json import check_tags
-from waybill_engine.intake.request import IdempotencyKey, Tags
+from waybill_engine.intake.from_json import envelope_of
 from waybill_engine.mail import encoded_words, headers
 from waybill_engine.mail.addresses import Address
 from waybill_engine.mail.pieces import pieces
@@ -32,18 +31,15 @@ from waybill_engine.repair.fields import repair_fields, value_of
 from waybill_engine.repair.lines import fits_smtp
 from waybill_engine.repair.log import Repair, RepairLog
 from waybill_engine.repair.split import split_message
-from waybill_storage.accounts import streams
 from waybill_storage.ids import now
 
-T = TypeVar("T")
-
 MAX_HOPS = 50
-MAX_TAG_FIELDS_LENGTH = 10_000
 QUICK_HEADER_BYTES = 3000
 
 _BOUNDARY = re.compile(rb'boundary="?([^"\s;]{1,70})', re.IGNORECASE)
 _PRIVATE = (b"bcc", b"resent-bcc", b"return-path")
-_WAYBILL_FIELDS = (b"tag", b"tags", b"stream", b"expires", b"idempotency-key", b"ref")
+# The name of a group of mailboxes, or its end (RFC 5322 §3.4).
+_GROUP = re.compile(r"(?:^|(?<=[,;]))[\w .-]{1,100}:|;\s{0,9}(?=,|$)")
 
 
 class SubmittedMessage:
@@ -70,7 +66,7 @@ class SubmittedMessage:
 
     def repair(self, *, smtputf8: bool) -> None:
         """Take out the fields that are not for recipients, and make the rest deliverable."""
-        public = [f for f in self.fields if f[0] not in _PRIVATE and f[0][:10] != b"x-waybill-"]
+        public = [f for f in self.fields if f[0] not in _PRIVATE and not f[0].startswith(PREFIXES)]
         public, body = with_ascii_boundary(public, self.body, self.repairs)
         fields = repair_fields(public, body, self.repairs, smtputf8=smtputf8)
         self.fields, self.body = repair_body(fields, body, self.repairs)
@@ -129,9 +125,17 @@ def draft_from_smtp(
     recipients: list[Address],
     hostname: str,
     smtputf8: bool = False,
+    given: Instructions | None = None,
 ) -> Draft:
+    """With no `recipients`, those of the message's own fields are used.
+
+    What is `given` beside the message outranks its fields.
+    """
     message = SubmittedMessage(raw)
-    choices = _choices(message, recipients)
+    if not recipients:
+        lists = (_GROUP.sub(",", text[:40_000]) for text in message.values(b"to", b"cc", b"bcc"))
+        recipients = envelope_of(lists)
+    choices = _choices(message, recipients, given)
     author, message.fields = with_one_author(
         message.fields, message.body, envelope_sender, message.repairs
     )
@@ -145,37 +149,20 @@ def draft_from_smtp(
     return message.draft(author, recipients, hostname, submitter=agent, **choices)
 
 
-def _choices(message: SubmittedMessage, recipients: list[Address]) -> dict[str, Any]:
-    """Read the X-Waybill fields."""
-    ours = [(name, field) for name, field in message.fields if name.startswith(b"x-waybill-")]
-    if not ours:
+def _choices(
+    message: SubmittedMessage, recipients: list[Address], given: Instructions | None
+) -> dict[str, Any]:
+    if not (given or any(name.startswith(PREFIXES) for name, _ in message.fields)):
         return {}
-    for name, field in ours:
-        if name.removeprefix(b"x-waybill-") not in _WAYBILL_FIELDS:
-            problem = "is not one of X-Waybill-Tags, -Stream, -Expires and -Idempotency-Key"
-            raise invalid(field.partition(b":")[0][:80].decode(), problem)
-    listed = ",".join(message.values(b"x-waybill-tag", b"x-waybill-tags"))
-    if len(listed) > MAX_TAG_FIELDS_LENGTH:
-        raise invalid("X-Waybill-Tags", f"is longer than {MAX_TAG_FIELDS_LENGTH} characters")
-    tags = [tag for tag in encoded_words.decode(listed).split(",") if tag.strip()]
-    idempotency = None
-    if key := message.first(b"x-waybill-idempotency-key"):
-        key = _checked("X-Waybill-Idempotency-Key", key, IdempotencyKey)
-        idempotency = Idempotency(key, _fingerprint(message, recipients))
-    return {
-        "stream": (message.first(b"x-waybill-stream") or streams.DEFAULT).lower()[:65],
-        "tags": check_tags(_checked("X-Waybill-Tags", tags, Tags)),
-        "expires_at": parse_expiry("X-Waybill-Expires", message.first(b"x-waybill-expires")),
-        "idempotency": idempotency,
-    }
-
-
-def _checked(name: str, value: T, kind: Any) -> T:
-    try:
-        msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise invalid(name, from_validation(error).problem) from None
-    return value
+    found = read_instructions(message.fields)
+    if given:
+        found.stream = given.stream or found.stream
+        found.idempotency_key = given.idempotency_key or found.idempotency_key
+        found.tags += given.tags
+        found.metadata |= given.metadata
+    key = found.idempotency_key
+    idempotency = Idempotency(key, _fingerprint(message, recipients)) if key else None
+    return {**found.for_draft(), "idempotency": idempotency}
 
 
 def _fingerprint(message: SubmittedMessage, recipients: list[Address]) -> bytes:

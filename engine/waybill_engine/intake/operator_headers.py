@@ -36,6 +36,11 @@ class OperatorHeaders(NamedTuple):
             raise BadSetting("smtp.dkim_key: it is not a readable, unencrypted RSA key in PEM")
         return cls(settings.public_url, Signer(smtp.dkim_domain, smtp.dkim_selector, key))
 
+    def link(self, keyring: Keyring, reference: MessageRef) -> str | None:
+        return (
+            self.public_url and f"{self.public_url}/u/{make_token(keyring, reference, UNSUBSCRIBE)}"
+        )
+
     def added_to(
         self, keyring: Keyring, reference: MessageRef, stream: str, header: bytes
     ) -> bytes:
@@ -43,8 +48,7 @@ class OperatorHeaders(NamedTuple):
         ours = f"X-Waybill-Ref: {make_token(keyring, reference)}\r\n"
         if b"\nfeedback-id:" not in b"\n" + header.lower():
             ours += f"Feedback-ID: {stream}:{reference.account}:waybill\r\n"
-        if self.public_url and stream != streams.DEFAULT:
-            link = f"{self.public_url}/u/{make_token(keyring, reference, UNSUBSCRIBE)}"
+        if stream != streams.DEFAULT and (link := self.link(keyring, reference)):
             header = _with_link(keyring, link, header)
         return ours.encode() + header
 

@@ -16,6 +16,7 @@ HeaderValue = Annotated[str, Meta(max_length=8000)]
 Tag = Annotated[str, Meta(min_length=1, max_length=128)]
 Tags = Annotated[list[Tag], Meta(max_length=10)]
 IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=256)]
+VersionNumber = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 Metadata = dict[str, Annotated[str, Meta(max_length=1000)]]
 
 
@@ -49,7 +50,6 @@ class SendRequest(
     expires_at: (
         Annotated[str, Meta(max_length=64, description="ISO 8601, or a duration like `15m`")] | None
     ) = None
-    # Known so that they can be refused by name: Waybill has no templates.
-    template: str | None = None
-    template_version: int | None = None
+    template: Annotated[str, Meta(max_length=255, description="A slug or an id")] | None = None
+    template_version: VersionNumber | None = None
     variables: dict[str, Any] | None = None

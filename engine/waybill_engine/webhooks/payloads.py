@@ -4,8 +4,11 @@ from typing import Any
 
 from waybill_engine.proof.signatures import checkpoint_json
 from waybill_engine.record.event_json import event_json
+from waybill_engine.webhooks import formats
 from waybill_storage.ids import show_id, show_time
 from waybill_storage.ledger.chain import read_detail
+from waybill_storage.webhooks.deliveries import WebhookDelivery
+from waybill_storage.webhooks.endpoints import WebhookFormat
 from waybill_storage.webhooks.outbox import WebhookEvent
 
 # As the SDK lists them. Waybill never writes `queued` or `schedule_failed`.
@@ -21,9 +24,20 @@ ACCOUNT_EVENTS = """
     webhook.disabled webhook.deleted suppression.created suppression.deleted suppression.imported
     queue.paused queue.resumed queue.flushed queue.canceled queue.replayed source.disabled
     domain.degraded domain.recovered domain.updated source.listed source.delisted
+    template.created template.updated template.deleted
     source.enabled recipient.erased chain.pruned chain.restored
 """.split()
 EVENT_TYPES = [*MESSAGE_EVENTS, "checkpoint.signed", *ACCOUNT_EVENTS]
+
+
+def payload_in(format: WebhookFormat, delivery: WebhookDelivery) -> object:
+    """Return nothing if the format has no way to say it."""
+    event, send = delivery.webhook_event.event, delivery.send
+    if format == "waybill":
+        return payload(delivery.webhook_event)
+    if not (event and send and event.type in formats.EVENTS_OF[format]):
+        return None
+    return (formats.resend_payload if format == "resend" else formats.sendgrid_payload)(event, send)
 
 
 def payload(webhook_event: WebhookEvent) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from waybill_engine.lease import NodeLease
 from waybill_engine.net.resolver import Resolver
 from waybill_engine.scheduler.shaping import Breaker
 from waybill_engine.steady_clock import BELIEVED_AFTER_SECONDS, SteadyClock
-from waybill_engine.webhooks.http_client import HttpClient
+from waybill_engine.webhooks.http_client import HttpClient, HttpResponse
 from waybill_engine.webhooks.outcomes import GONE, judge
-from waybill_engine.webhooks.payloads import payload
+from waybill_engine.webhooks.payloads import payload_in
 from waybill_engine.webhooks.signing import Secrets
 from waybill_engine.webhooks.targets import Target
 from waybill_storage.db.database import Database
@@ -124,7 +124,10 @@ class WebhookSender:
         )
         if (room := limit - len(self._in_progress)) <= 0:
             return math.inf
-        due, wait = await deliveries.due(self._database, self._endpoint.id, room, self._in_progress)
+        is_foreign = self._endpoint.format != "waybill"
+        due, wait = await deliveries.due(
+            self._database, self._endpoint.id, room, self._in_progress, is_foreign
+        )
         for delivery in due:
             self._in_progress.add(delivery.webhook_event.id)
             calls.start_soon(self._deliver, delivery)
@@ -147,9 +150,13 @@ class WebhookSender:
 
     async def _call(self, delivery: WebhookDelivery) -> FinishedCall:
         id, number, at = delivery.webhook_event.id, delivery.attempts + 1, now()
-        body, began = msgspec.json.encode(payload(delivery.webhook_event)), trio.current_time()
-        signed = self._secrets.headers(show_id("evt", id), number, body, at)
-        response = await self._client.post(_HEADERS | signed, body)
+        format, began = self._endpoint.format, trio.current_time()
+        if content := payload_in(format, delivery):
+            body = msgspec.json.encode(content)
+            signed = self._secrets.headers(show_id("evt", id), number, body, at, format)
+            response = await self._client.post(_HEADERS | signed, body)
+        else:
+            response = HttpResponse(204)
         status, retry_in = judge(response, delivery.failures, self._settings.retry_schedule, now())
         if status in ("failed", "dead-letter"):
             self._breaker.fail(id, trio.current_time())

@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 from uuid import UUID
 
+from waybill_engine.webhooks.formats import sendgrid_headers
 from waybill_storage.db.keyring import Keyring
-from waybill_storage.webhooks.endpoints import WebhookEndpoint
+from waybill_storage.webhooks.endpoints import WebhookEndpoint, WebhookFormat
 
 OVERLAP = timedelta(days=1)
 
@@ -34,7 +35,11 @@ class Secrets(NamedTuple):
         old = decrypt(endpoint.sealed_old_secret) if endpoint.sealed_old_secret else None
         return cls(decrypt(endpoint.sealed_secret), old, endpoint.rotated_at)
 
-    def headers(self, id: str, attempt: int, body: bytes, at: datetime) -> dict[str, str]:
+    def headers(
+        self, id: str, attempt: int, body: bytes, at: datetime, format: WebhookFormat = "waybill"
+    ) -> dict[str, str]:
+        if format == "sendgrid":
+            return sendgrid_headers(self.current, str(int(at.timestamp())), body)
         valid = [self.current]
         if self.old and self.rotated_at and at < self.rotated_at + OVERLAP:
             valid.append(self.old)
@@ -47,10 +52,11 @@ class Secrets(NamedTuple):
         )
         # The SDK reads only one signature, so it uses the old secret until that expires.
         posthaste = hmac.digest(valid[-1].encode(), f"{stamp}.".encode() + body, "sha256")
+        prefix = "svix" if format == "resend" else "webhook"
         return {
-            "webhook-id": id,
-            "webhook-timestamp": str(stamp),
-            "webhook-signature": " ".join(f"v1,{b64encode(mac).decode()}" for mac in standard),
+            f"{prefix}-id": id,
+            f"{prefix}-timestamp": str(stamp),
+            f"{prefix}-signature": " ".join(f"v1,{b64encode(mac).decode()}" for mac in standard),
             "posthaste-signature": f"t={stamp},v1={posthaste.hex()}",
             "posthaste-delivery-id": id,
             "posthaste-attempt": str(attempt),

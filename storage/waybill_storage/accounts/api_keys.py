@@ -1,7 +1,7 @@
 """API keys, which are stored only as hashes."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
@@ -30,6 +30,8 @@ SCOPES = (
     "streams:write",
     "suppressions:read",
     "suppressions:write",
+    "templates:read",
+    "templates:write",
     "webhooks:read",
     "webhooks:write",
 )
@@ -37,6 +39,10 @@ WEBHOOK_SCOPES_NOTE = (
     "The webhook scopes reveal every message's recipient, subject and SMTP transcript, "
     "even to a key without messages:read."
 )
+
+
+class AccessKeyId(str):
+    """The public half of SES credentials. It finds a key, and only a signature then proves it."""
 
 
 class Key(NamedTuple):
@@ -50,6 +56,7 @@ class Key(NamedTuple):
     expires_at: datetime | None
     streams: list[str] | None
     domains: list[str] | None
+    sealed_secret: bytes | None = None  # of SES credentials
 
     @property
     def ties(self) -> Ties:
@@ -81,12 +88,17 @@ async def create(
     ties: Ties = UNTIED,
     expires_at: datetime | None = None,
     by: Key | None = None,
+    seal_secret: Callable[[UUID], bytes] | None = None,
 ) -> tuple[Key, str]:
-    """Make a key, and return it with its token, which nothing can show again."""
-    prefix = f"wb_{account.environment}_"
-    token = prefix + secrets.token_hex(24)
-    hint = f"{prefix}…{token[-4:]}"
-    key = Key(new_id(), name, hint, list(scopes), now(), None, None, expires_at, *ties)
+    """Make a key, and return it with its token, which nothing can show again.
+
+    With `seal_secret` it makes SES credentials, and the token is their access key id.
+    """
+    prefix = "WB" if seal_secret else f"wb_{account.environment}_"
+    token = prefix + (secrets.token_hex(15).upper() if seal_secret else secrets.token_hex(24))
+    hint, id = f"{prefix}…{token[-4:]}", new_id()
+    sealed = seal_secret(id) if seal_secret else None
+    key = Key(id, name, hint, list(scopes), now(), None, None, expires_at, *ties, sealed)
     detail = {"keyId": show_id("key", key.id), "name": name, "scopes": key.scopes}
     more = {**ties._asdict(), "expiresAt": show_optional_time(expires_at), **_by(by)}
     await events.record(
@@ -94,7 +106,7 @@ async def create(
         [new_event(account.ref, "key.created", detail | {k: v for k, v in more.items() if v})],
         f"""
         insert into keys (account, hash, {", ".join(Key._fields)})
-        values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+        values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
         """,
         account.number,
         token_hash(token),

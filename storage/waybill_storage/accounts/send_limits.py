@@ -1,10 +1,12 @@
 """Limits on accepting an account's mail, or one stream's. The ledger's statement spends them."""
 
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, TypedDict
 
 from waybill_storage.accounts import streams
 from waybill_storage.db.connection import Statements
+from waybill_storage.db.database import Database
 from waybill_storage.ledger.chain import AccountRef, Detail
 from waybill_storage.messages import rollups
 
@@ -132,3 +134,15 @@ async def _stop_counting_unless_limited(transaction: Statements, account: int) -
         """,
         account,
     )
+
+
+async def spend(database: Database, account: int, by_stream: Mapping[str, int]) -> str | None:
+    """Spend the allowance for all of these messages or for none. Return the limit that refuses."""
+    async with database.transaction() as transaction:
+        await transaction.script("savepoint unspent")
+        for stream, count in by_stream.items():
+            sql = "select spend_allowance($1, $2, $3) from allowances where account = $1"
+            if (rows := await transaction.fetch(sql, account, count, stream)) and rows[0][0]:
+                await transaction.script("rollback to unspent")
+                return str(rows[0][0])
+    return None

@@ -112,10 +112,14 @@ async def page(
 
 
 async def add(
-    database: Statements, account_ref: AccountRef, address: str, detail: str | None
+    database: Statements,
+    account_ref: AccountRef,
+    address: str,
+    detail: str | None,
+    stream: str = EVERY_STREAM,
 ) -> None:
-    """Suppress an address in every stream, unless it is already."""
-    row = Suppression(address, EVERY_STREAM, "manual", now(), detail, None, new_id(), None)
+    """Suppress an address, unless it is already."""
+    row = Suppression(address, stream, "manual", now(), detail, None, new_id(), None)
     await events.record(
         database,
         [_event(account_ref, "suppression.created", row)],

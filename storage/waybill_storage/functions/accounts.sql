@@ -113,3 +113,6 @@ end $$;
 
 create or replace trigger announce_retention after update of retain_bodies, retain_records on accounts
     for each row execute function announce_retention();
+
+create or replace trigger announce after update or delete on templates
+    for each row execute function announce_directory();

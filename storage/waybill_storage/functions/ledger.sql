@@ -15,6 +15,8 @@ create or replace function write_entries(
     groups_sealed_body bytea[] default '{}',
     groups_idempotency_key text[] default '{}',
     groups_fingerprint bytea[] default '{}',
+    groups_prepaid boolean[] default '{}',  -- its allowance has been spent already
+    groups_keeps_suppressed boolean[] default '{}',  -- delivery will reject those, on record
 
     messages_account integer[] default '{}',
     messages_id uuid[] default '{}',
@@ -99,9 +101,10 @@ begin
     if cardinality(messages_id) > 0 then
         select coalesce(array_agg(m.id), '{}'), coalesce(array_agg(s.reason), '{}')
         into refused, reasons
-        from unnest(messages_id, messages_account, messages_address, messages_stream)
-                 as m (id, account, address, stream),
-             lateral suppression_of(m.account, m.address, m.stream) s;
+        from unnest(messages_id, messages_account, messages_address, messages_stream, messages_group_id)
+                 as m (id, account, address, stream, group_id),
+             lateral suppression_of(m.account, m.address, m.stream) s
+        where groups_keeps_suppressed[array_position(groups_id, m.group_id)] is not true;
 
         -- Lock these before any idempotency key, or two nodes could deadlock.
         perform from allowances where account = any (groups_account) order by account for update;
@@ -124,7 +127,8 @@ begin
                 on conflict do nothing;
                 verdict := case when not found then 'repeated' end;
             end if;
-            if verdict is null and send.limited and wanted > 0 then
+            if verdict is null and send.limited and wanted > 0
+               and groups_prepaid[send.place] is not true then
                 verdict := spend_allowance(
                     send.account, wanted, messages_stream[array_position(messages_group_id, send.id)]
                 );

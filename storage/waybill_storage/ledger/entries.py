@@ -22,6 +22,8 @@ class NewGroup(NamedTuple):
     sealed_body: bytes
     idempotency_key: str | None
     fingerprint: bytes | None
+    prepaid: bool = False
+    keeps_suppressed: bool = False
 
 
 class NewMessage(NamedTuple):

@@ -139,6 +139,26 @@ async def get(database: Statements, account: int, id: UUID) -> Message | None:
     return Message(*row) if row else None
 
 
+# A send's messages get their ids just after their group, so they are found without an index.
+SAME_SEND = """
+    from messages o where o.account = m.account and o.group_id = m.group_id and o.id > m.group_id
+    and o.id < rpad(lpad(to_hex(milliseconds_of(m.id) + 10000), 12, '0'), 32, '0')::uuid
+"""
+
+
+async def of_same_send(database: Statements, account: int, id: UUID) -> list[UUID]:
+    """Return the ids of a message and of the other recipients' copies."""
+    rows = await database.fetch(
+        f"""
+        select unnest(array(select m.id union select o.id {SAME_SEND})) from messages m
+        where account = $1 and id = $2
+        """,
+        account,
+        id,
+    )
+    return [row[0] for row in rows]
+
+
 async def sealed(database: Statements, account: int, id: UUID, group_id: UUID) -> Sealed:
     header, body = await database.value(
         """

@@ -7,9 +7,17 @@ from uuid import UUID
 
 from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import Arguments
+from waybill_storage.messages.messages import SAME_SEND
 from waybill_storage.webhooks.outbox import WEBHOOK_EVENT, WebhookEvent, webhook_event_from
 
 CallStatus = Literal["success", "failed", "failed-permanent", "dead-letter"]
+
+
+class SendFacts(NamedTuple):
+    """What other providers' formats say about the send that a message belongs to."""
+
+    first_message: UUID
+    header_id: str
 
 
 class WebhookDelivery(NamedTuple):
@@ -18,6 +26,7 @@ class WebhookDelivery(NamedTuple):
     failures: int
     replayed: bool
     due_at: datetime
+    send: SendFacts | None
 
 
 class FinishedCall(NamedTuple):
@@ -34,12 +43,23 @@ class FinishedCall(NamedTuple):
 
 
 async def due(
-    database: Statements, endpoint: UUID, limit: int, besides: Collection[UUID]
+    database: Statements,
+    endpoint: UUID,
+    limit: int,
+    besides: Collection[UUID],
+    with_send: bool = False,
 ) -> tuple[list[WebhookDelivery], float | None]:
     """Return up to `limit` due deliveries, and the seconds until the next one, if any."""
+    send = f"""(
+        select (coalesce((select o.id {SAME_SEND} order by o.id limit 1), m.id), m.header_id)
+        from events e, messages m
+        where (e.account, e.seq) = (o.account, o.seq) and (m.account, m.id) = (e.account, e.message)
+    )"""
     rows = await database.fetch(
         f"""
-        select seconds_until(due_at), d.attempts, failures, replayed, due_at, {WEBHOOK_EVENT} from (
+        select seconds_until(due_at), d.attempts, failures, replayed, due_at,
+               {send if with_send else "null"}, {WEBHOOK_EVENT}
+        from (
             select * from deliveries where endpoint = $1 and id <> all ($3)
             order by due_at, id limit $2 + 1
         ) d, lateral (select * from outbox where account = d.account and id = d.id limit 1) o
@@ -50,7 +70,14 @@ async def due(
         list(besides),
     )
     ready = [
-        WebhookDelivery(webhook_event_from(row[5:]), *row[1:5])
+        WebhookDelivery(
+            webhook_event_from(row[6:]),
+            row[1],
+            row[2],
+            row[3],
+            row[4],
+            row[5] and SendFacts(*row[5]),
+        )
         for row in rows[:limit]
         if row[0] <= 0
     ]

@@ -16,6 +16,7 @@ from waybill_storage.messages.ties import UNTIED, Ties
 MAX_ENDPOINTS = 20  # for each account
 
 EndpointStatus = Literal["active", "disabled"]
+WebhookFormat = Literal["waybill", "resend", "sendgrid"]
 DisableReason = Literal["failing", "gone"]
 
 
@@ -31,6 +32,7 @@ class WebhookEndpoint(NamedTuple):
     streams: list[str] | None = None
     domains: list[str] | None = None
     all_accounts: bool = False  # it is an operator's
+    format: WebhookFormat = "waybill"
 
     @property
     def ties(self) -> Ties:
@@ -58,14 +60,15 @@ async def create(database: Statements, account_ref: AccountRef, endpoint: Webhoo
         _event(account_ref, "created", endpoint.id, **_described(endpoint)),
         f"""
         insert into endpoints
-            (account, id, url, types, status, sealed_secret, streams, domains, all_accounts)
-        select $1, $2, $3, $4, $5, $6, $7, $8, $9
+            (account, id, url, types, status, sealed_secret, streams, domains, all_accounts, format)
+        select $1, $2, $3, $4, $5, $6, $7, $8, $9, $10
         where (select count(*) from endpoints where account = $1) < {MAX_ENDPOINTS}
         """,
         account_ref.number,
         *endpoint[:5],
         *endpoint.ties,
         endpoint.all_accounts,
+        endpoint.format,
     )
 
 

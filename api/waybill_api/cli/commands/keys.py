@@ -2,12 +2,20 @@
 
 import click
 
-from waybill_api.cli.database_access import audited, current_action, named_account, with_database
+from waybill_api.cli.database_access import (
+    audited,
+    current_action,
+    current_settings,
+    named_account,
+    with_database,
+)
 from waybill_api.cli.output import json_option, print_json, print_rows
-from waybill_engine.accounts.keys import KeyRequest, issue, warnings_for
+from waybill_api.node.secret import secret_for
+from waybill_engine.accounts.keys import KeyRequest, issue, issue_for_ses, warnings_for
 from waybill_engine.errors import checked_name
 from waybill_storage.accounts import api_keys as stored
 from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import unlock
 from waybill_storage.ids import parse_id, show_id, show_optional_time, show_time
 
 
@@ -29,6 +37,7 @@ def keys() -> None:
 @click.option("--stream", "streams", multiple=True, help="Tie it to a stream. May be repeated.")
 @click.option("--domain", "domains", multiple=True, help="Tie it to a domain. May be repeated.")
 @click.option("--expires", help="When it stops working: a time, or a duration like 90d.")
+@click.option("--ses", is_flag=True, help="Make credentials for Amazon SES clients instead.")
 @json_option
 @with_database
 @audited
@@ -40,11 +49,22 @@ async def create(
     streams: tuple[str, ...],
     domains: tuple[str, ...],
     expires: str | None,
+    ses: bool,
     as_json: bool,
 ) -> None:
     """Create a key."""
     owner, name = await named_account(database, account), checked_name(name, "--name")
     wanted = KeyRequest(name, scopes or None, streams or None, domains or None, expires)
+    if ses:
+        keyring = await unlock(database, await secret_for(database, current_settings()))
+        key, access_key_id, secret = await issue_for_ses(database, keyring, owner, wanted, None)
+        current_action().subject = id = show_id("key", key.id)
+        if as_json:
+            print_json({"id": id, "accessKeyId": access_key_id, "secretAccessKey": secret})
+        else:
+            click.echo(f"Created {id}. Its credentials, shown only now:")
+            click.echo(f"AWS_ACCESS_KEY_ID={access_key_id}\nAWS_SECRET_ACCESS_KEY={secret}")
+        return
     key, token = await issue(database, owner, wanted)
     current_action().subject = id = show_id("key", key.id)
     if as_json:

@@ -1,10 +1,11 @@
 """Sending messages, and cancelling those that wait."""
 
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 from uuid import UUID
 
 import msgspec
+from msgspec import Meta
 
 from waybill_api.http.calls import Call
 from waybill_api.http.decoding import decode_json, is_quick_json
@@ -14,10 +15,12 @@ from waybill_engine.admin import cancel_one
 from waybill_engine.concurrency.fair_share import Share
 from waybill_engine.concurrency.workers import Turns, in_thread, in_turns, share_of
 from waybill_engine.errors import ErrorType, Refusal, invalid
+from waybill_engine.intake import from_json, from_smtp
 from waybill_engine.intake.accept import BULK_BYTES, Accepted, Copy
-from waybill_engine.intake.draft import QUICK_BYTES, Draft
-from waybill_engine.intake.from_json import draft_from_json, is_quick
-from waybill_engine.intake.request import SendRequest
+from waybill_engine.intake.control_fields import Instructions
+from waybill_engine.intake.draft import Draft
+from waybill_engine.intake.drafting import Drafter
+from waybill_engine.intake.request import Mailboxes, Metadata, SendRequest, Tags
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time
 from waybill_storage.messages import messages
 
@@ -31,6 +34,24 @@ SendStatus = Literal["queued", "scheduled", "duplicate"]
 class Batch(Input):
     decoded_by_item: ClassVar = SendRequest  # a malformed item then fails only itself
     messages: list[msgspec.Raw]
+
+
+class RawSend(Input):
+    raw: Annotated[bytes, Meta(description="The message, in base64")]
+    to: Mailboxes = msgspec.field(default_factory=list)
+    stream: Annotated[str, Meta(max_length=64)] | None = None
+    tags: Tags = msgspec.field(default_factory=list)
+    metadata: Metadata = msgspec.field(default_factory=dict)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """No message starts with a brace."""
+        is_json = data[:100].removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+        return decode_json(data, cls) if is_json else cls(data)
+
+
+class RawQuery(Input):
+    to: list[str] = msgspec.field(default_factory=list)
 
 
 class SentCopy(View, omit_defaults=True):
@@ -86,7 +107,40 @@ async def send(call: Call, body: SendRequest) -> WithStatus[Sent]:
     if key := call.idempotency_key:
         _set_idempotency_key(body, key)
     size = call.body_size
-    draft = await _draft(call, share_of(call.account, bulk=size > BULK_BYTES), body, size)
+    drafter = _drafter(call, share_of(call.account, bulk=size > BULK_BYTES), 1)
+    return await _accept(call, await _draft(call, drafter, body, size))
+
+
+@resource.route("POST /v1/emails/raw", "emails:send", 202, 200, tied=True)
+async def send_raw(call: Call, body: RawSend, query: RawQuery) -> WithStatus[Sent]:
+    """Send a whole MIME message, which is checked and repaired as one that comes by SMTP.
+
+    The body is this JSON, or else the message itself. With no `to`, its own fields name the
+    recipients.
+    """
+    given = Instructions(body.stream, body.tags, body.metadata)
+    given.idempotency_key = call.idempotency_key
+    to = [*query.to, *([body.to] if isinstance(body.to, str) else body.to)]
+    return await _accept(call, await draft_from_raw(call, bytes(body.raw), to, "", given))
+
+
+async def draft_from_raw(
+    call: Call, raw: bytes, to: list[str], sender: str, given: Instructions
+) -> Draft:
+    """`sender` stands in for a missing From field. With no `to`, the fields name the recipients."""
+
+    def prepare() -> Draft:
+        recipients = from_json.envelope_of(to) if to else []
+        hostname = call.services.settings.hostname
+        return from_smtp.draft_from_smtp(raw, sender, recipients, hostname, given=given)
+
+    listed = "".join(to)
+    if from_smtp.is_quick(raw) and 0 < len(listed) <= 1000 and listed.isascii():
+        return prepare()
+    return await in_thread(share_of(call.account, bulk=len(raw) > BULK_BYTES), prepare)
+
+
+async def _accept(call: Call, draft: Draft) -> WithStatus[Sent]:
     accepted = await call.services.intake.accept_one(call.caller, draft)
     return WithStatus(_sent(accepted), 200 if accepted.duplicate else 202)
 
@@ -100,9 +154,9 @@ async def send_batch(call: Call, body: Batch) -> WithStatus[BatchResult]:
         problem = f"there are {len(body.messages)}, and the limit is {MAX_BATCH_MESSAGES}"
         raise Refusal(ErrorType.BATCH_TOO_LARGE, problem, field="messages")
     share = share_of(call.account, bulk=True)
-    drafts, turns = [], Turns(share)
+    drafts, turns, drafter = [], Turns(share), _drafter(call, share, len(body.messages))
     for index, raw in enumerate(body.messages):
-        drafts.append(await _batch_draft(call, share, index, raw))
+        drafts.append(await _batch_draft(call, share, drafter, index, raw))
         await turns.give_way()
     answers = await call.services.intake.accept(call.caller, drafts)
     items = await in_turns(share, (_item(index, answer) for index, answer in enumerate(answers)))
@@ -145,22 +199,27 @@ def _set_idempotency_key(request: SendRequest, key: str) -> None:
     request.idempotency_key = key
 
 
-async def _draft(call: Call, share: Share, request: SendRequest, size: int) -> Draft:
+def _drafter(call: Call, share: Share, count: int) -> Drafter:
+    return Drafter(call.services.intake, call.caller, share, call.hold, count)
+
+
+async def _draft(call: Call, drafter: Drafter, request: SendRequest, size: int) -> Draft:
     # When a message has no To, the posthaste-django backend moves a Bcc recipient into `to`.
     # It assumes that the other recipients will not see that address.
     django = "posthaste-django/" in call.header("User-Agent")
-    check = partial(draft_from_json, request, to_may_be_bcc=django)
-    return check() if size <= QUICK_BYTES and is_quick(request) else await in_thread(share, check)
+    return await drafter.draft(request, size, to_may_be_bcc=django)
 
 
-async def _batch_draft(call: Call, share: Share, index: int, item: msgspec.Raw) -> Draft | Refusal:
+async def _batch_draft(
+    call: Call, share: Share, drafter: Drafter, index: int, item: msgspec.Raw
+) -> Draft | Refusal:
     try:
         decode = partial(decode_json, item, SendRequest)
         request = decode() if is_quick_json(item) else await in_thread(share, decode)
         key = call.idempotency_key
         if key and request.idempotency_key is None:
             _set_idempotency_key(request, f"{key}/{index}")
-        return await _draft(call, share, request, len(item))
+        return await _draft(call, drafter, request, len(item))
     except Refusal as refusal:
         return refusal
 

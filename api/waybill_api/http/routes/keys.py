@@ -28,6 +28,7 @@ class NewKey(Input):
     expires_at: (
         Annotated[str, Meta(max_length=64, description="ISO 8601, or a duration like `90d`")] | None
     ) = None
+    ses: Annotated[bool, Meta(description="Make SES credentials; `key` is then their id")] = False
 
 
 class KeyView(View):
@@ -47,6 +48,7 @@ class KeyView(View):
 class KeyWithSecret(KeyView):
     key: str
     warnings: list[str]
+    secret_access_key: str | None
 
 
 @resource.route("GET /v1/api-keys", "account:read", tied=True)
@@ -62,10 +64,19 @@ async def create_key(call: Call, body: NewKey) -> KeyWithSecret:
     """Make a key, which can do no more than the caller's. What is left out is as the caller's."""
     account, _, by = call.caller
     wanted = keys.KeyRequest(body.name, body.scopes, body.streams, body.domains, body.expires_at)
-    key, token = await keys.issue(call.services.database, account, wanted, by)
+    database, keyring, secret = call.services.database, call.services.keyring, None
+    if body.ses:
+        key, token, secret = await keys.issue_for_ses(database, keyring, account, wanted, by)
+    else:
+        key, token = await keys.issue(database, account, wanted, by)
     if call.action:
         call.action.subject = show_id("key", key.id)
-    return KeyWithSecret(**key_fields(account, key), key=token, warnings=keys.warnings_for(key))
+    return KeyWithSecret(
+        **key_fields(account, key),
+        key=token,
+        warnings=keys.warnings_for(key),
+        secret_access_key=secret,
+    )
 
 
 @resource.route("DELETE /v1/api-keys/<key>", "api-keys:write", 204, tied=True)

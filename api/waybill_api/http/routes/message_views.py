@@ -3,10 +3,10 @@
 from base64 import b64encode
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from uuid import UUID, uuid5
 
-from msgspec import UNSET, Raw, UnsetType, field, json
+from msgspec import UNSET, Meta, Raw, UnsetType, field, json
 
 from waybill_api.http.resource import View
 from waybill_engine.errors import invalid
@@ -17,7 +17,7 @@ from waybill_engine.proof.export import event_fields
 from waybill_engine.record.wait_reason import waiting_for
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
-from waybill_storage.ledger.chain import AccountRef
+from waybill_storage.ledger.chain import AccountRef, read_detail
 from waybill_storage.ledger.entries import Status
 from waybill_storage.ledger.events import Event
 from waybill_storage.messages.messages import Message
@@ -91,6 +91,7 @@ class EventView(View):
 
 class MessageView(MessageSummary, kw_only=True):
     account_id: str
+    template: Annotated[dict[str, Any], Meta(description="Its `id`, `slug` and `version`")] | None
     smtp: SmtpView | None
     queue: QueueView | None
     content: ContentView | None
@@ -132,6 +133,7 @@ def message_view(waybill: Waybill, account_ref: AccountRef, with_content: bool) 
     return MessageView(
         **_summary_fields(message),
         account_id=account_ref.id,
+        template=next((read_detail(event.detail) or {} for event in events), {}).get("template"),
         smtp=SmtpView(last.get("code"), last.get("response") or last.get("error", ""))
         if last
         else None,

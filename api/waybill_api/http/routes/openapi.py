@@ -65,7 +65,7 @@ def _served(*views: object) -> Json:
 def describe(routes: Sequence[HttpRoute]) -> Json:
     schemas = _Schemas()
     paths: dict[str, Json] = {}
-    for route in routes:
+    for route in (route for route in routes if not route.errors):  # theirs describe the others
         path = _PATH_VALUE.sub(r"{\1}", route.path)
         paths.setdefault(path, {})[route.method.lower()] = _operation(route, schemas)
     refusal = {"description": "A refusal", "content": {_JSON: schemas.of(ErrorEnvelope)}}

@@ -41,6 +41,7 @@ class RemovalQuery(Input):
 class NewSuppression(Input):
     address: Annotated[str, Meta(max_length=MAX_MAILBOX_LENGTH)]
     reason: Annotated[str, Meta(max_length=1000, description="Kept as `detail`")] | None = None
+    stream: StreamFilter | None = None
 
 
 class CreatedSuppression(View):
@@ -81,15 +82,20 @@ async def list_suppressions(call: Call, query: SuppressionQuery) -> Page[Suppres
     return Page.of(rows, query.limit, view)
 
 
-@resource.route("POST /v1/suppressions", "suppressions:write", 201)
+@resource.route("POST /v1/suppressions", "suppressions:write", 201, tied=True)
 async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppression:
-    """Suppress an address in every stream. Repeating it changes nothing."""
+    """Suppress an address in one stream, or in all. Repeating it changes nothing."""
+    stream = _stream(body.stream) or EVERY_STREAM
+    await call.require_within_ties(stream or None, None)
+    if stream and not await call.services.account_cache.stream(call.caller.account, stream):
+        problem = f"this account has no stream {quoted(stream)}"
+        raise Refusal(ErrorType.UNKNOWN_STREAM, problem, field="stream")
     try:
         address = parse_mailbox(body.address).address.key
     except ValueError as error:
         raise invalid("address", f"{quoted(body.address)} is not an address: {error}") from None
     detail = (body.reason or "").strip() or None
-    await suppressions.add(call.services.database, call.caller.account_ref, address, detail)
+    await suppressions.add(call.services.database, call.caller.account_ref, address, detail, stream)
     return CreatedSuppression(address, "manual")
 
 
@@ -139,7 +145,7 @@ def view(entry: Suppression) -> SuppressionView:
 
 
 def _stream(text: str | None) -> str | None:
-    return EVERY_STREAM if text == "*" else text and text.lower()
+    return EVERY_STREAM if text == "*" else text and text.strip().lower()
 
 
 def _part_of_key(text: str) -> str:

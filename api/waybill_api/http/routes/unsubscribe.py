@@ -1,10 +1,14 @@
 """One-click unsubscribe (RFC 8058)."""
 
-from quart import Response
+from html import escape
+
+from quart import Response, request
 
 from waybill_api.http.errors import not_found
 from waybill_api.http.resource import Resource
+from waybill_api.http.routes.unsubscribe_words import WORDS
 from waybill_api.services import Services
+from waybill_engine.mail.verp import UNSUBSCRIBE, read_token
 
 resource = Resource("unsubscribe")
 
@@ -13,42 +17,48 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Robots-Tag": "noindex",
     "Cache-Control": "no-store",
+    "Vary": "Accept-Language",
 }
 _PAGE = """<!doctype html>
-<html lang="en">
+<html lang="{language}">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark">
-<title>Unsubscribe</title>
+<title>{title}</title>
 <body style="font: 1.1rem/1.5 system-ui; max-width: 30rem; margin: 4rem auto; padding: 0 1rem">
-{}
+<h1>{title}</h1>
+<p>{text}</p>
+{form}
 """
-_QUESTION = """<h1>Unsubscribe?</h1>
-<p>You will get no more mail of this kind from this sender.</p>
-<form method="post">
-<button name="List-Unsubscribe" value="One-Click" style="font: inherit">Unsubscribe</button>
+_FORM = """<form method="post">
+<button name="List-Unsubscribe" value="One-Click" style="font: inherit">{}</button>
 </form>"""
-_DONE = (
-    "<h1>You are unsubscribed</h1>\n<p>You will get no more mail of this kind from this sender.</p>"
-)
 
 
 @resource.route("GET /u/<token>", None, media="text/html")
 async def offer_unsubscribe(services: Services, token: str) -> Response:
     """Show an unsubscribe button. This changes nothing, because scanners follow links."""
-    if not await services.feedback.subscription(token):
-        raise not_found("link")
-    return _page(_QUESTION)
+    return await _page(services, token, confirmed=False)
 
 
 @resource.route("POST /u/<token>", None, media="text/html")
 async def unsubscribe(services: Services, token: str) -> Response:
     """Suppress the message's recipient within its stream."""
-    if not (found := await services.feedback.subscription(token)):
+    return await _page(services, token, confirmed=True)
+
+
+async def _page(services: Services, token: str, *, confirmed: bool) -> Response:
+    if not read_token(services.keyring, token, UNSUBSCRIBE):
         raise not_found("link")
-    await services.feedback.unsubscribe(*found)
-    return _page(_DONE)
-
-
-def _page(content: str) -> Response:
-    return Response(_PAGE.format(content), headers=_HEADERS, mimetype="text/html")
+    wanted = (tag[:2].lower() for tag, quality in request.accept_languages if quality)
+    words = WORDS[language := next((each for each in wanted if each in WORDS), "en")]
+    title, text, form, status = words.action, words.gone, "", 410
+    if found := await services.feedback.subscription(token):
+        text, status = words.effect.format(f"<b>{escape(found[1].sender)}</b>"), 200
+        if confirmed:
+            await services.feedback.unsubscribe(*found)
+            title = words.done
+        else:
+            form = _FORM.format(words.action)
+    page = _PAGE.format(language=language, title=title, text=text, form=form)
+    return Response(page, status, _HEADERS, mimetype="text/html")

@@ -11,13 +11,14 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
+from waybill_engine.webhooks import formats
 from waybill_engine.webhooks.payloads import ACCOUNT_EVENTS, EVENT_TYPES, MESSAGE_EVENTS
 from waybill_engine.webhooks.signing import new_secret
 from waybill_engine.webhooks.targets import Forbidden, Target
 from waybill_storage.accounts import accounts
 from waybill_storage.ids import new_id, show_id, show_optional_time, show_time, time_of
 from waybill_storage.webhooks import endpoints
-from waybill_storage.webhooks.endpoints import EndpointStatus, WebhookEndpoint
+from waybill_storage.webhooks.endpoints import EndpointStatus, WebhookEndpoint, WebhookFormat
 
 resource = Resource("webhooks")
 
@@ -28,6 +29,7 @@ Types = Annotated[list[str], Meta(max_length=100)]
 class NewWebhook(Input):
     url: Url
     event_types: Types | None = None
+    format: WebhookFormat = "waybill"
 
 
 class WebhookChange(Input):
@@ -40,6 +42,7 @@ class WebhookView(View):
     id: str
     url: str
     event_types: list[str]
+    format: WebhookFormat
     streams: list[str] | None
     domains: list[str] | None
     status: EndpointStatus
@@ -49,6 +52,7 @@ class WebhookView(View):
 
 class WebhookWithSecret(WebhookView):
     signing_secret: str
+    verification_key: Annotated[str, Meta(description="For the format `sendgrid`")] | None
 
 
 @resource.route("POST /v1/webhooks", "webhooks:write", 201, tied=True)
@@ -62,7 +66,9 @@ async def create_webhook(call: Call, body: NewWebhook) -> WebhookWithSecret:
     streams, domains = call.ties
     blank = WebhookEndpoint(
         new_id(), "", [], "active", b"", streams=streams, domains=domains, all_accounts=for_all
-    )
+    )._replace(format=body.format)
+    if for_all and body.format != "waybill":
+        raise invalid("format", "other providers' formats have no account events")
     types, url = _subscribed(blank, body.event_types), await _checked_url(call, body.url)
     secret, encrypted = new_secret(call.services.keyring, blank.id)
     endpoint = blank._replace(url=url, types=types, sealed_secret=encrypted)
@@ -139,8 +145,12 @@ def known_types(name: str, given: list[str] | None) -> list[str]:
 
 def _subscribed(endpoint: WebhookEndpoint, given: list[str] | None) -> list[str]:
     usual = ACCOUNT_EVENTS if endpoint.all_accounts else MESSAGE_EVENTS
+    if names := formats.EVENTS_OF.get(endpoint.format):
+        usual = list(names)
     types = known_types("eventTypes", given) or usual
     if other := next((type for type in types if type not in usual), None):
+        if names:
+            raise invalid("eventTypes", f"this format has only {', '.join(names)}")
         if endpoint.all_accounts:
             raise invalid("eventTypes", f"an operator's endpoint takes account events, not {other}")
         if endpoint.ties:
@@ -165,6 +175,7 @@ def _view(endpoint: WebhookEndpoint) -> WebhookView:
         id=show_id("whk", endpoint.id),
         url=endpoint.url,
         event_types=endpoint.types,
+        format=endpoint.format,
         streams=endpoint.streams,
         domains=endpoint.domains,
         status=endpoint.status,
@@ -174,4 +185,5 @@ def _view(endpoint: WebhookEndpoint) -> WebhookView:
 
 
 def _with_secret(endpoint: WebhookEndpoint, secret: str) -> WebhookWithSecret:
-    return WebhookWithSecret(**asdict(_view(endpoint)), signing_secret=secret)
+    key = formats.verification_key(secret) if endpoint.format == "sendgrid" else None
+    return WebhookWithSecret(**asdict(_view(endpoint)), signing_secret=secret, verification_key=key)

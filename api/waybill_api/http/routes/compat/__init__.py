@@ -1,0 +1,1 @@
+"""The send APIs of other providers. Each module only translates, to the intake and back."""

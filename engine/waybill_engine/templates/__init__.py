@@ -1,0 +1,1 @@
+"""Stored Liquid templates: checking them, and rendering them within limits."""
