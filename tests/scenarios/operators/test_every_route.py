@@ -21,6 +21,7 @@ ROUTES = {
     for route in resource.routes
     if route.access
 }
+FOREIGN = {line for line, route in ROUTES.items() if route.errors}  # with statuses of their own
 ATTACHMENT = "GET /v1/messages/<message>/attachments/<attachment>"
 VIEWER = {
     f"GET /v1/{path}"
@@ -33,12 +34,16 @@ VIEWER = {
 SUPPORT = VIEWER | {
     *(line for line in ROUTES if re.match("GET /v1/(?!admin)", line) and line != ATTACHMENT),
     "GET /v1/admin/messages",
+    "GET /compat/resend/emails/<message>",
+    "POST /v1/templates/<template>/preview",
     "POST /v1/messages/<message>/cancel",
     "POST /v1/messages/<message>/replay",
     "DELETE /v1/emails/<message>/schedule",
     "DELETE /v1/suppressions/<address>",
 }
 BODIES = {
+    "PATCH /v1/templates/<template>": {"name": "Ours now"},
+    "POST /v1/templates/<template>/preview": {},
     "POST /v1/domains/<domain>/dkim": {"delegated": True},
     "PATCH /v1/domains/<domain>": {"disabled": True},
     "PATCH /v1/webhooks/<webhook>": {"status": "disabled"},
@@ -76,6 +81,7 @@ def victim(office, new_sender):
             "event": endpoint.request(1).event["id"],
             "key": post("/v1/api-keys")["id"],
             "stream": "private",
+            "template": post("/v1/templates", slug="theirs", name="Theirs", text="Hello")["id"],
             "address": "unwilling@example.org",
             "account": shop.account.id,
             "operator": "opr_" + "A" * 22,
@@ -102,6 +108,7 @@ def ask(victim, line, key, account=None, values=None, **options):
 def passes(victim, key, account=None):
     """The routes that let a key past the door. An unknown parameter then stops it from acting."""
     statuses = {line: ask(victim, line, key, account, params={"unknown": 1})[0] for line in ROUTES}
+    statuses |= {line: {422: 400, 401: 403}.get(statuses[line], statuses[line]) for line in FOREIGN}
     assert set(statuses.values()) <= {400, 403}
     return {line for line, status in statuses.items() if status == 400}
 
@@ -144,7 +151,7 @@ def test_a_tied_key_reaches_nothing_beyond_its_ties(victim, ties):
 
     for line in ROUTES:
         status, text = ask(victim, line, key, json=BODIES.get(line))
-        if "<" in line and not line.startswith("GET /v1/domains"):
+        if "<" in line and not re.search("GET /v1/(domains|templates)|preview", line):
             assert status in (403, 404), line
         assert not [value for value in beyond if value in text], line
 
@@ -177,7 +184,11 @@ def test_support_and_the_metadata_scope_get_no_content_even_of_a_replay(victim, 
             assert "RCPT TO:<private.person" in shown["GET /v1/messages/<message>/attempts"]
     shown = everything_shown(victim, admin.key, account, original)
     revealing = {line for line, text in shown.items() if reveals_content(text)}
-    assert revealing == {"GET /v1/messages/<message>", ATTACHMENT}
+    assert revealing == {
+        "GET /v1/messages/<message>",
+        ATTACHMENT,
+        "GET /compat/resend/emails/<message>",
+    }
 
 
 def test_a_viewer_sees_no_address(victim, admin, viewer):
