@@ -9,6 +9,7 @@ from bench import VoidRun, chart, report, sink
 from bench.scenarios import (
     Scenario,
     backlog,
+    clients,
     domains,
     light,
     load,
@@ -43,6 +44,7 @@ _SCENARIOS: dict[str, Scenario] = {
     "parsers": parsers,
     "load": load,
     "webhooks": webhooks,
+    "clients": clients,
 }
 
 

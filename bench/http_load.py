@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,6 +14,7 @@ import trio
 from bench import VoidRun
 
 T = TypeVar("T")
+Fields = Sequence[tuple[str, str]]
 
 _REQUEST_SECONDS = 60
 _IDLE_SECONDS = 2  # a server may close a connection that rests for longer
@@ -44,9 +45,9 @@ class Exchange:
         self._headers = headers
         self._http = h11.Connection(h11.CLIENT)
 
-    async def ask(self, path: str, body: bytes | None = None) -> int:
+    async def ask(self, path: str, body: bytes | None = None, own: Fields = ()) -> int:
         """POST the body, or GET without one, and give the reply's status."""
-        headers = self._headers
+        headers = list((dict(self._headers) | dict(own)).items()) if own else self._headers
         if body:
             length = str(len(body))
             headers = [*headers, ("Content-Type", "application/json"), ("Content-Length", length)]
@@ -98,13 +99,15 @@ class Client:
             return Exchange(await trio.open_ssl_over_tcp_stream(host, port or 443), self._headers)
         return Exchange(await trio.open_tcp_stream(host, port or 80), self._headers)
 
-    async def request(self, path: str, body: bytes | None = None, due: float = 0) -> Reply:
+    async def request(
+        self, path: str, body: bytes | None = None, due: float = 0, own: Fields = ()
+    ) -> Reply:
         began = due or time.perf_counter()
         with trio.move_on_after(_REQUEST_SECONDS):
             async with self._slots:
                 exchange, kept = await self.connect(), False
                 try:
-                    status, content = await exchange.ask(path, body), bytearray()
+                    status, content = await exchange.ask(path, body, own), bytearray()
                     while chunk := await exchange.read():
                         content += chunk
                     kept = exchange.renew()
@@ -134,7 +137,12 @@ async def tasks() -> AsyncIterator[trio.Nursery]:
 
 
 async def post_all(
-    url: str, key: str, bodies: Sequence[bytes], connections: int, retries: int = 10
+    url: str,
+    key: str,
+    bodies: Sequence[bytes],
+    connections: int,
+    retries: int = 10,
+    signed: Mapping[bytes, Fields] | None = None,
 ) -> list[Reply]:
     """Post each body as fast as replies come, obeying `Retry-After`. Gives each one's last."""
     client, path = Client(url, key), urlsplit(url).path
@@ -144,12 +152,13 @@ async def post_all(
     async def post() -> None:
         while waiting:
             body = waiting.popleft()
-            reply = await client.request(path, body)
+            own = signed[body] if signed else ()
+            reply = await client.request(path, body, own=own)
             for _ in range(retries):
                 if not reply.retry_after:
                     break
                 await trio.sleep(int(reply.retry_after))
-                reply = await client.request(path, body)
+                reply = await client.request(path, body, own=own)
             replies.append(reply)
 
     with closing(client):
