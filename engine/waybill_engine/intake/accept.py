@@ -137,7 +137,8 @@ class Intake:
         """
         self._require_open(caller)
         checked = [await self.check(caller, draft) for draft in drafts]
-        if prepaid := len(drafts) > 1 and not await self._is_repeat(caller, drafts[0]):
+        # A request that is repeated was charged when it first came, even if only a part was stored.
+        if (prepaid := len(drafts) > 1) and not await self._is_same_again(caller, drafts[0]):
             counts: Counter[str] = Counter()
             for draft in drafts:
                 counts[draft.stream] += len(draft.recipients)
@@ -149,6 +150,17 @@ class Intake:
         if refusal := next((each for each in answers if isinstance(each, Refusal)), None):
             raise refusal
         return [each for each in answers if isinstance(each, Accepted)]
+
+    async def _is_same_again(self, caller: Caller, first: Draft) -> bool:
+        """Refuse a used key before anything is stored. The fingerprint is the whole request's."""
+        if not (given := first.idempotency):
+            return False
+        earlier = await messages.earlier_send(
+            self._database, caller.account.number, given.stored_key
+        )
+        if earlier and earlier.fingerprint != given.fingerprint:
+            raise _key_conflict()
+        return earlier is not None
 
     def _require_open(self, caller: Caller) -> None:
         if caller.account.suspended:
@@ -271,8 +283,7 @@ class Intake:
             or not earlier.stored
             or earlier.fingerprint != draft.idempotency.fingerprint
         ):
-            problem = "it was already used for a send with other content"
-            return Refusal(ErrorType.CONFLICT, problem, field="idempotencyKey")
+            return _key_conflict()
         copies = []
         for recipient, id in zip(draft.recipients, earlier.messages, strict=True):
             if id in earlier.stored:
@@ -282,6 +293,11 @@ class Intake:
                 reason = await suppressions.reason_for(self._database, account, key, draft.stream)
                 copies.append(Copy(recipient, None, reason or "manual"))
         return Accepted(draft, earlier.group_id, copies, duplicate=True)
+
+
+def _key_conflict() -> Refusal:
+    problem = "it was already used for a send with other content"
+    return Refusal(ErrorType.CONFLICT, problem, field="idempotencyKey")
 
 
 def _is_bulk(authorized: list[AuthorizedDraft]) -> bool:

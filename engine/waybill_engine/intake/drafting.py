@@ -16,7 +16,12 @@ from waybill_engine.intake import personalise
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.draft import QUICK_BYTES, Draft, TemplateUse
 from waybill_engine.intake.from_json import draft_from_json, is_quick
-from waybill_engine.intake.personalise import LINK_PLACEHOLDERS, CutText, PersonalContent
+from waybill_engine.intake.personalise import (
+    LINK_PLACEHOLDERS,
+    CutText,
+    PersonalContent,
+    Substitution,
+)
 from waybill_engine.intake.request import SendRequest
 from waybill_engine.mail.mime import Attachment
 from waybill_engine.mail.verp import MessageRef
@@ -52,19 +57,23 @@ class Drafter:
         size: int,
         *,
         to_may_be_bcc: bool = False,
-        content: PersonalContent | None = None,
+        substitution: Substitution | None = None,
         attachments: list[Attachment] | None = None,
     ) -> Draft:
         """`size` is that of what must be checked. `draft_from_json` explains the rest."""
         more: dict[str, Any] = {}
+        content = None
         if request.template is not None:
             content = await self._from_template(request, request.template, more)
         elif request.template_version is not None or request.variables:
             problem = "is required with templateVersion or variables"
             raise Refusal(ErrorType.UNKNOWN_TEMPLATE, problem, field="template")
-        elif content is None and _is_newsletter(request) and _has_placeholder(request):
-            values = dict.fromkeys(LINK_PLACEHOLDERS, self._link(request, more))
-            content = await in_thread(self._share, partial(_with_link, request, values))
+        elif substitution or (_is_newsletter(request) and _has_placeholder(request)):
+            given = substitution or await in_thread(self._share, partial(_cut_at_links, request))
+            if _is_newsletter(request) and any(body.has_link for body in given[:2]):
+                link = dict.fromkeys(LINK_PLACEHOLDERS, self._link(request, more))
+                given = given._replace(values={**given.values, **link})
+            content = personalise.by_substitution(given)
         check = partial(draft_from_json, request, to_may_be_bcc, content, attachments)
         is_small = size <= QUICK_BYTES and is_quick(request)
         draft = check() if is_small else await in_thread(self._share, check)
@@ -87,7 +96,7 @@ class Drafter:
             self._unreserved = 0
             await self._hold(intake.personalising(self._share, count * QUICK_BYTES))
         fill = partial(personalise.from_template, loaded.compiled, values)
-        if given <= QUICK_VARIABLES_BYTES and loaded.compiled.size <= QUICK_BYTES:
+        if given <= QUICK_VARIABLES_BYTES and loaded.compiled.is_quick:
             with suppress(TooSlow):
                 return fill(QUICK_SECONDS)
         return await in_thread(self._share, partial(fill, RENDER_SECONDS))
@@ -117,6 +126,5 @@ def _has_placeholder(request: SendRequest) -> bool:
     return any(each in body for body in bodies for each in LINK_PLACEHOLDERS)
 
 
-def _with_link(request: SendRequest, values: dict[str, str]) -> PersonalContent:
-    text, html = (CutText(body, values) for body in (request.text, request.html))
-    return personalise.by_substitution(None, text, html, values)
+def _cut_at_links(request: SendRequest) -> Substitution:
+    return Substitution(CutText(request.text, ()), CutText(request.html, ()), None, {})

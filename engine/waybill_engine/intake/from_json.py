@@ -79,7 +79,7 @@ def draft_from_json(
             raise invalid("subject", "must not hold a line break")
         fields.append(headers.unstructured("Subject", subject))
     if request.list_unsubscribe:
-        fields.append(_unsubscribe_fields(request.list_unsubscribe))
+        fields.append(_unsubscribe_fields(request.list_unsubscribe, request.one_click))
     custom = [_custom_field(name, value) for name, value in (request.headers or {}).items()]
     if sum(map(len, custom)) > CUSTOM_HEADER_BYTES:
         raise invalid("headers", f"together they must fit in {CUSTOM_HEADER_BYTES} bytes")
@@ -206,13 +206,13 @@ def _custom_field(name: str, value: str) -> str:
     return headers.literal(name, value)
 
 
-def _unsubscribe_fields(value: str) -> str:
+def _unsubscribe_fields(value: str, one_click: bool) -> str:
     """Return the List-Unsubscribe fields. The value may be in RFC 2369 syntax, or bare URIs."""
     uris = unsubscribe.uris_in(value)
     if _CONTROL.search(value) or not all(map(unsubscribe.URI.fullmatch, uris)):
         raise invalid("listUnsubscribe", "must be https: or mailto: URIs of up to 880 characters")
     has_https = any(uri.lower().startswith("https:") for uri in uris)
-    return unsubscribe.fields(uris, one_click=has_https)  # RFC 8058 §3.1
+    return unsubscribe.fields(uris, one_click=one_click and has_https)  # RFC 8058 §3.1
 
 
 def check_metadata(metadata: dict[str, str]) -> dict[str, str]:

@@ -34,12 +34,12 @@ from waybill_engine.repair.split import split_message
 from waybill_storage.ids import now
 
 MAX_HOPS = 50
+MAX_LIST_LENGTH = 20_000
 QUICK_HEADER_BYTES = 3000
 
 _BOUNDARY = re.compile(rb'boundary="?([^"\s;]{1,70})', re.IGNORECASE)
 _PRIVATE = (b"bcc", b"resent-bcc", b"return-path")
-# The name of a group of mailboxes, or its end (RFC 5322 §3.4).
-_GROUP = re.compile(r"(?:^|(?<=[,;]))[\w .-]{1,100}:|;\s{0,9}(?=,|$)")
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.){0,1000}"|\([^)]{0,1000}\)|<[^>]{0,1000}>|[^"(<:;,]+|.', re.S)
 
 
 class SubmittedMessage:
@@ -133,7 +133,7 @@ def draft_from_smtp(
     """
     message = SubmittedMessage(raw)
     if not recipients:
-        lists = (_GROUP.sub(",", text[:40_000]) for text in message.values(b"to", b"cc", b"bcc"))
+        lists = (_without_groups(text) for text in message.values(b"to", b"cc", b"bcc"))
         recipients = envelope_of(lists)
     choices = _choices(message, recipients, given)
     author, message.fields = with_one_author(
@@ -147,6 +147,19 @@ def draft_from_smtp(
     if not (agent := submitter(message.fields)):
         message.remove(b"sender")
     return message.draft(author, recipients, hostname, submitter=agent, **choices)
+
+
+def _without_groups(text: str) -> str:
+    """Return a field's mailboxes, without the names of groups and their ends (RFC 5322 §3.4)."""
+    if len(text) > MAX_LIST_LENGTH:
+        raise invalid("to", f"a field of recipients may have {MAX_LIST_LENGTH:,} characters")
+    boxes = [""]
+    for token in _TOKEN.findall(text):
+        if token in ",;":
+            boxes.append("")
+        else:
+            boxes[-1] = "" if token == ":" else boxes[-1] + token
+    return ",".join(boxes)
 
 
 def _choices(

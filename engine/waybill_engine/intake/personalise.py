@@ -55,12 +55,13 @@ class CutText:
         self._is_absent = text is None
         self._pieces: list[str] = []  # text, key, text, and so on
         text, end = text or "", 0
-        for start, _, key in sorted(_places(text, keys)):
+        for start, _, key in sorted(_places(text, [*keys, *LINK_PLACEHOLDERS])):
             if start >= end:
                 self._pieces += text[end:start], key
                 end = start + len(key)
         self._pieces.append(text[end:])
         self._counts, self._size = Counter(self._pieces[1::2]), encoded_size(text)
+        self.has_link = any(each in self._counts for each in LINK_PLACEHOLDERS)
 
     def size(self, values: Mapping[str, str]) -> int:
         more = sum(self._counts[key] * encoded_size(value) for key, value in values.items())
@@ -91,9 +92,15 @@ def _places(text: str, keys: Iterable[str]) -> list[tuple[int, int, str]]:
     return places
 
 
-def by_substitution(
-    subject: str | None, text: CutText, html: CutText, values: Mapping[str, str]
-) -> PersonalContent:
+class Substitution(NamedTuple):
+    text: CutText
+    html: CutText
+    subject: str | None
+    values: Mapping[str, str]
+
+
+def by_substitution(given: Substitution) -> PersonalContent:
+    text, html, subject, values = given
     cut = CutText(subject, values)
     if cut.size(values) > 8000:
         raise invalid("subject", "is too long after its substitutions")

@@ -42,6 +42,7 @@ class SendRequest(
     attachments: list[AttachmentRequest] | None = None
     headers: Annotated[dict[str, HeaderValue], Meta(max_length=50)] | None = None
     list_unsubscribe: HeaderValue | None = None
+    one_click: Annotated[bool, Meta(description="False if its https: link takes no POST")] = True
     stream: Annotated[str, Meta(max_length=64)] | None = None
     tags: Tags | None = None
     metadata: Annotated[Metadata, Meta(max_length=50)] | None = None

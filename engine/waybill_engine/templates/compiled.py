@@ -12,6 +12,7 @@ from waybill_storage.accounts.templates import TemplateContent
 
 UNSUBSCRIBE_URL = "unsubscribe_url"
 MAX_SUBJECT_LENGTH = 2000
+QUICK_SIZE = 128 << 10
 QUICK_SECONDS = 0.003
 RENDER_SECONDS = 0.5
 
@@ -53,6 +54,9 @@ class CompiledTemplate:
                     raise _refusal(part, problem) from None
                 if unknown := sorted(used - {*declared, UNSUBSCRIBE_URL, "now", "today"}):
                     raise _refusal(part, f"it uses {quoted(unknown[0])}, which variables lacks")
+        # Searching a range that is written out takes long, and no step of ours interrupts it.
+        searches = any("contains" in part and ".." in part for part in content[:3] if part)
+        self.is_quick = self.size <= QUICK_SIZE and not searches
         self.needs_link = UNSUBSCRIBE_URL in used
 
     def fill(self, values: Mapping[str, Any], seconds: float = RENDER_SECONDS) -> FilledTemplate:

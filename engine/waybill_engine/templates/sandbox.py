@@ -17,6 +17,7 @@ from waybill_engine.mail.pieces import stop_if_cancelled
 MAX_TAGS = 10_000
 MAX_TAG_LENGTH = 5000
 MAX_RAW_BLOCKS = 50
+MAX_SEARCHES = 500  # uses of `contains`, each of which may walk a whole range
 MAX_OUTPUT_BYTES = 5 << 20
 MAX_ITEMS = 10_000  # of a range or a list
 MAX_VALUE_SIZE = 2 << 20
@@ -87,8 +88,15 @@ def variables_of(template: BoundTemplate) -> list[str]:
 
 def _check_markup(source: str) -> None:
     """The library's patterns take quadratic time on markup that is left open."""
-    position = count = 0
+    if Counter(_RAW.findall(source)).total() > MAX_RAW_BLOCKS:
+        raise TemplateProblem(f"it has more than {MAX_RAW_BLOCKS} raw blocks")
+    position = count = searches = 0
     while opener := _OPENER.search(source, position):
+        if (raw := _RAW.match(source, opener.start())) and (
+            end := re.compile(rf"\{{%-?\s{{0,100}}end{raw[1]}").search(source, raw.end())
+        ):
+            position = end.end()
+            continue
         closer, start = "}}" if opener[0] == "{{" else "%}", opener.end()
         if (position := source.find(closer, start, start + MAX_TAG_LENGTH)) < 0:
             line = source.count("\n", 0, start) + 1
@@ -97,8 +105,8 @@ def _check_markup(source: str) -> None:
             raise TemplateProblem("a tag has more than 100 spaces in a row")
         if (count := count + 1) > MAX_TAGS:
             raise TemplateProblem(f"it has more than {MAX_TAGS:,} tags")
-    if Counter(_RAW.findall(source)).total() > MAX_RAW_BLOCKS:
-        raise TemplateProblem(f"it has more than {MAX_RAW_BLOCKS} raw blocks")
+        if (searches := searches + source.count("contains", start, position)) > MAX_SEARCHES:
+            raise TemplateProblem(f"it uses contains more than {MAX_SEARCHES} times")
 
 
 def render(
@@ -127,14 +135,22 @@ class _TimedContext(RenderContext):
     @property
     def disabled_tags(self) -> list[str]:
         """Every node reads this before it renders, which makes it the place to look at the time."""
-        self.steps += 1
-        if not self.steps % 16:
-            self._check_time()
+        self._step()
         return []
 
     @disabled_tags.setter
     def disabled_tags(self, _: object) -> None:
         pass
+
+    def get(self, *path: Any, **options: Any) -> object:
+        """A chain of conditions is one node, so looking up a variable counts as a step too."""
+        self._step()
+        return super().get(*path, **options)
+
+    def _step(self) -> None:
+        self.steps += 1
+        if not self.steps % 8:
+            self._check_time()
 
     def _check_time(self) -> None:
         if thread_time() > self.deadline:

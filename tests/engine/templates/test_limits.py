@@ -39,6 +39,7 @@ def compiled(html, subject=None):
         ("{% if x %}" * 100 + "{% endif %}" * 100, None, "nesting"),
         ("a\n{% include 'other' %}", None, "line 2"),
         ("{{ x | shout }}", None, "no filter 'shout'"),
+        ("{% if x contains 1 %}{% endif %}" * 501, None, "contains more than"),
         ("{{ nmae }}", None, "uses 'nmae'"),
     ],
     ids=lambda value: str(value)[:20],
@@ -48,6 +49,10 @@ def test_a_harmful_or_wrong_template_is_refused_by_its_cause(source, value, caus
         compiled(source).fill({"x": value}, 0.3)
 
     assert refusal.value.type == "invalid_template" and cause in str(refusal.value)
+
+
+def test_a_raw_block_may_hold_open_markup():
+    assert compiled("{% raw %}{{ open{% endraw %}").fill({}).html == "{{ open"
 
 
 def test_no_attribute_of_python_is_reachable():

@@ -56,7 +56,8 @@ def test_each_personalization_has_its_own_values_which_are_not_searched_again(
         ),
         ({"content": [{"type": "text/x-amp-html", "value": "x"}]}, "content.0.type"),
         ({"surprise": 1}, "surprise"),
-        ({"template_id": "d-unknown"}, "template_id"),
+        ({"template_id": "d-unknown"}, "content"),
+        ({"template_id": "d-unknown", "content": []}, "template_id"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(mover, domain, more, field):
@@ -134,7 +135,12 @@ def test_ses_credentials_need_a_right_and_fresh_signature_and_open_nothing_else(
 
 
 def raw_message(domain, *fields):
-    head = ["From: orders@example.com", f"To: Team: a@{domain};", f"Bcc: b@{domain}", *fields]
+    head = [
+        "From: orders@example.com",
+        f'To: "A, b: c" (team): a@{domain};',
+        f"Bcc: b@{domain}",
+        *fields,
+    ]
     return "\n".join([*head, "Subject: Raw", "", "Sent.", ""]).encode()
 
 
@@ -192,3 +198,42 @@ def test_a_field_that_cannot_be_honoured_refuses_its_message(mover, domain, fiel
     code, reply = submit(mover, raw_message(domain, field), f"a@{domain}")
 
     assert code // 100 == 5 and named in reply
+
+
+def test_a_used_key_refuses_a_longer_batch_whole(mover, domain):
+    batch, key = [mover.draft(f"r{n}@{domain}") for n in range(3)], {"Idempotency-Key": domain}
+
+    answers = [
+        mover.request("POST", "/compat/resend/emails/batch", json=some, headers=key)
+        for some in (batch[:2], batch, batch[:2])
+    ]
+
+    assert [each.status_code for each in answers] == [200, 409, 200]
+    assert answers[0].json() == answers[2].json()
+    assert len(mover.sdk.messages.list(search=domain)["data"]) == 2
+
+
+def test_a_variable_named_content_is_no_attachment(mover, arrived, domain):
+    declared = [{"name": "content"}]
+    mover.sdk.templates.create(slug=domain, name="A", text="{{ content }}", variables=declared)
+    template = {"id": domain, "variables": {"content": [1, 2]}}
+    mail = {"from": mover.address, "to": f"a@{domain}", "template": template}
+    mail["attachments"] = [{"filename": "a.bin", "content": [1, 2]}]
+
+    mover.request("POST", "/compat/resend/emails", json=mail).raise_for_status()
+
+    (sent,) = arrived()
+    assert sent.get_body().get_content().strip() == "12"
+    assert next(sent.iter_attachments()).get_content() == b"\1\2"
+
+
+def test_links_are_filled_in_and_one_click_is_never_invented(mover, arrived, domain):
+    content = [{"type": "text/plain", "value": "{{ unsubscribe_url }}"}]
+    fields = {"X-Waybill-Stream": "news", "List-Unsubscribe": "<https://example.com/settings>"}
+    mail = personalizations({"to": [{"email": f"a@{domain}"}]}, content=content, headers=fields)
+
+    mover.request("POST", SENDGRID, json=mail).raise_for_status()
+
+    (sent,) = arrived()
+    assert sent.get_content().startswith("https://mail.example.com/u/")
+    assert "settings" in sent["List-Unsubscribe"] and sent["List-Unsubscribe-Post"] is None

@@ -1,6 +1,5 @@
 """Resend's routes for sending, reading and cancelling mail."""
 
-import re
 from base64 import b64encode
 from contextlib import suppress
 from datetime import timedelta
@@ -14,6 +13,7 @@ from msgspec import Meta, field
 from waybill_api.http.calls import Call
 from waybill_api.http.decoding import decode_json
 from waybill_api.http.errors import JsonReply, not_found, retry_fields, status_of
+from waybill_api.http.json_limits import MAX_JSON_VALUES
 from waybill_api.http.resource import Resource
 from waybill_api.http.routes.compat import sending
 from waybill_api.http.routes.compat.sending import ForeignInput, Text
@@ -55,7 +55,6 @@ _ERRORS = {
     ErrorType.INTERNAL: (500, "application_error"),
     ErrorType.UNAVAILABLE: (503, "application_error"),
 }
-_BYTE_LIST = re.compile(rb'"content"\s{0,9}:\s{0,9}(\{"type":"Buffer","data":)?\[')
 
 
 def _error(refusal: Refusal) -> JsonReply:
@@ -122,18 +121,30 @@ class ResendBatch(ForeignInput):
         )
 
 
+class _FileOnly(msgspec.Struct):
+    content: msgspec.Raw = msgspec.Raw()
+
+
+class _FilesOnly(msgspec.Struct):
+    attachments: list[_FileOnly] | None = None
+
+
 def _with_base64_content(data: bytes) -> bytes:
     """The SDKs send a file as a list of numbers, which would pass our limit on JSON values."""
+    if b'"attachments"' not in data or data.count(b"{") > MAX_JSON_VALUES:
+        return data
+    try:
+        read = msgspec.json.decode(data, type=_FilesOnly | list[_FilesOnly])
+    except (ValueError, RecursionError):
+        return data  # decoding it in full will say what is wrong
+    emails = read if isinstance(read, list) else [read]
+    files = [bytes(file.content) for email in emails for file in email.attachments or ()]
     parts, done = list[bytes](), 0
-    while (start := data.find(b'"content"', done)) >= 0 and len(parts) < 10_000:
-        match, end = _BYTE_LIST.match(data, start), start + 1
-        if match and (close := data.find(b"]", match.end())) >= 0:
-            content = b64encode(_bytes_of(data, match.end(), close))
-            parts += [data[done:start], b'"content":"', content, b'"']
-            end = close + 1 + bool(match[1])
-        else:
-            parts.append(data[done:end])
-        done = end
+    for given in (file for file in files if file.startswith((b"[", b"{"))):
+        start = data.find(given, max(done, data.find(b'"attachments"')))
+        content = b64encode(_bytes_of(given, given.find(b"[") + 1, given.rfind(b"]")))
+        parts += [data[done:start], b'"', content, b'"']
+        done = start + len(given)
     return b"".join([*parts, data[done:]]) if parts else data
 
 
@@ -153,7 +164,9 @@ def _bytes_of(data: bytes, start: int, end: int) -> bytearray:
 @resource.route("POST /compat/resend/emails", "emails:send", tied=True)
 async def send_email(call: Call, body: ResendEmail) -> dict[str, str]:
     """Send a message, as Resend's clients do."""
-    draft = await _draft(call, sending.drafter_for(call, 1), body, call.body_size, "")
+    draft = await _draft(
+        call, sending.drafter_for(call, 1), body, call.body_size, await _key(call, body)
+    )
     return {"id": (await sending.accept(call, [draft]))[0]}
 
 
@@ -164,11 +177,13 @@ async def send_emails(call: Call, body: ResendBatch) -> dict[str, Any]:
         raise invalid(None, f"A batch has 1 to {MAX_BATCH} messages.")
     is_permissive = call.header("x-batch-validation").strip().lower() == "permissive"
     drafter, intake = sending.drafter_for(call, len(body.emails)), call.services.intake
+    key = await _key(call, body)
     drafts, errors, turns = [], [], Turns(share_of(call.account, bulk=True))
     for index, raw in enumerate(body.emails):
         try:
             email = await sending.translated(call, partial(decode_json, raw, ResendEmail))
-            draft = await _draft(call, drafter, email, len(raw), f"/{index}")
+            own = key and key._replace(key=f"{key.key}/{index}")
+            draft = await _draft(call, drafter, email, len(raw), own)
             await intake.check(call.caller, draft)
             drafts.append(draft)
         except Refusal as refusal:
@@ -209,26 +224,35 @@ async def cancel_email(call: Call, message: UUID) -> dict[str, str]:
     return {"object": "email", "id": show_id("msg", message)}
 
 
-async def _draft(call: Call, drafter: Drafter, email: ResendEmail, size: int, item: str) -> Draft:
-    key = call.idempotency_key and call.idempotency_key + item
+async def _key(call: Call, body: object) -> Idempotency | None:
+    """From the request as it was written, since "in 1 hour" is another time at each retry."""
+    key = call.idempotency_key
+    return await sending.translated(call, partial(Idempotency.of, key, body)) if key else None
+
+
+async def _draft(
+    call: Call, drafter: Drafter, email: ResendEmail, size: int, key: Idempotency | None
+) -> Draft:
     draft = await drafter.draft(await sending.translated(call, partial(_request, email)), size)
-    # From the request as it was written, since "in 1 hour" is another time at each retry.
-    return draft.with_idempotency(Idempotency.of(key, email)) if key else draft
+    return draft.with_idempotency(key) if key else draft
 
 
 def _request(email: ResendEmail) -> SendRequest:
     if email.topic_id:
         raise not_offered("topic_id", "topics")
     metadata, tags = {tag.name: str(tag.value) for tag in email.tags or ()}, []
-    for name, value in (email.headers or {}).items():  # Anymail carries its own in these two
+    fields = dict(email.headers or {})
+    for name, value in list(fields.items()):  # Anymail carries its own in these two
         with suppress(ValueError, RecursionError):
             if name.lower() == "x-tags":
                 tags = msgspec.json.decode(value, type=list[str])
+                del fields[name]
             elif name.lower() == "x-metadata" and "\\u0000" not in value:
                 given = msgspec.json.decode(value, type=dict[str, Any])
                 metadata |= {key: as_text(each) for key, each in given.items()}
+                del fields[name]
     return sending.send_request(
-        email.headers,
+        fields,
         **{"from": email.sender},
         to=email.to,
         cc=email.cc,

@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from mimetypes import guess_extension
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -14,11 +15,10 @@ from waybill_api.http.routes.compat import sending
 from waybill_api.http.routes.compat.sending import ForeignInput, Text
 from waybill_engine.concurrency.workers import Turns, in_thread, share_of
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
-from waybill_engine.intake import personalise
 from waybill_engine.intake.attachments import check_attachments
 from waybill_engine.intake.control_fields import Scalar, UnixTime, as_text, as_time, not_offered
 from waybill_engine.intake.draft import Idempotency
-from waybill_engine.intake.personalise import CutText
+from waybill_engine.intake.personalise import CutText, Substitution
 from waybill_engine.intake.request import AttachmentRequest, Body, SendRequest
 from waybill_engine.mail import media_types
 from waybill_engine.mail.mime import Attachment
@@ -34,6 +34,7 @@ _NAMES = {
     "template": "template_id",
     "variables": "dynamic_template_data",
     "text": "content",
+    "idempotencyKey": "Idempotency-Key",
     "cid": "content_id",
     "contentType": "type",
     "listUnsubscribe": "headers.List-Unsubscribe",
@@ -131,12 +132,14 @@ async def send_mail(call: Call, body: SendGridMail) -> JsonReply:
     drafter, drafts, turns = sending.drafter_for(call, count), [], Turns(share)
     for index, each in enumerate(body.personalizations):
         try:
-            request, content = _request(body, each), None
+            request, own = _request(body, each), None
             if shared.has_body and not body.template_id:
                 values = {k: "" if v is None else as_text(v) for k, v in _pairs(each.substitutions)}
-                content = personalise.by_substitution(request.subject, *shared[:2], values)
+                own = Substitution(shared.text, shared.html, request.subject, values)
                 request.subject = None
-            draft = await drafter.draft(request, 0, content=content, attachments=shared.attachments)
+            draft = await drafter.draft(
+                request, 0, substitution=own, attachments=shared.attachments
+            )
         except Refusal as refusal:
             is_own = (refusal.field or "").startswith(("to", "cc", "bcc", "subst", "variables"))
             raise (
@@ -180,6 +183,8 @@ def _check_settings(mail: SendGridMail) -> bool:
         raise invalid("headers", "with custom_args, they are too large for so many recipients")
     if mail.template_id and any(each.substitutions for each in people):
         raise not_offered("substitutions", "them in a template; use dynamic_template_data")
+    if mail.template_id and any(part.value.strip() for part in mail.content or ()):
+        raise invalid("content", "cannot be combined with template_id")
     return bool(enabled)
 
 
@@ -201,7 +206,7 @@ def _attachment(number: int, given: SendGridAttachment) -> AttachmentRequest:
     if disposition not in ("attachment", "inline"):
         raise invalid(f"attachments.{number}.disposition", "must be attachment or inline")
     return AttachmentRequest(
-        given.filename or "attachment",
+        given.filename or f"attachment{guess_extension(given.type or '') or ''}",
         given.content,
         given.type or media_types.of_extension(given.filename.rpartition(".")[2].lower()),
         "inline" if disposition == "inline" else "attachment",

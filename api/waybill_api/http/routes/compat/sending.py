@@ -8,8 +8,9 @@ from msgspec import Meta, Struct
 
 from waybill_api.http.calls import Call
 from waybill_engine.concurrency.workers import in_thread, share_of
-from waybill_engine.errors import Refusal, from_validation
+from waybill_engine.errors import Refusal, from_validation, invalid
 from waybill_engine.intake.accept import BULK_BYTES
+from waybill_engine.intake.control_fields import PREFIXES
 from waybill_engine.intake.draft import QUICK_BYTES, Draft
 from waybill_engine.intake.drafting import Drafter
 from waybill_engine.intake.request import SendRequest
@@ -35,10 +36,19 @@ class ForeignInput(Struct, forbid_unknown_fields=True, kw_only=True):
 def send_request(headers: Mapping[str, str] | None, **fields: Any) -> SendRequest:
     """Make a request from fields that have our JSON names, within the limits of our own API."""
     given, others = {name: value for name, value in fields.items() if value is not None}, {}
+    given["oneClick"] = False
     for name, value in (headers or {}).items():
         if field := _AS_FIELDS.get(name.lower()):
-            given[field] = given.get(field) or value
-        elif name.lower() != "list-unsubscribe-post":  # an https: link brings it
+            if given.get(field) not in (None, [], value, [value]):
+                raise invalid(f"headers.{name}", "the request has a field for this too; give one")
+            given[field] = value
+        elif name.lower() == "list-unsubscribe-post":
+            given["oneClick"] = True
+        elif name.lower().encode().startswith(PREFIXES):
+            raise invalid(
+                f"headers.{name[:80]}", "such a field works only in raw mail and over SMTP"
+            )
+        else:
             others[name] = value
     try:
         return msgspec.convert({"to": [], **given, "headers": others}, SendRequest)

@@ -16,6 +16,7 @@ from waybill_api.http.routes.emails import draft_from_raw
 from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.intake.attachments import from_base64
 from waybill_engine.intake.control_fields import Instructions, not_offered
+from waybill_engine.intake.from_json import envelope_of
 from waybill_engine.intake.request import SendRequest
 
 _NAMESPACE = "http://ses.amazonaws.com/doc/2010-12-01/"
@@ -108,6 +109,8 @@ async def _send(call: Call, send: SesSend) -> str:
         to = [*people.to_addresses, *people.cc_addresses, *people.bcc_addresses]
         data = await sending.translated(call, partial(_decoded, raw.data))
         draft = await draft_from_raw(call, data, to, send.from_email_address or "", given)
+        if send.from_email_address and envelope_of([send.from_email_address]) != [draft.sender]:
+            raise invalid("from", "must be the address in the message's own From field")
     else:
         request = await sending.translated(call, partial(_request, send))
         is_blind = not (people.to_addresses or people.cc_addresses)

@@ -118,7 +118,9 @@ class SesForm(SesInput):
         tree: dict[str, Any] = {}
         for pair in filter(None, data.split(b"&")):
             name, _, value = pair.partition(b"=")
-            if value:  # an empty list is written as a name with no value
+            if value or name.endswith(
+                (b".Data", b".Value")
+            ):  # an empty list is written as a name with no value
                 _put(tree, _unescaped(name[:200], None), value)
         try:
             return msgspec.convert(_with_lists(tree), cls)
