@@ -7,6 +7,7 @@ import trio
 from waybill_api.clients.key_check import KeyCheck
 from waybill_api.readiness import ConnectionProbe
 from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.admin.erasure import Eraser
 from waybill_engine.config.settings import Settings
 from waybill_engine.deliverability.checker import DomainChecker
 from waybill_engine.feedback.handler import FeedbackHandler
@@ -38,6 +39,7 @@ class Services:
     intake: Intake
     loader: WaybillLoader
     checkpointer: Checkpointer
+    eraser: Eraser
     feedback: FeedbackHandler
     suppression_check: SuppressionCheck
     tails: Tails

@@ -11,14 +11,17 @@ import trio
 
 from waybill_engine import own_faults
 from waybill_engine.admin import blocklists, guard
+from waybill_engine.admin.erasure import Eraser
 from waybill_engine.admin.retention import RetentionJobs
 from waybill_engine.concurrency.wakeup import Wakeup
-from waybill_engine.config.settings import Settings
+from waybill_engine.config.settings import ProofSettings, Settings
 from waybill_engine.deliverability.checker import DomainChecker
 from waybill_engine.deliverability.monitor import DomainMonitor
 from waybill_engine.lease import LeaseKeeper
 from waybill_engine.net.resolver import Resolver
+from waybill_engine.proof.checkpoint_task import CheckpointTask
 from waybill_engine.proof.checkpointer import Checkpointer
+from waybill_engine.proof.timestamp_task import stamp_checkpoints
 from waybill_engine.scheduler import recovery
 from waybill_engine.steady_clock import BELIEVED_AFTER_SECONDS, SteadyClock
 from waybill_storage.accounts import dmarc_reports
@@ -39,6 +42,7 @@ FOLD_SECONDS = 2
 EXPIRY_SECONDS = 0.5
 RETENTION_SECONDS = 0.5  # these jobs also wait by themselves
 SWEEP_SECONDS = 60
+FIRST_REPLAY_SECONDS = 600
 
 
 async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoReturn:
@@ -162,3 +166,31 @@ async def watch_deliverability(
         start_next = partial(monitor.start_next, lambda check: nursery.start_soon(once, check))
         nursery.start_soon(every, 0, start_next)
         nursery.start_soon(every, min(blocklists.interval(checker.settings) / 4, 60), check_sources)
+
+
+async def keep_proof(
+    settings: ProofSettings,
+    database: Database,
+    notifications: Notifications,
+    signing: CheckpointTask,
+    eraser: Eraser,
+) -> None:
+    """Replay chains, time-stamp checkpoints and keep the file of erasures, until cancelled."""
+    erased = Wakeup()
+    notifications.subscribe("erasure", lambda _: erased.set())
+
+    async def keep_erasures() -> None:
+        erased.clear()
+        await eraser.reconcile()
+        await erased.wait()
+
+    async def replay() -> None:
+        await signing.replay_all()
+        await trio.sleep(max(settings.replay_every - FIRST_REPLAY_SECONDS, 0))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(every, 1, keep_erasures)
+        nursery.start_soon(every, min(settings.replay_every, FIRST_REPLAY_SECONDS), replay)
+        if settings.timestamp_url:
+            stamp = partial(stamp_checkpoints, database, settings)
+            nursery.start_soon(every, settings.timestamp_every, stamp)

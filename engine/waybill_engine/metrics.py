@@ -31,3 +31,8 @@ RELOAD_FAILED = Gauge(
 )
 DMARC_REPORTS = Counter("waybill_dmarc_reports", "DMARC aggregate reports, by result", ["result"])
 DMARC_REPORTS.labels("malformed")  # so that the first one shows as an increase
+TIMESTAMP_FAILING = Gauge(
+    "waybill_timestamp_failing",
+    "Whether the last request to the time-stamp authority failed",
+    multiprocess_mode="livemax",
+)

@@ -35,12 +35,14 @@ from waybill_api.http.routes import (
     metrics,
     openapi,
     outbox,
+    recipients,
     statistics,
     streams,
     suppressions,
     tail,
     templates,
     unsubscribe,
+    verify_page,
     webhooks,
 )
 from waybill_api.http.routes.admin import accounts as admin_accounts
@@ -63,11 +65,12 @@ RESOURCES = [
         *(emails, messages, tail, statistics, audit, domains, domain_health, suppressions),
         *(streams, keys, account, templates, resend, sendgrid, ses),
         *(webhooks, outbox, unsubscribe, health, metrics, openapi, console),
+        *(recipients, verify_page),
         *(admin_accounts, admin_queue, admin_cluster, admin_messages, admin_operators),
         admin_webhooks,
     )
 ] + [ses.form_resource]
-PUBLIC_RESOURCES = [unsubscribe.resource]
+PUBLIC_RESOURCES = [unsubscribe.resource, verify_page.resource]
 DIRECT_ROUTES = [
     route
     for resource in RESOURCES

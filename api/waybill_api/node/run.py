@@ -21,6 +21,7 @@ from waybill_api.services import Services
 from waybill_api.sockets import Sockets
 from waybill_engine import metrics, own_faults
 from waybill_engine.accounts.cache import AccountCache
+from waybill_engine.admin.erasure import Eraser
 from waybill_engine.concurrency.process_tuning import tune_for_threads
 from waybill_engine.config.load import data_directory
 from waybill_engine.config.reloading import DELIVERY_TABLES
@@ -29,7 +30,7 @@ from waybill_engine.deliverability.checker import DomainChecker
 from waybill_engine.delivery.job import DeliveryContext
 from waybill_engine.failures.classify import Classifier
 from waybill_engine.feedback.handler import FeedbackHandler
-from waybill_engine.housekeeping import every, run_housekeeping, watch_deliverability
+from waybill_engine.housekeeping import every, keep_proof, run_housekeeping, watch_deliverability
 from waybill_engine.intake.accept import Intake
 from waybill_engine.intake.rcpt_check import SuppressionCheck
 from waybill_engine.lease import LeaseKeeper
@@ -141,6 +142,9 @@ async def run_node(
             database, services.checkpointer, services.notifications
         )
         background.start_soon(every, checkpoint_task.INTERVAL_SECONDS, signing.sign_grown)
+        background.start_soon(
+            keep_proof, settings.proof, database, services.notifications, signing, services.eraser
+        )
         background.start_soon(every, 1, services.tails.free_slots)
         background.start_soon(every, WATCH_SECONDS, certificates.refresh)
         if reloading:
@@ -190,7 +194,8 @@ async def _assemble(settings: Settings, database: Database) -> Services:
         key_check=KeyCheck(account_cache),
         intake=Intake(database, keyring, ledger, account_cache, settings),
         tails=Tails(settings.tail, database, notifications, lease, account_cache),
-        feedback=FeedbackHandler(database, keyring, ledger, settings),
+        feedback=FeedbackHandler(database, keyring, ledger, resolver, settings),
+        eraser=Eraser(database, ledger, keyring, data_directory(settings)),
         suppression_check=SuppressionCheck(database),
         checkpointer=Checkpointer(database, keyring, data_directory(settings)),
         connection_probe=ConnectionProbe(database),

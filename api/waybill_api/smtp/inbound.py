@@ -63,7 +63,7 @@ class Inbound(Handler):
         services, recipients = self._services, transaction.recipients
         references = list(dict.fromkeys(filter(None, map(self._reference, recipients))))
         if references or any(map(self._is_feedback, recipients)):
-            await services.feedback.record_report(content, references)
+            await services.feedback.record_report(content, references, str(self._client))
         if domains := set(filter(None, map(self._reported_domain, recipients))):
             await take_reports(services.database, services.domain_checker, domains, content)
         if any(map(self._is_operator, recipients)):

@@ -33,6 +33,7 @@ class Restored:
     accounts: int = 0
     events: int = 0  # that were verified
     abandoned: int = 0  # checkpoints that this machine signed after the backup
+    erased: int = 0  # recipients who were erased after the backup, and now are again
     broken: dict[str, str] = field(default_factory=dict)  # the problem, by account
 
 
@@ -72,13 +73,11 @@ async def restore(
             await dump.finish_loading(connection, layout)
             held = await holds.hold_restored(connection)
             # Before the commit, so that no interruption can leave the data without its evidence.
-            signed_here = _merge_checkpoints(Path(scratch), data_directory, files)
+            _merge_checkpoints(Path(scratch), data_directory, files)
         on_loaded()
         restored = Restored(manifest.made_at, sum(held.values()))
         keyring = keyring or await unlock(database, secret())
-        await _verify(
-            database, keyring, Path(scratch), data_directory, signed_here, restored, progress
-        )
+        await _verify(database, keyring, Path(scratch), data_directory, restored, progress)
     return restored
 
 
@@ -87,7 +86,6 @@ async def _verify(
     keyring: Keyring,
     scratch: Path,
     data_directory: Path,
-    signed_here: set[str],
     restored: Restored,
     progress: Progress,
 ) -> None:
@@ -101,20 +99,17 @@ async def _verify(
         checked, fault = await as_backed_up.verify(account.ref)
         restored.events += checked
         try:
-            if account.ref.id in signed_here and not fault:
-                restored.abandoned += await ours.accept_restore(account.ref)
+            if not fault:
+                restored.abandoned += await ours.accept_restore(account.ref, is_known=True)
         except ChainBroken as broken:
             fault = broken.fault
         if fault:
             restored.broken[account.name] = fault.problem
 
 
-def _merge_checkpoints(scratch: Path, data_directory: Path, files: set[str]) -> set[str]:
-    """Return the accounts for which this machine already had checkpoints."""
-    signed_here = {file.stem for file in data_directory.glob("checkpoints/*.jsonl")}
+def _merge_checkpoints(scratch: Path, data_directory: Path, files: set[str]) -> None:
     for account in files:
         checkpoint_file.merge(scratch, data_directory, account)
-    return signed_here
 
 
 def _extract_checkpoints(archive: ZipFile, directory: Path) -> set[str]:

@@ -140,6 +140,8 @@ class SmtpSettings(Struct, frozen=True):
     inbound: HostPort | None = None
     bounce_domain: Hostname | None = None
     feedback_address: MailAddress | None = None
+    report_max_age: Duration = Duration.parse("30d")
+    trusted_reporters: tuple[Hostname, ...] = ()
     postmaster: MailAddress | None = None
     tls_cert: ExistingFile | None = None
     tls_key: ExistingFile | None = None
@@ -327,6 +329,16 @@ class RetentionSettings(Struct, frozen=True):
     outbox: Duration = Duration.parse("30d")
 
 
+class ProofSettings(Struct, frozen=True):
+    timestamp_url: Annotated[str, Meta(pattern="^https?://[!-~]+$")] | None = None
+    timestamp_root: ExistingFile | None = None
+    timestamp_every: Duration = Duration(60)
+    replay_every: Duration = Duration.parse("1d")
+
+    def __repr__(self) -> str:
+        return "ProofSettings(...)"  # the URL may hold a password
+
+
 class LogSettings(Struct, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
@@ -354,6 +366,7 @@ class Settings(Struct, frozen=True):
     webhooks: WebhookSettings = WebhookSettings()
     guard: GuardSettings = GuardSettings()
     retention: RetentionSettings = RetentionSettings()
+    proof: ProofSettings = ProofSettings()
     log: LogSettings = LogSettings()
 
     @property

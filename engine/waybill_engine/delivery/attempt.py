@@ -21,6 +21,7 @@ from waybill_engine.failures.shortcuts import Suspicion
 from waybill_engine.failures.unexplained import is_last_chance
 from waybill_engine.mail.addresses import on_the_wire
 from waybill_engine.mail.verp import MessageRef, make_token
+from waybill_engine.routing.router import SIMULATOR
 from waybill_engine.smtp.client import Envelope, Result, SessionFailed, Stage
 from waybill_engine.smtp.client_connection import Payload, Peer
 from waybill_engine.smtp.replies import enhanced_code
@@ -53,6 +54,7 @@ class Attempt:
         self.transcript = Transcript()
         self.peer: Peer | None = None
         self.tls: str | None = None
+        self.is_verified = False  # its TLS proved who the server is
         self.provider: str | None = None
         self.greeted = self.past_the_dot = self.concluded = False
         self.progress_at = trio.current_time()
@@ -241,6 +243,10 @@ class Attempt:
             "latencyMs": self.transcript.elapsed_ms,
             "transcript": self.transcript.lines,
         }
+        if self.tls:
+            detail["certificate"] = "verified" if self.is_verified else "unchecked"
+        if self.job.lane.domain == SIMULATOR:
+            detail["simulated"] = True
         if result.error:
             detail["error"] = result.error
         if result.unknown:

@@ -13,6 +13,7 @@ from waybill_engine.delivery.job import DeliveryContext, Job
 from waybill_engine.failures.outcomes import Outcome
 from waybill_engine.failures.shortcuts import SHORTCUT_OF, Suspicion, suspect
 from waybill_engine.mail.addresses import on_the_wire
+from waybill_engine.net.tls import ENCRYPTED
 from waybill_engine.routing.mx import Route
 from waybill_engine.smtp.client import Envelope, Manner, Result, Stage
 from waybill_engine.smtp.client_connection import BLOCK, Behind, ClientConnection, Follower
@@ -172,6 +173,9 @@ class Transactions:
 
 def _begin(attempt: Attempt, connection: ClientConnection) -> None:
     attempt.peer, attempt.tls, attempt.greeted = connection.peer, connection.tls, True
+    attempt.is_verified = bool(
+        connection.policy and connection.policy.assurance not in ("", ENCRYPTED)
+    )
     # A session that is on record cannot yield, so its server must first have shown that it works.
     if connection.transactions and attempt.job.size <= BLOCK:
         attempt.open()

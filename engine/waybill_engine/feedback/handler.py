@@ -12,7 +12,9 @@ from waybill_engine.failures.classify import Classifier
 from waybill_engine.failures.outcomes import Outcome, suppresses
 from waybill_engine.failures.unexplained import is_last_chance
 from waybill_engine.feedback.parse_report import FeedbackReport, read_returned
+from waybill_engine.feedback.provenance import provenance_of
 from waybill_engine.mail.verp import UNSUBSCRIBE, MessageRef, read_token
+from waybill_engine.net.resolver import Resolver
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
@@ -35,8 +37,15 @@ log = structlog.get_logger()
 
 class FeedbackHandler:
     def __init__(
-        self, database: Database, keyring: Keyring, ledger: Ledger, settings: Settings
+        self,
+        database: Database,
+        keyring: Keyring,
+        ledger: Ledger,
+        resolver: Resolver,
+        settings: Settings,
     ) -> None:
+        self._resolver = resolver
+        self._smtp = settings.smtp
         self._database = database
         self._keyring = keyring
         self._ledger = ledger
@@ -46,11 +55,13 @@ class FeedbackHandler:
     def reconfigure(self, settings: Settings) -> None:
         self._classifier = Classifier(settings.rules)
 
-    async def record_report(self, raw: bytes, references: Sequence[MessageRef]) -> None:
+    async def record_report(
+        self, raw: bytes, references: Sequence[MessageRef], peer: str | None = None
+    ) -> None:
         """Record the report in a returned mail, if it holds one.
 
         `references` come from the return paths that it was sent to. If there are none, the mail
-        itself must quote a token.
+        itself must quote a token. The simulator gives no `peer`.
         """
         if not references:
             returned = await in_thread(STRANGERS, partial(read_returned, raw))
@@ -58,16 +69,26 @@ class FeedbackHandler:
             references = (
                 [reference for reference in quoted if reference][:1] if returned.report else []
             )
+        origin = None
         for reference in references:
             if found := await self._find(reference):
                 account_ref, message = found
+                began = message.scheduled_at or message.created_at
+                if (now() - began).total_seconds() > self._smtp.report_max_age:
+                    log.info("report.too_late", message=show_id("msg", message.id))
+                    continue
                 read = partial(
                     read_returned, raw, message.recipient, self._classifier, message.provider
                 )
                 report, _ = await in_thread(share_of(account_ref.number, bulk=True), read)
                 if report:
                     outcome = await self._outcome(account_ref, message, report)
-                    await self._ledger.write(self._entry(account_ref, message, report, outcome))
+                    source: Detail = {"simulated": True}
+                    if peer:
+                        origin = origin or await provenance_of(self._resolver, raw, peer)
+                        source = origin.detail(message.address, self._smtp.trusted_reporters)
+                    entry = self._entry(account_ref, message, report, outcome, source)
+                    await self._ledger.write(entry)
                 kind = report.kind if report else "neither"
                 log.info("report.received", message=show_id("msg", message.id), kind=kind)
 
@@ -110,9 +131,10 @@ class FeedbackHandler:
         message: Message,
         report: FeedbackReport,
         outcome: Outcome | None,
+        source: Detail,
     ) -> Entry:
         status: Status
-        detail: Detail = {"report": report.format, "reporter": report.reporter}
+        detail: Detail = {"report": report.format, "reporter": report.reporter, **source}
         if outcome is None:
             status = "complained"
             suppression = _suppression(account_ref, message, "complaint", message.stream)

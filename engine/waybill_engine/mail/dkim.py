@@ -59,7 +59,7 @@ class Signer(NamedTuple):
             f"\tbh={body_hash};\r\n\th={listed.decode()};\r\n\tb="
         ).encode()
         fields.append((b"dkim-signature", unsigned))
-        covered = b"\r\n".join([name + b":" + _relaxed_value(field) for name, field in fields])
+        covered = b"\r\n".join([name + b":" + relaxed_value(field) for name, field in fields])
         return PendingSignature(self.key, unsigned, covered)
 
 
@@ -68,7 +68,7 @@ def _squeezed(data: bytes) -> bytes:
     return _SPACES.sub(b" ", data) if b"  " in data else data
 
 
-def _relaxed_value(field: bytes) -> bytes:
+def relaxed_value(field: bytes) -> bytes:
     """Return a field's value in relaxed canonical form (§3.4.2)."""
     return _squeezed(field.partition(b":")[2].replace(b"\r\n", b"")).strip(b" ")
 

@@ -1,17 +1,19 @@
 """Signing the chains that have grown."""
 
 import structlog
+import trio
 
 from waybill_engine import metrics, own_faults
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_storage.db.database import Database
 from waybill_storage.db.notifications import Notifications
-from waybill_storage.ledger import checkpoints
+from waybill_storage.ledger import breaks, checkpoints
 from waybill_storage.ledger.chain import AccountRef
 
 log = structlog.get_logger()
 
 INTERVAL_SECONDS = 10
+REPLAY_REST = 19  # a replay works for a twentieth of the time
 
 
 class CheckpointTask:
@@ -21,7 +23,6 @@ class CheckpointTask:
         self._database = database
         self._checkpointer = checkpointer
         self._grown: set[int] | None = None  # None means that any chain may have grown
-        self._broken: set[int] = set()
         notifications.subscribe("events", self._on_notice)
 
     def _on_notice(self, account: str | None) -> None:
@@ -32,30 +33,39 @@ class CheckpointTask:
 
     async def sign_grown(self) -> None:
         grown, self._grown = self._grown, set()
-        if grown == set():
-            return
+        broken = self._checkpointer.broken
         try:
+            if grown is not None:  # a broken chain is tried again, in case it has been repaired
+                grown |= {*broken, *await breaks.every(self._database)}
+            if grown == set():
+                return
             account_refs = await checkpoints.account_refs(
                 self._database, list(grown) if grown else None
             )
-            deleted = (grown or self._broken) - {account_ref.number for account_ref in account_refs}
-            self._broken -= deleted
+            for deleted in (grown or {*broken}) - {each.number for each in account_refs}:
+                broken.pop(deleted, None)
             for account_ref in account_refs:
                 await self._sign(account_ref)
         except BaseException:
             self._grown = None
             raise
         finally:
-            metrics.BROKEN_CHAINS.set(len(self._broken))
+            metrics.BROKEN_CHAINS.set(len(broken))
+
+    async def replay_all(self) -> None:
+        """Replay every chain, slowly enough that mail does not notice."""
+        for account_ref in await checkpoints.account_refs(self._database):
+            await self._checkpointer.verify(account_ref, REPLAY_REST)
 
     async def _sign(self, account_ref: AccountRef) -> None:
         try:
-            await self._checkpointer.sign(account_ref)
-            self._broken.discard(account_ref.number)
-        except ChainBroken as broken:
-            if account_ref.number not in self._broken:
-                log.error("chain.broken", account=account_ref.id, problem=broken.fault.problem)
-            self._broken.add(account_ref.number)
+            # A long chain's first indexing goes on in the next round, after the other accounts.
+            with trio.move_on_after(INTERVAL_SECONDS / 2):
+                await self._checkpointer.sign(account_ref)
+                return
+            self._on_notice(str(account_ref.number))
+        except ChainBroken:
+            pass  # the checkpointer has reported it
         except OSError as error:
             log.exception("checkpoint.not_written", error=error.strerror)
             own_faults.note("writing checkpoints", error)

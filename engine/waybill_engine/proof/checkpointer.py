@@ -1,26 +1,36 @@
 """Verifying chains against their checkpoints, and signing new checkpoints."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from uuid import UUID
 
+import structlog
 import trio
 
+from waybill_engine import metrics
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.proof.checkpoint_file import CheckpointFile
+from waybill_engine.proof.completeness import EventIndex
+from waybill_engine.proof.index_tree import IndexRoot
 from waybill_engine.proof.signatures import SigningKeys, checkpoint_json
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import show_time
-from waybill_storage.ledger import checkpoints, events
+from waybill_storage.ledger import breaks, checkpoints, event_index, events
 from waybill_storage.ledger.chain import AccountRef, Detail, new_event, read_detail
 from waybill_storage.ledger.checkpoints import Checkpoint
+from waybill_storage.ledger.events import Event
 from waybill_storage.ledger.verify import Break, Head, Position, first_break, head_of
+
+log = structlog.get_logger()
 
 INTERVAL = 1000  # events between checkpoints, at most
 EVENTS_PER_PASS = 50 * INTERVAL
 MAX_LISTED = 200
+REPLAY_PAUSE_FACTOR = 20  # a broken chain is replayed again after this many times as long
 
 
 class ChainVerdict(NamedTuple):
@@ -48,9 +58,100 @@ class Checkpointer:
         self._database = database
         self._file = CheckpointFile(data_directory, self.keys)
         self._locks: dict[int, trio.Lock] = defaultdict(trio.Lock)
+        self._index = EventIndex(database, keyring)
+        self._signed: dict[int, int] = {}  # the last `seq` known to be signed, by account
+        self._replay_after: dict[int, float] = {}
+        self.broken: dict[int, Break] = {}
 
-    async def verify(self, account_ref: AccountRef) -> ChainVerdict:
-        """Replay the whole chain, and check it against its checkpoints.
+    async def verify(self, account_ref: AccountRef, rest: float = 0) -> ChainVerdict:
+        """Replay the whole chain. A fault stops its signing, until a later replay finds none.
+
+        It pauses for `rest` times as long as it works.
+        """
+        began, account = trio.current_time(), account_ref.number
+        await self.keys.refresh(self._database)
+        verdict = await self._replay(account_ref, rest)
+        took = (trio.current_time() - began) / (1 + rest)
+        self._replay_after[account] = trio.current_time() + REPLAY_PAUSE_FACTOR * took
+        await self._note(account_ref, verdict.fault)
+        return verdict
+
+    async def _note(self, account_ref: AccountRef, fault: Break | None) -> None:
+        if fault and account_ref.number not in self.broken:
+            log.error("chain.broken", account=account_ref.id, problem=fault.problem)
+        self.broken.pop(account_ref.number, None)
+        if fault:
+            self.broken[account_ref.number] = fault
+        metrics.BROKEN_CHAINS.set(len(self.broken))
+        await breaks.note(self._database, account_ref.number, fault)
+
+    async def found_broken(self, account_ref: AccountRef, fault: Break) -> ChainBroken:
+        """Take note of a fault that a reader has met, and return the error for it."""
+        await self._note(account_ref, fault)
+        return ChainBroken(fault)
+
+    async def history(self, account_ref: AccountRef, id: UUID) -> tuple[list[Event], IndexRoot]:
+        """Sign the chain, and return a message's events. None that was signed is missing."""
+        for _ in range(3):
+            last = await self.sign(account_ref)
+            head = await head_of(self._database, account_ref.number)
+            indexed = await self._index.look_up(account_ref, id, head.pruned_to)
+            if not (last and indexed and indexed.root.seq >= last.seq):
+                await self._index.discard(account_ref)
+                continue
+            found = await events.of_message(self._database, account_ref.number, id)
+            if fault := indexed.fault(found):
+                if await self._is_pruned_since(account_ref, head):
+                    continue
+                raise await self.found_broken(account_ref, fault)
+            if not found or found[-1].seq > indexed.root.seq:
+                await self.sign(account_ref)
+            return found, indexed.root
+        raise ChainBroken(Break(1, "its index of events keeps changing"))
+
+    async def _is_pruned_since(self, account_ref: AccountRef, head: Head) -> bool:
+        return (await head_of(self._database, account_ref.number)).pruned_to != head.pruned_to
+
+    async def omission(self, account_ref: AccountRef, id: UUID, shown: Sequence[int]) -> str | None:
+        """Say why the events with these `seq`s, which a reader was shown, may not be all."""
+        account = account_ref.number
+        if account not in self._signed:
+            on_file = await trio.to_thread.run_sync(self._file.latest, account_ref.id)
+            self._signed.setdefault(account, on_file.seq if on_file else 0)
+        head, stored = (
+            await head_of(self._database, account),
+            await checkpoints.latest(self._database, account),
+        )
+        signed = max(self._signed[account], stored.seq if stored else 0)
+        indexed = await self._index.look_up(account_ref, id, head.pruned_to)
+        if (indexed.root.seq if indexed else 0) < signed:
+            try:
+                with trio.move_on_after(2):
+                    if indexed is None and not self._locks[account].locked():
+                        await self._repair_index(account_ref)
+                    await self.sign(account_ref)
+            except ChainBroken as broken:
+                return f"it cannot be checked for missing events, because {broken.fault.problem}"
+            indexed = await self._index.look_up(account_ref, id, head.pruned_to)
+            if not indexed or indexed.root.seq < self._signed[account]:
+                return "it cannot be checked for missing events until the chain has been indexed"
+        found = await events.of_message(self._database, account, id) if indexed else []
+        fault = indexed.fault(found) if indexed else None
+        # An event may be put back while it is checked, and hidden while it is shown.
+        is_hidden = any(e.seq not in shown and e.seq < max(shown, default=0) for e in found)
+        if fault and not await self._is_pruned_since(account_ref, head):
+            return (await self.found_broken(account_ref, fault)).fault.problem
+        return "its events changed while they were read" if is_hidden else None
+
+    async def _repair_index(self, account_ref: AccountRef) -> None:
+        """A node below a sound root is damaged, or there is no root. Either way it starts again."""
+        if self._signed[account_ref.number] and await self._index.is_current(
+            account_ref, self._signed[account_ref.number]
+        ):
+            await self._index.discard(account_ref)
+
+    async def _replay(self, account_ref: AccountRef, rest: float) -> ChainVerdict:
+        """Check the chain against its checkpoints.
 
         If pruning moved the chain's start meanwhile, a fault may be false, so the check starts
         again.
@@ -58,7 +159,7 @@ class Checkpointer:
         while True:
             head = await head_of(self._database, account_ref.number)
             try:
-                await self._check(account_ref, head)
+                await self._check(account_ref, head, rest)
                 await self._anchors(account_ref)
             except ChainBroken as broken:
                 if (await head_of(self._database, account_ref.number)).pruned_to == head.pruned_to:
@@ -66,8 +167,10 @@ class Checkpointer:
             else:
                 return ChainVerdict(head.position.seq - head.pruned_to)
 
-    async def _check(self, account_ref: AccountRef, head: Head) -> None:
-        await self._verify_range(account_ref, await self.start_of(account_ref, head), head.position)
+    async def _check(self, account_ref: AccountRef, head: Head, rest: float) -> None:
+        start = await self.start_of(account_ref, head)
+        if fault := await first_break(self._database, account_ref, start, head.position, rest):
+            raise ChainBroken(fault)
         if head.last_seq > (seq := head.position.seq):
             raise ChainBroken(Break(seq + 1, f"event {seq + 1} lies beyond the head of the chain"))
         for checkpoint in await checkpoints.contradicted(self._database, account_ref.number, 1):
@@ -86,21 +189,42 @@ class Checkpointer:
 
     async def sign(self, account_ref: AccountRef) -> Checkpoint | None:
         """Sign checkpoints up to the head, and return the last. Raises `ChainBroken`."""
-        async with self._locks[account_ref.number]:
-            stored, on_file = await self._anchors(account_ref)
-            head = await head_of(self._database, account_ref.number)
-            last = max(filter(None, (stored, on_file)), default=None)
-            if last and last.seq < head.pruned_to:
-                last = None
-            start = Position(*last[:2]) if last else await self.start_of(account_ref, head)
-            if on_file and last is on_file:  # the database has lost it
-                await checkpoints.add(self._database, account_ref.number, [on_file])
-            elif last and (on_file is None or on_file.seq < last.seq):
-                await trio.to_thread.run_sync(self._file.add, account_ref.id, [last])
-            while start.seq < head.position.seq:
-                last = await self._sign_range(account_ref, start, head.position.seq)
-                start = Position(*last[:2])
-            return last
+        account = account_ref.number
+        async with self._locks[account]:
+            await self.keys.refresh(self._database)
+            if fault := self.broken.get(account) or await breaks.of(self._database, account):
+                # Only a replay clears it. Another node's word is enough to bring that forward.
+                is_cleared = not await breaks.of(self._database, account)
+                if is_cleared or trio.current_time() >= self._replay_after.get(account, 0):
+                    fault = (await self.verify(account_ref)).fault
+                if fault:
+                    raise ChainBroken(fault)
+            try:
+                return await self._sign(account_ref)
+            except ChainBroken as broken:
+                raise await self.found_broken(account_ref, broken.fault) from None
+
+    async def _sign(self, account_ref: AccountRef) -> Checkpoint | None:
+        stored, on_file = await self._anchors(account_ref)
+        head = await head_of(self._database, account_ref.number)
+        last = max(filter(None, (stored, on_file)), default=None)
+        if last and last.seq < head.pruned_to:
+            last = None
+        first = await self.start_of(account_ref, head)
+        start = Position(*last[:2]) if last else first
+        if on_file and last is on_file:  # the database has lost it
+            await checkpoints.add(self._database, account_ref.number, [on_file])
+        elif last and (on_file is None or on_file.seq < last.seq):
+            await trio.to_thread.run_sync(self._file.add, account_ref.id, [last])
+        self._signed[account_ref.number] = start.seq
+        while start.seq < head.position.seq:
+            last = await self._sign_range(account_ref, start, head.position.seq)
+            start = Position(*last[:2])
+        fault = await self._index.catch_up(account_ref, first, start)
+        if fault and not await self._is_pruned_since(account_ref, head):
+            raise ChainBroken(fault)
+        self._signed[account_ref.number] = start.seq
+        return last
 
     async def _sign_range(self, account_ref: AccountRef, start: Position, head: int) -> Checkpoint:
         end = min(start.seq + EVENTS_PER_PASS, head)
@@ -116,8 +240,12 @@ class Checkpointer:
         await checkpoints.add(self._database, account_ref.number, signed)
         return signed[-1]
 
-    async def accept_restore(self, account_ref: AccountRef) -> int:
-        """Abandon the checkpoints that a restored chain contradicts, and return their count."""
+    async def accept_restore(self, account_ref: AccountRef, *, is_known: bool = False) -> int:
+        """Abandon the checkpoints that a restored chain contradicts, and return their count.
+
+        A restore that `is_known` to have happened is recorded even if there are none.
+        """
+        await self.keys.refresh(self._database)
         head = await head_of(self._database, account_ref.number)
         await self._verify_range(account_ref, await self.start_of(account_ref, head), head.position)
         stored = await checkpoints.contradicted(self._database, account_ref.number, 1_000_000)
@@ -136,17 +264,21 @@ class Checkpointer:
                 and hashes.get(c.seq) != c.hash
                 and show_time(c.at) > restored
             }
-        if abandoned:
+        if abandoned or is_known:
             listed = [checkpoint_json(account_ref.id, c) for c in sorted(abandoned)[-MAX_LISTED:]]
             statement = self.keys.sign(account_ref.id, type="chain.restored", count=len(abandoned))
             detail = {"statement": statement, "abandoned": listed}
             await checkpoints.remove(self._database, account_ref.number, [c.seq for c in stored])
             await events.append(self._database, [new_event(account_ref, "chain.restored", detail)])
+            await self._note(account_ref, None)
             await self.sign(account_ref)
         return len(abandoned)
 
     async def forget_pruned(self, account_ref: AccountRef, start: Position) -> None:
         await trio.to_thread.run_sync(self._file.trim, account_ref.id, start.seq)
+
+    async def forget_pruned_messages(self, account_ref: AccountRef, pruned_to: int) -> None:
+        await event_index.remove_pruned(self._database, account_ref.number, pruned_to)
 
     async def _verify_range(self, account_ref: AccountRef, start: Position, end: Position) -> None:
         if fault := await first_break(self._database, account_ref, start, end):

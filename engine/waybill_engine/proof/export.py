@@ -7,9 +7,10 @@ from uuid import UUID
 
 from waybill_engine.proof.checkpointer import INTERVAL, ChainBroken, Checkpointer
 from waybill_engine.proof.signatures import FORMAT, checkpoint_json
+from waybill_engine.proof.timestamps import timestamp_json
 from waybill_storage.db.database import Database
 from waybill_storage.ids import show_id, show_optional_id, show_time
-from waybill_storage.ledger import chain, checkpoints, events
+from waybill_storage.ledger import chain, checkpoints, events, timestamps
 from waybill_storage.ledger.chain import AccountRef, read_detail
 from waybill_storage.ledger.events import Event
 from waybill_storage.ledger.verify import Break, Position, head_of
@@ -33,31 +34,57 @@ def event_fields(event: Event) -> Json:
 
 
 def _heading(kind: str, checkpointer: Checkpointer, account_ref: AccountRef) -> Json:
-    keys = checkpointer.keys.public_keys
-    return {"kind": kind, "format": FORMAT, "account": account_ref.id, "publicKeys": keys}
+    keys = checkpointer.keys
+    heading = {"kind": kind, "format": FORMAT, "account": account_ref.id}
+    rotations = {"keyRotations": keys.vouchers} if keys.vouchers else {}
+    return heading | {"publicKeys": keys.public_keys} | rotations
+
+
+async def _timestamps(
+    database: Database, account_ref: AccountRef, low: int, high: int
+) -> list[Json]:
+    found = await timestamps.latest(database, account_ref.number, low, high)
+    return [timestamp_json(account_ref.id, found)] if found else []
 
 
 async def receipt(
-    database: Database, checkpointer: Checkpointer, account_ref: AccountRef, id: UUID
+    database: Database,
+    checkpointer: Checkpointer,
+    account_ref: AccountRef,
+    id: UUID,
+    is_simulated: bool = False,
 ) -> Json | None:
     if await messages.get(database, account_ref.number, id) is None:
         return None
-    history = await events.of_message(database, account_ref.number, id)
-    await checkpointer.sign(account_ref)
+    history, index = await checkpointer.history(account_ref, id)
+    if not history:
+        return None
     links: list[Json] = []
     for event in history:
         if problem := event.fault(account_ref):
-            raise ChainBroken(Break(event.seq, problem))
+            raise await checkpointer.found_broken(account_ref, Break(event.seq, problem))
         if not links or event.seq > links[-1]["checkpoint"]["seq"]:
             links.append(await _link(database, checkpointer, account_ref, event))
         if links[-1]["digests"][event.seq - links[-1]["from"]] != event.digest(account_ref).hex():
             raise ChainBroken(Break(event.seq, f"event {event.seq} has just changed"))
+    stamps = []
+    for seq in (link["checkpoint"]["seq"] for link in links):
+        stamps += await _timestamps(database, account_ref, seq, seq)
+    more = {
+        "simulated": is_simulated
+        or any((read_detail(e.detail) or {}).get("simulated") for e in history),
+        "restores": [{"seq": seq, "at": at} for seq, at in index.restores],
+        "timestamps": stamps,
+    }
     statement = checkpointer.keys.sign(
         account_ref.id,
         type="receipt",
         message=show_id("msg", id),
         seqs=[event.seq for event in history],
         erased=[event.seq for event in history if event.erased],
+        hashes=[event.hash.hex() for event in history],
+        **{name: value for name, value in more.items() if value},
+        **checkpointer.keys.earlier,
     )
     return _heading("receipt", checkpointer, account_ref) | {
         "message": statement["message"],
@@ -82,7 +109,8 @@ async def _link(
         signed = checkpoint_json(account_ref.id, checkpoint)
         if hash == checkpoint.hash and checkpointer.keys.made(signed, account_ref.id):
             return {"from": event.seq, "digests": [d.hex() for d in digests], "checkpoint": signed}
-    raise ChainBroken(Break(event.seq, f"event {event.seq} does not lead to a signed checkpoint"))
+    problem = f"event {event.seq} does not lead to a signed checkpoint"
+    raise await checkpointer.found_broken(account_ref, Break(event.seq, problem))
 
 
 async def export(
@@ -129,7 +157,10 @@ async def export(
         seq = page[-1].seq
         yield lines
     if signed:
-        facts = {"after": start.seq, "seq": signed.seq, "hash": signed.hash.hex()}
+        facts: Json = {"after": start.seq, "seq": signed.seq, "hash": signed.hash.hex()}
+        facts |= checkpointer.keys.earlier
+        if stamps := await _timestamps(database, account_ref, start.seq + 1, signed.seq):
+            facts["timestamps"] = stamps
         statement = checkpointer.keys.sign(
             account_ref.id, type="export", erased=sorted(erased), **facts
         )

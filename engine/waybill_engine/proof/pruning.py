@@ -26,6 +26,7 @@ async def prune_all(
             while before and await _prune_some(database, checkpointer, account_ref, before):
                 pass
         except ChainBroken as broken:
+            await checkpointer.found_broken(account_ref, broken.fault)
             log.error("chain.not_pruned", account=account_ref.id, problem=broken.fault.problem)
         except OSError as error:
             log.exception("checkpoint.not_written", error=error.strerror)
@@ -59,4 +60,5 @@ async def _prune_some(
     )
     record = new_event(account_ref, "chain.pruned", {"statement": statement})
     await retention.prune(database, account, start.seq, stop.seq, record)
+    await checkpointer.forget_pruned_messages(account_ref, stop.seq)
     return True

@@ -1,20 +1,21 @@
 """Verifying a receipt or an export with nothing but public keys, as docs/proof.md specifies."""
 
-import json
-import re
+import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from hashlib import sha256
-from typing import Annotated, Any, NoReturn, TextIO, TypeVar
+from typing import Annotated, Any, TextIO, TypeVar
 
 import msgspec
+from cryptography.x509 import Certificate
 from msgspec import Meta, Struct, field
 
+from waybill_engine.proof.comparisons import is_the_message
+from waybill_engine.proof.read_json import InvalidProof, values_of
 from waybill_engine.proof.signatures import FORMAT, Statement, is_signed, key_id
+from waybill_engine.proof.story import tell
+from waybill_engine.proof.timestamps import check_timestamp
 from waybill_storage.ledger import chain
-
-MAX_VALUE_LENGTH = 64 << 20  # characters in a receipt, or in one line of an export
-_CHUNK = 1 << 16
-_BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")  # `jq -s` makes an array of an export
 
 Json = dict[str, Any]
 Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -24,10 +25,6 @@ T = TypeVar("T")
 
 class NotAProofFile(Exception):
     """The file is not a receipt or an export, so it is neither intact nor broken."""
-
-
-class _Invalid(Exception):
-    pass
 
 
 class VerifyResult(Struct, rename="camel"):
@@ -46,6 +43,26 @@ class VerifyResult(Struct, rename="camel"):
     erased: int = 0
     pruned: int = 0
     restores: int = 0
+    story: list[str] = field(default_factory=list)  # only of an intact file
+
+
+@dataclass(slots=True)
+class Evidence:
+    """What the reader has from elsewhere. Each adds a check."""
+
+    timestamp_roots: Sequence[Certificate] = ()
+    checkpoints: Sequence[Statement] = ()
+    message: bytes | None = None
+
+
+@dataclass(slots=True)
+class _Findings:
+    """What is collected on the way through a file, to be judged at its end."""
+
+    listed_keys: dict[str, str] = dataclasses.field(default_factory=dict)
+    keys_used: set[str] = dataclasses.field(default_factory=set)
+    hashes: dict[int, str | None] = dataclasses.field(default_factory=dict)  # of wanted `seq`s
+    statement: Statement = dataclasses.field(default_factory=dict)
 
 
 class _Part(Struct, rename="camel", forbid_unknown_fields=True):
@@ -70,21 +87,22 @@ class _Link(_Part):
     checkpoint: Statement
 
 
-class _Heading(_Part):
+class _Heading(_Part, kw_only=True):
     kind: str
     format: int
     account: str
     public_keys: dict[str, Hash]
+    key_rotations: list[Statement] = field(default_factory=list)
 
 
-class _Receipt(_Heading):
+class _Receipt(_Heading, kw_only=True):
     message: str
     events: Annotated[list[_FileEvent], Meta(min_length=1)]
     links: list[_Link]
     statement: Statement
 
 
-class _Export(_Heading):
+class _Export(_Heading, kw_only=True):
     after: Seq
     prev_hash: Hash
     to: Seq
@@ -105,15 +123,17 @@ class _EndLine(_Part, tag_field="kind", tag="end"):
 _ExportLine = _EventLine | _CheckpointLine | _EndLine
 
 
-def verify(file: TextIO, public_keys: Sequence[bytes] = ()) -> VerifyResult:
+def verify(
+    file: TextIO, public_keys: Sequence[bytes] = (), evidence: Evidence | None = None
+) -> VerifyResult:
     """Verify a receipt or an export, or raise `NotAProofFile`.
 
     If no `public_keys` are given, the keys in the file are trusted.
     """
-    values = _values(file)
+    values = values_of(file)
     try:
         first = next(values, None)
-    except _Invalid as error:
+    except InvalidProof as error:
         raise NotAProofFile(str(error)) from None
     if not isinstance(first, dict) or first.get("kind") not in ("receipt", "export"):
         raise NotAProofFile(
@@ -123,38 +143,117 @@ def verify(file: TextIO, public_keys: Sequence[bytes] = ()) -> VerifyResult:
         raise NotAProofFile(f'its "format" is not {FORMAT}, the only one that this version reads')
 
     report = VerifyResult(first["kind"], not public_keys, {key_id(k): k.hex() for k in public_keys})
+    evidence, found = evidence or Evidence(), _Findings()
     try:
         if report.kind == "receipt":
-            _check_receipt(_read(first, _Receipt, "the receipt"), report)
+            receipt = _read(first, _Receipt, "the receipt")
+            _check_receipt(receipt, report, found)
+            story = tell(receipt.events, receipt.statement)
+            story += _check_times(report, found, evidence, receipt.links[-1].checkpoint["seq"])
+            story += _check_message(receipt, evidence)
         else:
-            _check_export(_read(first, _Export, "the heading"), values, report)
+            heading = _read(first, _Export, "the heading")
+            found.hashes = dict.fromkeys(
+                c["seq"] for c in evidence.checkpoints if type(c["seq"]) is int
+            )
+            _check_export(heading, values, report, found)
+            since = f" after the first {report.pruned:,}" if report.pruned else ""
+            story = [f"These were all of the account's events{since}, as of {report.signed_at}."]
+            story += _check_times(report, found, evidence, heading.to)
+        story += _check_kept(report, found, evidence)
         for _ in values:
-            raise _Invalid(f"something follows the end of the {report.kind}")
-    except _Invalid as error:
+            raise InvalidProof(f"something follows the end of the {report.kind}")
+    except InvalidProof as error:
         report.problem = str(error)
     except UnicodeEncodeError:
         report.problem = "it holds text that is not UTF-8: was it saved in another encoding?"
     except RecursionError:
         report.problem = "a value is nested too deeply"
+    except (LookupError, TypeError):  # signed, but not by Waybill
+        report.problem = "its statement is malformed"
     else:
-        report.intact = True
+        report.intact, report.story = True, story
     return report
 
 
-def _check_receipt(receipt: _Receipt, report: VerifyResult) -> None:
-    _begin(receipt, report)
+def _check_times(
+    report: VerifyResult, found: _Findings, evidence: Evidence, last: int
+) -> list[str]:
+    if not (stamps := found.statement.get("timestamps")):
+        return ["No time-stamp vouches for these times. They are the sender's word."]
+    if not evidence.timestamp_roots:
+        return [
+            "It carries a time-stamp, which was not checked, because no root certificate was given."
+        ]
+    lines = []
+    for stamp in stamps:
+        seq = stamp["checkpoint"]["seq"]
+        if found.hashes.get(seq) != stamp["checkpoint"]["hash"]:
+            raise InvalidProof("a time-stamp is for another checkpoint")
+        try:
+            authority, at = check_timestamp(stamp, evidence.timestamp_roots)
+        except ValueError as error:
+            raise InvalidProof(f"a time-stamp cannot be verified: {error}") from None
+        which = "all of these events" if seq == last else f"the events up to number {seq}"
+        lines.append(f"{authority} vouches that {which} were on record by {at}.")
+    return lines
+
+
+def _check_message(receipt: _Receipt, evidence: Evidence) -> list[str]:
+    if evidence.message is None:
+        return []
+    if not (content_hash := (receipt.events[0].detail or {}).get("contentSha256")):
+        raise InvalidProof("the message cannot be compared, because its details have been erased")
+    if not is_the_message(evidence.message, content_hash):
+        raise InvalidProof(
+            "the given message is another one, or was changed by more than added fields"
+        )
+    return [
+        "The given message is the one that was sent, apart from header fields added on its way."
+    ]
+
+
+def _check_kept(report: VerifyResult, found: _Findings, evidence: Evidence) -> list[str]:
+    """Two signed hashes for one `seq` show that history was rewritten."""
+    compared = 0
+    for kept in evidence.checkpoints:
+        if kept.get("account") != report.account or not is_signed(kept, found.listed_keys):
+            raise InvalidProof(
+                "a kept checkpoint is not of this account, or not under this file's keys"
+            )
+        seq, at, statement = kept["seq"], kept["at"], found.statement
+        was_cut = report.kind == "export" and seq > statement["seq"] and at <= statement["at"]
+        if was_cut or found.hashes.get(seq) not in (None, kept["hash"]):
+            cause = ", perhaps by the restore that it records" if report.restores else ""
+            raise InvalidProof(
+                f"its history was rewritten{cause}: event {seq} is not as signed at {at}"
+            )
+        compared += found.hashes.get(seq) is not None
+    if not evidence.checkpoints:
+        return []
+    others = len(evidence.checkpoints) - compared
+    outside = (
+        f" Those that lie outside it, and prove nothing about it: {others:,}." if others else ""
+    )
+    return [f"Kept checkpoints that it agrees with: {compared:,}.{outside}"]
+
+
+def _check_receipt(receipt: _Receipt, report: VerifyResult, found: _Findings) -> None:
+    _begin(receipt, report, found)
     report.message = receipt.message
     statement = receipt.statement
-    _check_statement(statement, "the receipt's statement", report, type="receipt")
+    _check_statement(statement, "the receipt's statement", report, found, type="receipt")
     if statement.get("message") != receipt.message:
-        raise _Invalid("the statement is for another message")
+        raise InvalidProof("the statement is for another message")
     if statement.get("seqs") != [event.seq for event in receipt.events]:
-        raise _Invalid("the events are not those that the statement lists, in its order")
+        raise InvalidProof("the events are not those that the statement lists, in its order")
+    if statement.get("hashes") not in (None, [event.hash for event in receipt.events]):
+        raise InvalidProof("the events are not those that the statement signs")
 
     unlinked, digests = {}, {}
     for event in receipt.events:
         if event.message_id != receipt.message:
-            raise _Invalid(f"event {event.seq} is of another message")
+            raise InvalidProof(f"event {event.seq} is of another message")
         unlinked[event.seq], digests[event.seq] = event, _checked_digest(event, receipt.account)
     blank = {event.seq for event in receipt.events if event.detail is None}
     _check_blanks(blank, statement)
@@ -162,22 +261,26 @@ def _check_receipt(receipt: _Receipt, report: VerifyResult) -> None:
 
     for link in receipt.links:
         if link.first not in unlinked:
-            raise _Invalid(f"the link from {link.first} starts at no event that needs one")
+            raise InvalidProof(f"the link from {link.first} starts at no event that needs one")
         seq, hash = link.first - 1, bytes.fromhex(unlinked[link.first].prev_hash)
         for seq, digest in enumerate(map(bytes.fromhex, link.digests), link.first):
             hash = chain.link(hash, seq, digest)
+            found.hashes[seq] = hash.hex()
             if own := unlinked.pop(seq, None):
                 if (digests[seq], own.hash) != (digest, hash.hex()):
-                    raise _Invalid(f"event {seq} is not the one in its link")
+                    raise InvalidProof(f"event {seq} is not the one in its link")
                 report.events += 1
-        _check_checkpoint(link.checkpoint, seq, hash.hex(), report)
+        _check_checkpoint(link.checkpoint, seq, hash.hex(), report, found)
     if unlinked:
-        raise _Invalid(f"event {min(unlinked)} does not lead to a checkpoint")
-    report.signed_at = statement.get("at")
+        raise InvalidProof(f"event {min(unlinked)} does not lead to a checkpoint")
+    report.restores = len(statement.get("restores") or ())
+    _end(statement, report, found)
 
 
-def _check_export(heading: _Export, lines: Iterator[object], report: VerifyResult) -> None:
-    _begin(heading, report)
+def _check_export(
+    heading: _Export, lines: Iterator[object], report: VerifyResult, found: _Findings
+) -> None:
+    _begin(heading, report, found)
     seq, hash = heading.after, heading.prev_hash
     start_is_known = (seq, hash) == (0, chain.GENESIS.hex())
     blank: set[int] = set()
@@ -186,14 +289,17 @@ def _check_export(heading: _Export, lines: Iterator[object], report: VerifyResul
         if isinstance(line, _EndLine):
             break
         if isinstance(line, _CheckpointLine):
-            _check_checkpoint(line.checkpoint, seq, hash, report)
+            _check_checkpoint(line.checkpoint, seq, hash, report, found)
+            found.hashes[seq] = hash
             continue
         if line.seq != seq + 1:
-            raise _Invalid(f"event {seq + 1} is missing: event {line.seq} stands in its place")
+            raise InvalidProof(f"event {seq + 1} is missing: event {line.seq} stands in its place")
         if line.prev_hash != hash:
-            raise _Invalid(f"event {line.seq} does not follow from the one before it")
+            raise InvalidProof(f"event {line.seq} does not follow from the one before it")
         _checked_digest(line, heading.account)
         seq, hash = line.seq, line.hash
+        if seq in found.hashes:
+            found.hashes[seq] = hash
         if line.detail is None:
             blank.add(seq)
             report.erased += 1
@@ -203,7 +309,9 @@ def _check_export(heading: _Export, lines: Iterator[object], report: VerifyResul
             statement = _read(
                 line.detail.get("statement"), Statement, f"the statement of event {seq}"
             )
-            _check_statement(statement, f"the statement of event {seq}", report, type=line.type)
+            _check_statement(
+                statement, f"the statement of event {seq}", report, found, type=line.type
+            )
             if line.type == "chain.restored":
                 report.restores += 1
             elif (statement.get("seq"), statement.get("hash")) == (
@@ -213,33 +321,50 @@ def _check_export(heading: _Export, lines: Iterator[object], report: VerifyResul
                 start_is_known, report.pruned = True, heading.after
         report.events += 1
     else:
-        raise _Invalid(f"it stops after event {seq} of {heading.to}, with no closing statement")
+        raise InvalidProof(f"it stops after event {seq} of {heading.to}, with no closing statement")
 
     end = line.statement
-    _check_statement(end, "the closing statement", report, type="export")
+    _check_statement(end, "the closing statement", report, found, type="export")
     if (end.get("seq"), end.get("hash")) != (seq, hash):
-        raise _Invalid(f"the events up to {seq} are not those that the closing statement signs")
+        raise InvalidProof(f"the events up to {seq} are not those that the closing statement signs")
     if (end.get("after"), end.get("seq")) != (heading.after, heading.to):
-        raise _Invalid("the heading and the closing statement name different events")
+        raise InvalidProof("the heading and the closing statement name different events")
     if not start_is_known:
-        raise _Invalid(f"what came before event {heading.after + 1} is gone with no signed record")
+        raise InvalidProof(
+            f"what came before event {heading.after + 1} is gone with no signed record"
+        )
     _check_blanks(blank, end)
-    report.signed_at = end.get("at")
+    _end(end, report, found)
 
 
-def _begin(heading: _Heading, report: VerifyResult) -> None:
+def _end(statement: Statement, report: VerifyResult, found: _Findings) -> None:
+    """The closing statement covers every event, so it can vouch for the keys before its own."""
+    if unknown := found.keys_used - {*report.trusted_keys, *statement.get("earlierKeys", ())}:
+        raise InvalidProof(f"a checkpoint names the key {min(unknown)}, which is not trusted")
+    report.signed_at, found.statement = statement.get("at"), statement
+
+
+def _begin(heading: _Heading, report: VerifyResult, found: _Findings) -> None:
     report.account = heading.account
     for id, key in heading.public_keys.items():
         if key_id(bytes.fromhex(key)) != id:
-            raise _Invalid(f"the public key listed as {id} has another id")
+            raise InvalidProof(f"the public key listed as {id} has another id")
     if report.keys_from_file:
-        report.trusted_keys = heading.public_keys
+        report.trusted_keys = dict(heading.public_keys)
+    for voucher in heading.key_rotations:
+        purpose = [voucher.get(name) for name in ("format", "account", "type")]
+        if not is_signed(voucher, heading.public_keys) or purpose != [FORMAT, None, "key.rotated"]:
+            raise InvalidProof("a key rotation does not match its signature")
+        if voucher["keyId"] in report.trusted_keys:
+            key = _read(voucher.get("publicKey"), Hash, "a key rotation")
+            report.trusted_keys[key_id(bytes.fromhex(key))] = key
+    found.listed_keys = heading.public_keys | report.trusted_keys
 
 
 def _checked_digest(event: _FileEvent, account: str) -> bytes:
     detail = event.detail
     if detail is not None and sha256(chain.canonical(detail)).hexdigest() != event.detail_hash:
-        raise _Invalid(f"event {event.seq} has a detail that does not match its hash")
+        raise InvalidProof(f"event {event.seq} has a detail that does not match its hash")
     digest = chain.digest(
         account=account,
         at=event.at,
@@ -249,83 +374,41 @@ def _checked_digest(event: _FileEvent, account: str) -> bytes:
         type=event.type,
     )
     if chain.link(bytes.fromhex(event.prev_hash), event.seq, digest).hex() != event.hash:
-        raise _Invalid(f"event {event.seq} does not match its hash")
+        raise InvalidProof(f"event {event.seq} does not match its hash")
     return digest
 
 
 def _check_blanks(blank: set[int], statement: Statement) -> None:
     if unrecorded := blank.difference(_read(statement.get("erased"), list[int], "the statement")):
-        raise _Invalid(f"the detail of event {min(unrecorded)} is blank, with no recorded erasure")
+        raise InvalidProof(
+            f"the detail of event {min(unrecorded)} is blank, with no recorded erasure"
+        )
 
 
-def _check_checkpoint(checkpoint: Statement, seq: int, hash: str, report: VerifyResult) -> None:
-    _check_statement(checkpoint, f"the checkpoint at event {seq}", report, type=None)
+def _check_checkpoint(
+    checkpoint: Statement, seq: int, hash: str, report: VerifyResult, found: _Findings
+) -> None:
+    _check_statement(checkpoint, f"the checkpoint at event {seq}", report, found, type=None)
     if (checkpoint.get("seq"), checkpoint.get("hash")) != (seq, hash):
-        raise _Invalid(f"the events up to {seq} are not those that their checkpoint signs")
+        raise InvalidProof(f"the events up to {seq} are not those that their checkpoint signs")
     report.checkpoints += 1
 
 
 def _check_statement(
-    statement: Statement, name: str, report: VerifyResult, type: str | None
+    statement: Statement, name: str, report: VerifyResult, found: _Findings, type: str | None
 ) -> None:
-    if (id := str(statement.get("keyId"))) not in report.trusted_keys:
-        raise _Invalid(f"{name} names the key {id[:64]}, which is not trusted")
-    if not is_signed(statement, report.trusted_keys):
-        raise _Invalid(f"{name} does not match its signature")
+    keys = report.trusted_keys if type in ("receipt", "export") else found.listed_keys
+    if (id := str(statement.get("keyId"))) not in keys:
+        raise InvalidProof(f"{name} names the key {id[:64]}, which is not trusted")
+    found.keys_used.add(id)
+    if not is_signed(statement, keys):
+        raise InvalidProof(f"{name} does not match its signature")
     if [statement.get(k) for k in ("format", "account", "type")] != [FORMAT, report.account, type]:
-        raise _Invalid(f"{name} was signed for another account or purpose")
+        raise InvalidProof(f"{name} was signed for another account or purpose")
 
 
 def _read(value: object, shape: type[T], name: str) -> T:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
-        raise _Invalid(f"{name} is malformed: {error}") from None
-
-
-def _values(file: TextIO) -> Iterator[object]:
-    """Yield the JSON values of a file one at a time, however they are spread over lines."""
-    decoder = json.JSONDecoder(
-        object_pairs_hook=_unambiguous,
-        parse_float=_refuse_non_integer,
-        parse_constant=_refuse_non_integer,
-    )
-    text, at, line = "", 0, 1  # `line` is the one where `text` starts
-    while True:
-        if between := _BETWEEN_VALUES.match(text, at):
-            at = between.end()
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except json.JSONDecodeError as error:
-            buffered = len(text) - at
-            # No token spans lines, so reading more can only fix an error in the last line read.
-            incomplete = text.find("\n", error.pos) < 0
-            if incomplete and buffered >= MAX_VALUE_LENGTH:
-                raise _Invalid(f"a value is longer than {MAX_VALUE_LENGTH:,} characters") from None
-            if incomplete and (
-                more := file.read(max(_CHUNK, min(buffered, MAX_VALUE_LENGTH - buffered)))
-            ):
-                text, at, line = text[at:] + more, 0, line + text.count("\n", 0, at)
-            elif buffered:
-                where = line + error.lineno - 1
-                raise _Invalid(f"line {where} is cut short, or is not JSON in UTF-8") from None
-            else:
-                return
-        except (RecursionError, ValueError):
-            raise _Invalid("a value is nested too deeply, or a number is too long") from None
-        else:
-            yield value
-
-
-def _unambiguous(pairs: list[tuple[str, Any]]) -> Json:
-    """Build an object, and refuse a repeated key.
-
-    Otherwise a reader could be shown one value while the other is verified.
-    """
-    if len(members := dict(pairs)) < len(pairs):
-        raise _Invalid("an object has the same key twice")
-    return members
-
-
-def _refuse_non_integer(number: str) -> NoReturn:
-    raise _Invalid(f"the number {number[:32]} is not an integer")
+        raise InvalidProof(f"{name} is malformed: {error}") from None

@@ -133,9 +133,17 @@ async def add(
 
 
 async def remove(
-    database: Database, account_ref: AccountRef, address: str, stream: str | None
-) -> list[Suppression]:
-    """Remove an address's entries and return them. If one is a complaint, none is removed."""
+    database: Database,
+    account_ref: AccountRef,
+    address: str,
+    stream: str | None,
+    *,
+    by_operator: bool = False,
+) -> tuple[list[Suppression], int]:
+    """Remove an address's entries. Return them, and how many protect them all from removal.
+
+    A complaint does, unless an operator removes it and its report was not authenticated.
+    """
     async with database.transaction() as transaction:
         # Locked, so that none becomes a complaint between this look and the removal.
         rows = await transaction.fetch(
@@ -149,9 +157,22 @@ async def remove(
             stream,
         )
         found = [Suppression(*row) for row in rows]
-        if found and all(entry.reason != "complaint" for entry in found):
+        complaints = [entry for entry in found if entry.reason == "complaint"]
+        protected = len(complaints)
+        if by_operator:
+            protected -= await transaction.value(
+                """
+                select count(*) from unnest($2::uuid[]) m where (
+                    select not bool_or(strpos(detail, '"authenticated":true') > 0) from events
+                    where account = $1 and message = m and type = 'complained'
+                )
+                """,
+                account_ref.number,
+                [entry.message for entry in complaints],
+            )
+        if found and not protected:
             await _delete(transaction, account_ref, found)
-    return found
+    return found, protected
 
 
 async def lift_bounces(database: Database, account_ref: AccountRef, ids: Sequence[UUID]) -> int:
@@ -174,9 +195,14 @@ async def lift_bounces(database: Database, account_ref: AccountRef, ids: Sequenc
 async def _delete(
     transaction: Statements, account_ref: AccountRef, found: list[Suppression]
 ) -> None:
+    sql = (
+        "select array(select id from suppressions where account = $1 and id = any ($2) and erased)"
+    )
+    erased = await transaction.value(sql, account_ref.number, [entry.id for entry in found])
+    named = [entry._replace(address="") if entry.id in erased else entry for entry in found]
     await events.record(
         transaction,
-        [_event(account_ref, "suppression.deleted", entry) for entry in found],
+        [_event(account_ref, "suppression.deleted", entry) for entry in named],
         "delete from suppressions where account = $1 and id = any ($2)",
         account_ref.number,
         [entry.id for entry in found],
@@ -262,7 +288,7 @@ def _arrays(batch: Sequence[SuppressionRow]) -> list[Sequence[object]]:
 def _event(account_ref: AccountRef, type: str, entry: Suppression) -> NewEvent:
     detail = {
         "suppressionId": show_id("sup", entry.id),
-        "address": entry.address,
+        "address": entry.address or None,
         "reason": entry.reason,
         "stream": entry.stream or None,
     }

@@ -1,11 +1,14 @@
 """Erasing one recipient from an account's record, or a whole account."""
 
+from collections.abc import AsyncIterator, Callable, Collection
+from typing import NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import Arguments, Database
 from waybill_storage.ledger import events
-from waybill_storage.ledger.chain import AccountRef, new_event
+from waybill_storage.ledger.chain import AccountRef, Detail, new_event
+from waybill_storage.ledger.events import Event
 
 MESSAGES = 200  # for each `recipient.erased` event
 ROWS = 5000  # of a deleted account, for each statement
@@ -26,8 +29,17 @@ async def unsettled(database: Statements, account: int, address: str) -> list[UU
     return [row[0] for row in rows]
 
 
-async def erase_some(database: Database, account_ref: AccountRef, address: str) -> tuple[int, int]:
-    """Erase one batch of settled messages. Return the numbers of messages and events erased."""
+async def erase_some(
+    database: Database,
+    account_ref: AccountRef,
+    address: str,
+    by: Detail,
+    mentions: Callable[[str], bool],
+) -> tuple[int, int, set[str]]:
+    """Erase one batch of settled messages.
+
+    Return the numbers of messages and events erased, and the other texts that went with them.
+    """
     async with database.transaction() as transaction:
         # Neither pruning nor a fold of the statistics may carry the address elsewhere meanwhile.
         await transaction.fetch("select pg_advisory_xact_lock(hashtext('shifts'), 0)")
@@ -61,14 +73,135 @@ async def erase_some(database: Database, account_ref: AccountRef, address: str) 
             ids,
             address,
         )
+        texts = await _blank_mentions(transaction, account_ref.number, ids, address, mentions)
+        sql = "update suppressions set erased = true where account = $1 and address = $2"
+        await transaction.fetch(sql, account_ref.number, address)
         if ids or seqs:
             record = new_event(
-                account_ref, "recipient.erased", {"messages": len(ids), "seqs": seqs}
+                account_ref, "recipient.erased", by | {"messages": len(ids), "seqs": seqs}
             )
             bind = Arguments([account_ref.number, ids, seqs])
             event = f"({events.as_array(bind, [record])})[1]"
             await transaction.fetch(f"select erase($1, $2, $3, {event})", *bind)
-    return len(ids), len(seqs)
+    return len(ids), len(seqs), texts
+
+
+async def _blank_mentions(
+    transaction: Statements,
+    account: int,
+    ids: list[UUID],
+    address: str,
+    mentions: Callable[[str], bool],
+) -> set[str]:
+    """`erase` finds only the plain address, so put that in the place of its other spellings."""
+    rows = await transaction.fetch(
+        """
+        select subject, tags || header_id || sender from messages
+        where account = $1 and id = any ($2)
+        """,
+        account,
+        ids,
+    )
+    if found := [text for text in {text for _, texts in rows for text in texts} if mentions(text)]:
+        await transaction.fetch("select unlabel($1, $2)", account, ids)
+        await transaction.fetch(
+            """
+            with counts as (
+                delete from histograms where account = $1 and kind = 'tag' and name = any ($3)
+            )
+            update messages
+            set tags = array(select tag from unnest(tags) tag where tag <> all ($3)),
+                header_id = case when header_id = any ($3) then $4 else header_id end
+            where account = $1 and id = any ($2)
+            """,
+            account,
+            ids,
+            found,
+            address,
+        )
+    return {*found, *(subject for subject, _ in rows if subject)}
+
+
+async def resample(database: Statements, traces: Collection[str]) -> None:
+    """Renew the planner's statistics of each table whose sampled values hold one of these texts."""
+    rows = await database.fetch(
+        """
+        select distinct coalesce(i.indrelid, c.oid)::regclass::text
+        from pg_stats s
+        join pg_class c on (c.relname, c.relnamespace) = (s.tablename, s.schemaname::regnamespace)
+        left join pg_index i on i.indexrelid = c.oid,
+        lower(concat(most_common_vals, histogram_bounds, most_common_elems)) sampled
+        where c.relnamespace = (select relnamespace from pg_class where oid = 'accounts'::regclass)
+          and exists (select from unnest($1::text[]) trace where strpos(sampled, lower(trace)) > 0)
+        """,
+        sorted(traces, key=lambda trace: "@" not in trace)[:100],
+    )
+    for (table,) in rows:
+        await database.fetch(f"analyze {table}", seconds=120)
+
+
+class KeptErasure(NamedTuple):
+    id: UUID
+    account: int
+    address_mac: bytes
+
+
+async def keep(database: Statements, erasures: Collection[KeptErasure]) -> None:
+    bind = Arguments()
+    rows = bind.rows(erasures, "uuid integer bytea")
+    await database.fetch(
+        f"""
+        with added as (insert into erasures select * from {rows} on conflict do nothing)
+        select pg_notify('waybill', 'erasure') is null
+        """,
+        *bind,
+    )
+
+
+async def kept(database: Statements) -> list[KeptErasure]:
+    rows = await database.fetch("select id, account, address_mac from erasures")
+    return [KeptErasure(*row) for row in rows]
+
+
+async def addresses(database: Statements, account: int) -> AsyncIterator[str]:
+    """Yield every address that the account holds. One may come more than once."""
+    for table in ("messages", "suppressions", "remnants"):
+        sql = f"""
+            select distinct address from {table} where account = $1 and address > $2
+            order by 1 limit {ROWS}
+        """
+        after = ""
+        while rows := await database.fetch(sql, account, after, seconds=120):
+            for (after,) in rows:
+                yield after
+
+
+async def messages_to(database: Statements, account: int, address: str) -> AsyncIterator[UUID]:
+    sql = f"""
+        select id from messages where account = $1 and address = $2 and id > $3
+        order by 1 limit {ROWS}
+    """
+    after = UUID(int=0)
+    while rows := await database.fetch(sql, account, address, after):
+        for (after,) in rows:
+            yield after
+
+
+async def other_events_about(database: Statements, account: int, address: str) -> list[Event]:
+    """Return the events that name an address, and belong to no stored message."""
+    rows = await database.fetch(
+        f"""
+        select {events.COLUMNS} from events e
+        where account = $1 and type in ('suppression.created', 'suppression.deleted')
+          and strpos(detail, '"address":' || to_json($2::text)::text) > 0
+        union all
+        select {events.COLUMNS} from events e where account = $1
+          and message = any (array(select id from remnants where account = $1 and address = $2))
+        """,
+        account,
+        address,
+    )
+    return sorted(Event(*row) for row in rows)
 
 
 async def empty_groups(database: Statements) -> None:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import trio
+
 from waybill_storage.db.database import Database
 from waybill_storage.ledger.chain import GENESIS, AccountRef
 
@@ -65,13 +67,17 @@ async def head_of(database: Database, account: int) -> Head:
 
 
 async def first_break(
-    database: Database, account_ref: AccountRef, start: Position, end: Position
+    database: Database, account_ref: AccountRef, start: Position, end: Position, rest: float = 0
 ) -> Break | None:
-    """Return the first fault after `start`, or None if the events lead to `end`."""
+    """Return the first fault after `start`, or None if the events lead to `end`.
+
+    After each query it pauses for `rest` times as long as that took.
+    """
     seq, hash = start
     while seq < end.seq:
-        until = min(seq + EVENTS_PER_QUERY, end.seq)
+        until, began = min(seq + EVENTS_PER_QUERY, end.seq), trio.current_time()
         row = await database.row(_FIRST_FAULT, account_ref.number, account_ref.id, seq, until, hash)
+        await trio.sleep(rest * (trio.current_time() - began))
         if row is None:
             return Break(seq + 1, f"event {seq + 1} is missing")
         seq, hash, expected_seq, fault = row

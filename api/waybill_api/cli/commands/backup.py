@@ -17,12 +17,15 @@ from waybill_api.cli.database_access import (
     current_action,
     current_settings,
     friendly_errors,
+    running_ledger,
 )
 from waybill_api.cli.output import json_option, plain, print_json
 from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_engine.admin import restore as restoring
 from waybill_engine.admin.backup import BackupManifest, back_up
+from waybill_engine.admin.erasure import Eraser
 from waybill_engine.config.load import data_directory, load_secret
+from waybill_storage.db.keyring import unlock
 from waybill_storage.db.migrate import check_server
 from waybill_storage.operators import actions
 
@@ -101,6 +104,7 @@ def restore(file: Path, as_json: bool) -> None:
                 "events": done.events,
                 "held": done.held,
                 "abandoned": done.abandoned,
+                "erased": done.erased,
                 "broken": done.broken,
             }
         )
@@ -123,6 +127,11 @@ async def _restore(
         done = await restoring.restore(
             database, data_directory(settings), archive, manifest, secret, progress, on_loaded
         )
+        async with running_ledger(database) as ledger:
+            keyring = await unlock(database, secret())
+            done.erased = await Eraser(
+                database, ledger, keyring, data_directory(settings)
+            ).reconcile()
         action = current_action()
         action.detail, action.outcome = {"madeAt": done.made_at}, "ok"
         await actions.save(database, action)
@@ -135,6 +144,8 @@ def _print(done: restoring.Restored) -> None:
     click.echo(f"Chains that verify: {intact:,} of {done.accounts:,}, with {done.events:,} events.")
     if done.abandoned:
         click.echo(f"Checkpoints signed after it, now on record as abandoned: {done.abandoned:,}.")
+    if done.erased:
+        click.echo(f"Recipients who were erased after it, and now are again: {done.erased:,}.")
     if done.held:
         click.echo(
             f"Queued messages that are held, as they may have been sent since: {done.held:,}.\n"

@@ -12,6 +12,7 @@ from waybill_api.cli.output import json_option, plain, print_json, print_rows
 from waybill_api.node.secret import secret_for
 from waybill_engine.config.load import data_directory
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
+from waybill_engine.proof.signatures import SigningKeys
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import unlock
@@ -49,3 +50,18 @@ async def accept_restore(database: Database, name: str | None, as_json: bool) ->
     if broken:
         problems = "; ".join(f"{account}: {problem}" for account, problem in broken.items())
         raise click.ClickException(f"a restore does not explain this damage. {plain(problems)}")
+
+
+@chain.command("rotate-key")
+@json_option
+@with_database
+@audited
+async def rotate_key(database: Database, as_json: bool) -> None:
+    """Replace the signing key with a new one, for which the old one vouches."""
+    keys = SigningKeys(await unlock(database, await secret_for(database, current_settings())))
+    if not await keys.rotate(database):
+        raise click.ClickException("another rotation came first, or the stored keys are damaged")
+    if as_json:
+        print_json({"publicKey": keys.public_key, "voucher": keys.vouchers[-1]})
+    else:
+        click.echo(f"The signing key is now {keys.public_key}.\nGive it to those who verify.")

@@ -2,13 +2,16 @@
 
 import click
 
-from waybill_api.cli.database_access import audited, running_ledger, with_database
+from waybill_api.cli.database_access import audited, current_settings, running_ledger, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
+from waybill_api.node.secret import secret_for
 from waybill_engine.admin import erasure
+from waybill_engine.config.load import data_directory
 from waybill_engine.errors import Refusal, quoted
 from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
+from waybill_storage.db.keyring import unlock
 
 
 @click.command()
@@ -23,10 +26,13 @@ async def erase(database: Database, given: str, as_json: bool) -> None:
     except ValueError as error:
         raise click.ClickException(f"{quoted(given)} is not an address: {error}") from None
     rows, busy = [], []
+    settings = current_settings()
+    keyring = await unlock(database, await secret_for(database, settings))
     async with running_ledger(database) as ledger:
+        eraser = erasure.Eraser(database, ledger, keyring, data_directory(settings))
         for account in await accounts.every(database):
             try:
-                erased = await erasure.erase(database, ledger, account.ref, address)
+                erased = await eraser.erase(account.ref, address.key, {"by": "command"})
             except Refusal:
                 busy.append(account.name)
                 continue

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import click
 import httpx
 import msgspec
+from cryptography import x509
 from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
@@ -21,6 +22,8 @@ from rich.text import Text
 from waybill_api.cli.api_client import ApiClient, raise_for_error, with_api_client
 from waybill_api.cli.output import console, json_option, plain, print_json
 from waybill_engine.proof import verify_file
+from waybill_engine.proof.comparisons import checkpoints_in
+from waybill_engine.proof.verify_file import Evidence
 
 _TIMEOUT = httpx.Timeout(60, read=600)  # the node first signs whatever is still unsigned
 
@@ -47,10 +50,14 @@ class _NotProof(click.ClickException):
 
 
 @click.command()
+@click.option("--recipient", metavar="ADDRESS", help="Save all that is held about it instead.")
 @_output_option
 @with_api_client
-def export(api: ApiClient, output: Path | None) -> None:
+def export(api: ApiClient, recipient: str | None, output: Path | None) -> None:
     """Save the account's whole chain, signed, as JSON Lines."""
+    if recipient is not None:
+        _export_recipient(api, recipient, output)
+        return
     with api.client.stream("GET", "/v1/audit/export", timeout=_TIMEOUT) as response:
         raise_for_error(response)
         with _saving(output) as file, _progress(shown=not file.isatty()) as progress:
@@ -70,6 +77,20 @@ def export(api: ApiClient, output: Path | None) -> None:
                 )
 
 
+def _export_recipient(api: ApiClient, address: str, output: Path | None) -> None:
+    query, last = {"address": address}, b""
+    with api.client.stream(
+        "GET", "/v1/audit/recipient", params=query, timeout=_TIMEOUT
+    ) as response:
+        raise_for_error(response)
+        with _saving(output) as file:
+            with suppress(httpx.TransportError):
+                for last in _lines(response):
+                    file.write(last + b"\n")
+            if not last.startswith(b'{"kind":"end"'):
+                raise click.ClickException("the export was cut short")
+
+
 @click.command()
 @click.argument("message_id")
 @_output_option
@@ -86,6 +107,9 @@ def receipt(api: ApiClient, message_id: str, output: Path | None) -> None:
         raise click.ClickException("the answer is not a receipt") from None
     with _saving(output) as file:
         file.write(_escape_controls(content) + b"\n")
+
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _public_keys(_context: click.Context, _option: object, texts: tuple[str, ...]) -> list[bytes]:
@@ -110,23 +134,40 @@ def _public_keys(_context: click.Context, _option: object, texts: tuple[str, ...
     callback=_public_keys,
     help="Trust only this key, in hex or base64. May be repeated.",
 )
+@click.option("--timestamp-root", type=_FILE, help="Check time-stamps against this PEM root.")
+@click.option(
+    "--checkpoint", "kept", type=_FILE, multiple=True, help="Compare with these kept checkpoints."
+)
+@click.option("--message", type=_FILE, help="Compare a receipt with this copy from a mailbox.")
 @json_option
-def verify(file: BinaryIO, public_keys: list[bytes], as_json: bool) -> None:
+def verify(
+    file: BinaryIO,
+    public_keys: list[bytes],
+    timestamp_root: Path | None,
+    kept: tuple[Path, ...],
+    message: Path | None,
+    as_json: bool,
+) -> None:
     """Check a receipt or an export, with no server, database or network.
 
     Exits with 0 if it is intact, 1 if it is broken, and 2 if it is neither kind of file.
     """
-    name = plain(click.format_filename(file.name))
+    name, evidence = (
+        plain(click.format_filename(file.name)),
+        _evidence(timestamp_root, kept, message),
+    )
     try:
         with _progress() as progress:
             if size := os.fstat(file.fileno()).st_size:  # a pipe has none
                 file = progress.wrap_file(file, size, description="Verifying")
             text = TextIOWrapper(file, "utf-8-sig", "surrogateescape")
-            report = verify_file.verify(text, public_keys)
+            report = verify_file.verify(text, public_keys, evidence)
     except verify_file.NotAProofFile as error:
         raise _NotProof(f"{name} is not a receipt or an export: {plain(error)}") from None
     except OSError as error:
         raise _NotProof(f"cannot read {name}: {error.strerror}") from None
+    if message and report.kind == "export":
+        raise click.UsageError("--message needs a receipt, and this is an export")
     if as_json:
         print_json(report)
     else:
@@ -140,9 +181,37 @@ def verify(file: BinaryIO, public_keys: list[bytes], as_json: bool) -> None:
     sys.exit(0 if report.intact else 1)
 
 
+def _evidence(root: Path | None, kept: tuple[Path, ...], message: Path | None) -> Evidence:
+    evidence = Evidence(message=message.read_bytes() if message else None)
+    try:
+        if root:
+            evidence.timestamp_roots = x509.load_pem_x509_certificates(root.read_bytes())
+    except ValueError:
+        raise click.BadParameter(
+            "it is no certificate in PEM", param_hint="--timestamp-root"
+        ) from None
+    for file in kept:
+        found = []
+        with suppress(ValueError, RecursionError):
+            found = checkpoints_in(file.read_text("utf-8-sig"))
+        if not found:
+            problem = f"{plain(file)} is not UTF-8 JSON with a checkpoint in it"
+            raise click.BadParameter(problem, param_hint="--checkpoint")
+        evidence.checkpoints = [*evidence.checkpoints, *found]
+    return evidence
+
+
 def _print(report: verify_file.VerifyResult) -> None:
     source = "from the file itself" if report.keys_from_file else "from --public-key"
     verdict = "intact" if report.intact else f"BROKEN: {report.problem}"
+    out, style = console(), "bold green" if report.intact else "bold red"
+    if report.intact and report.keys_from_file:
+        verdict, style = "intact under its own key, so its signer is unknown", "bold yellow"
+        out.print("Nothing shows who signed this file. Whoever did says:")
+    for line in report.story:
+        out.print(Text(plain(line)), soft_wrap=True)
+    if report.story:
+        out.print()
     rows: list[tuple[str, Any]] = [
         (report.kind.title(), verdict),
         ("Account", report.account),
@@ -160,7 +229,6 @@ def _print(report: verify_file.VerifyResult) -> None:
     rows += [
         ("Trusted key", f"{key} (id {id}), {source}") for id, key in report.trusted_keys.items()
     ]
-    out, style = console(), "bold green" if report.intact else "bold red"
     for name, value in rows:
         if value:
             shown = (plain(value), style if value is verdict else "")

@@ -13,13 +13,14 @@ from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
 from waybill_api.http.resource import Input, Resource, View
 from waybill_api.http.routes.message_views import EventView
-from waybill_engine.admin.erasure import erase
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_engine.proof import export
 from waybill_engine.proof.signatures import checkpoint_json
 from waybill_storage.db.errors import Unavailable
+from waybill_storage.ids import show_id
 from waybill_storage.ledger import checkpoints, events
+from waybill_storage.ledger.chain import Detail
 
 resource = Resource("audit")
 
@@ -71,6 +72,7 @@ async def list_events(call: Call, query: AuditQuery) -> AuditPage:
 async def list_checkpoints(call: Call, query: CheckpointsQuery) -> Checkpoints:
     """List the public signing keys, and the account's checkpoints, oldest first."""
     keys, account = call.services.checkpointer.keys, call.caller.account_ref.id
+    await keys.refresh(call.services.database)
     found = await checkpoints.page(
         call.services.database, call.account, query.after, query.limit + 1
     )
@@ -99,7 +101,11 @@ async def read_receipt(call: Call, message: UUID) -> dict[str, Any]:
     """Get a message's events, linked to signed checkpoints. No other message is revealed."""
     services = call.services
     receipt = await export.receipt(
-        services.database, services.checkpointer, call.caller.account_ref, message
+        services.database,
+        services.checkpointer,
+        call.caller.account_ref,
+        message,
+        call.caller.account.environment == "test",
     )
     if receipt is None:
         raise not_found("message")
@@ -115,7 +121,6 @@ async def erase_recipient(call: Call, body: ErasureRequest) -> Erasure:
         raise Refusal(
             ErrorType.INVALID_ADDRESS, f"is not an address: {error}", field="address"
         ) from None
-    services = call.services
-    return Erasure(
-        *await erase(services.database, services.ledger, call.caller.account_ref, address)
-    )
+    key = call.caller.key  # an operator's id is added to every event
+    by: Detail = {"by": "key", "keyId": show_id("key", key.id)} if key else {"by": "operator"}
+    return Erasure(*await call.services.eraser.erase(call.caller.account_ref, address.key, by))

@@ -93,6 +93,10 @@ async def read_message(call: Call, message: UUID) -> MessageView:
     account_ref, with_content = call.caller.account_ref, call.may_read_content
     read = partial(message_views.message_view, account_ref=account_ref, with_content=with_content)
     view = await _load(call, message, read)
+    if view.record_intact:
+        shown = [event.seq for event in view.waybill]
+        view.record_problem = await call.services.checkpointer.omission(account_ref, message, shown)
+        view.record_intact = view.record_problem is None
     if view.content:
         await call.note_content_read(message)
     return view

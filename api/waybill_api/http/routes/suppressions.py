@@ -103,17 +103,21 @@ async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppres
     "DELETE /v1/suppressions/<address>", "suppressions:write", 204, role="support", tied=True
 )
 async def delete_suppression(call: Call, address: str, query: RemovalQuery) -> None:
-    """Remove an address's entries, unless one of them is a complaint."""
+    """Remove an address's entries, unless one of them is a complaint.
+
+    An operator can remove a complaint whose report was not authenticated.
+    """
     await call.require_within_ties(_stream(query.stream), None)
     try:
         key = parse_mailbox(address).address.key
     except ValueError:
         raise not_found("suppression") from None
     database, account_ref = call.services.database, call.caller.account_ref
-    found = await suppressions.remove(database, account_ref, key, _stream(query.stream))
+    found, complaints = await suppressions.remove(
+        database, account_ref, key, _stream(query.stream), by_operator=call.operator is not None
+    )
     if not found:
         raise not_found("suppression")
-    complaints = sum(entry.reason == "complaint" for entry in found)
     if complaints:
         problem = f"{key} reported mail as spam, and a complaint cannot be removed."
         if complaints < len(found):
