@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "Chains that {{ $labels.instance }} refuses to sign: {{ $value }}"
 
+      - alert: WaybillTimestampsFail
+        expr: max by (job) (waybill_timestamp_failing) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Checkpoints are not being time-stamped
+
       - alert: WaybillMailIsLate
         expr: max by (job) (waybill_oldest_due_seconds) > 900
         for: 10m

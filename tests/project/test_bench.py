@@ -58,6 +58,7 @@ def test_a_scenario_prints_a_table_and_writes_json_and_a_chart(tmp_path):
     "arguments",
     [
         "reads --sizes=2000 --requests=3 --only=verify",
+        "receipts --events=3000 --requests=3",
         "reads --sizes=2000 --requests=1 --only=operator",
         "backlog --backlog=500 --messages=50 --runs=1",
     ],

@@ -17,6 +17,7 @@ import pytest
 from posthaste import verify_webhook
 from standardwebhooks import Webhook
 
+from rig.browser import PROGRAM, chromium, judge_receipt
 from rig.endpoint import Answer, Endpoint
 from rig.node import Account, Node, scratch_directory
 from rig.postgres import Database, empty_database
@@ -338,6 +339,20 @@ def test_old_receipts_and_exports_verify_unless_they_are_changed(past, new_node,
 
     assert [file.name for file in past.files if not verifies(node, file, past)] == []
     assert not verifies(node, forged, past)
+
+
+@pytest.mark.skipif(not PROGRAM, reason="Chromium is not installed")
+def test_the_page_and_the_command_tell_the_same_story_of_old_receipts(past, new_node, tmp_path):
+    node, key = start(new_node(TODAY), past).node, past.views["/v1/audit/checkpoints"]["publicKey"]
+    (saved := tmp_path / "verify.html").write_bytes(node.request("GET", "/verify").content)
+    receipts = [file for file in past.files if b'"links"' in file.read_bytes()]
+
+    with chromium() as browser:
+        (page := browser.new_page(offline=True)).goto(saved.as_uri())
+        for file in receipts:
+            told = json.loads(node.run("verify", str(file), "--public-key", key, "--json").stdout)
+            assert judge_receipt(page, file.read_text("utf-8"), key) == told["story"]
+    assert len(receipts) > 3
 
 
 def test_old_keys_suppressions_and_idempotency_keys_still_apply(past, new_node):

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waybill_engine.proof import verify_file
+from waybill_engine.proof import read_json, verify_file
 from waybill_engine.proof.signatures import key_id
 from waybill_storage.ledger import chain
 
@@ -124,7 +124,7 @@ def test_what_cannot_have_been_signed_is_a_break_with_its_cause(old, new, cause)
 
 
 def test_a_value_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(verify_file, "MAX_VALUE_LENGTH", 100_000)
+    monkeypatch.setattr(read_json, "MAX_VALUE_LENGTH", 100_000)
     assert "longer than 100,000" in problem(export(("a", {"pad": "x" * 300_000})))
 
 

@@ -4,34 +4,11 @@ import pytest
 
 from rig import postfix
 from rig.receiver import Gate
+from rig.returned_mail import arf, dsn, post
 from rig.sender import detail, history
 from rig.waiting import wait_for
 
 FEEDBACK = "fbl@operator.example.net"
-
-
-def report(kind, fields, original=b""):
-    return (
-        f"From: MAILER-DAEMON@example.org\r\n"
-        f"Content-Type: multipart/report; report-type={kind}; boundary=b\r\n\r\n"
-        f"--b\r\n\r\nA report.\r\n--b\r\nContent-Type: message/{kind}\r\n\r\n{fields}\r\n\r\n"
-        f"--b\r\nContent-Type: message/rfc822\r\n\r\n{original.decode()}\r\n--b--\r\n"
-    ).encode()
-
-
-def dsn(recipient, action="failed", status="5.1.1", words="550 5.1.1 No such user"):
-    fields = f"Reporting-MTA: dns; mx.example.org\r\n\r\nFinal-Recipient: rfc822; {recipient}\r\n"
-    fields += f"Action: {action}\r\nStatus: {status}\r\nDiagnostic-Code: smtp; {words}"
-    return report("delivery-status", fields)
-
-
-def arf(original=b""):
-    return report("feedback-report", "Feedback-Type: abuse\r\nVersion: 1", original)
-
-
-def post(shop, to, raw):
-    with shop.node.smtp("inbound") as client:
-        client.sendmail("", to, raw)
 
 
 def suppressions_of(shop, domain):

@@ -9,6 +9,7 @@ tests:
       - {series: 'waybill_destinations_suspended{job="waybill"}', values: 0x60}
       - {series: 'waybill_sessions_open{job="waybill"}', values: 20x60}
       - {series: 'waybill_chains_broken{job="waybill"}', values: 0x60}
+      - {series: 'waybill_timestamp_failing{job="waybill"}', values: 0x60}
       - {series: 'waybill_messages_accepted_total{job="waybill"}', values: 0+100x60}
       - {series: 'waybill_attempts_total{job="waybill",outcome="delivered"}', values: 0+99x60}
       - {series: 'waybill_attempts_total{job="waybill",outcome="bounced"}', values: 0+1x60}
@@ -30,6 +31,7 @@ tests:
       - {series: 'waybill_destinations_suspended{job="waybill"}', values: 1x60}
       - {series: 'waybill_sessions_open{job="waybill"}', values: 2000x60}
       - {series: 'waybill_chains_broken{job="waybill"}', values: 1x60}
+      - {series: 'waybill_timestamp_failing{job="waybill"}', values: 1x60}
       - {series: 'waybill_messages_accepted_total{job="waybill"}', values: 0+100x60}
       - series: 'waybill_attempts_total{job="waybill",outcome="bounced",category="reputation"}'
         values: 0+10x60
@@ -49,4 +51,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 1h
-        exp_samples: [{labels: "{}", value: 19}]
+        exp_samples: [{labels: "{}", value: 20}]

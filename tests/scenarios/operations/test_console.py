@@ -2,34 +2,29 @@
 
 import os
 import re
-import shutil
 import subprocess
-from contextlib import ExitStack
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from rig.browser import PROGRAM, chromium
 from rig.endpoint import Endpoint
 from rig.node import WAYBILL
 from rig.postfix import free_port
-from rig.waiting import TIMEOUT, wait_for
+from rig.waiting import wait_for
 
 PAGES = ["live", "messages", "overview", "domains", "suppressions", "webhooks", "send"]
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-QUIET = "disable-gpu disable-quic disable-background-networking disable-component-update"
 
 
 @pytest.fixture
 def open_console():
     """Sign in. A test fails if a page throws or opens a dialog, or puts the key into a URL."""
-    program = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=TIMEOUT * 1000)
+    if not PROGRAM:
+        pytest.skip("Chromium is not installed")
     faults = []
-    with sync_playwright() as playwright, ExitStack() as stack:
-        flags = [f"--{flag}" for flag in QUIET.split()]
-        browser = playwright.chromium.launch(executable_path=program, args=flags)
-        stack.callback(browser.close)
+    with chromium() as browser:
 
         def sign_in(url, key, **options):
             page = browser.new_page(base_url=url, **options)

@@ -2,15 +2,13 @@
 
 import io
 import json
-import subprocess
 import threading
 from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from rig.node import WAYBILL
-from rig.waiting import TIMEOUT
+from rig.receipts import changes, run_verify
 from waybill_engine.proof import verify_file
 
 
@@ -18,32 +16,11 @@ def fetch(sender, *arguments, check=True):
     return sender.node.run(*arguments, env={"WAYBILL_API_KEY": sender.account.key}, check=check)
 
 
-def run_verify(file, *options):
-    command = [WAYBILL, "verify", file, *options]
-    return subprocess.run(command, env={}, capture_output=True, text=True, timeout=TIMEOUT)
-
-
 def intact(*values, keys=()):
     try:
         return verify_file.verify(io.StringIO("\n".join(map(json.dumps, values))), keys).intact
     except verify_file.NotAProofFile:
         return False
-
-
-def changes(value):
-    """Every copy of a JSON value with one leaf changed, or one member dropped."""
-    if isinstance(value, dict):
-        for key, member in value.items():
-            yield {k: v for k, v in value.items() if k != key}
-            yield from (value | {key: changed} for changed in changes(member))
-    elif isinstance(value, list):
-        for i, member in enumerate(value):
-            yield value[:i] + value[i + 1 :]
-            yield from ([*value[:i], changed, *value[i + 1 :]] for changed in changes(member))
-    elif isinstance(value, str):
-        yield value[:-1] + ("1" if value.endswith("0") else "0")
-    else:
-        yield not value if isinstance(value, bool) else (value or 0) + 1
 
 
 @pytest.fixture(scope="module")
