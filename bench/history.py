@@ -91,7 +91,9 @@ def running(
             raise
 
 
-def load_one_account(node: Node, database: Database, messages: int) -> Manifest:
+def load_one_account(
+    node: Node, database: Database, messages: int, with_events: int = _MESSAGES_WITH_EVENTS
+) -> Manifest:
     until = datetime.now(UTC)
     account = node.create_account("bench")
     number = database.value("select number from accounts where name = $1", account.name)
@@ -103,10 +105,10 @@ def load_one_account(node: Node, database: Database, messages: int) -> Manifest:
     model = sender.after(sent.raise_for_status().json()["id"], "delivered")["id"]
 
     manifest = Manifest(account.key, number, domains, until.isoformat())
-    _fill(database, account, manifest, model, messages)
+    _fill(database, account, manifest, model, messages, max(1, messages // with_events))
     wait_for(lambda: not database.query("select from shifts limit 1"), "rollups", timeout=600)
     signed = (
-        "select (select max(seq) from checkpoints where account = $1) >= seq"
+        "select (select last_seq from event_index where account = $1 and level = 0) >= seq"
         " from chain_heads where account = $1"
     )
     wait_for(lambda: database.value(signed, number), "the chain to be signed", timeout=600)
@@ -132,11 +134,10 @@ def loading(database: Database) -> Iterator[tuple[psycopg.Connection[Any], list[
 
 
 def _fill(
-    database: Database, account: Account, manifest: Manifest, model: str, messages: int
+    database: Database, account: Account, manifest: Manifest, model: str, messages: int, stride: int
 ) -> None:
     domains = [parse_id("dom", id) for id in manifest.domains]
     until = datetime.fromisoformat(manifest.until)
-    stride = max(1, messages // _MESSAGES_WITH_EVENTS)
     with loading(database) as (connection, rebuilds):
         for low in range(1, messages + 1, _CHUNK):
             high = min(low + _CHUNK - 1, messages)
