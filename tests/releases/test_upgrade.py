@@ -109,6 +109,8 @@ def differences(old, new, path=""):
                 # A key that had every scope gains the new ones, but never the power to make keys.
                 if set(value) - set(new[key]) or "api-keys:write" in new[key]:
                     yield f"{path}.scopes were {value}, and are {new[key]}"
+            elif value == "v=DMARC1; p=none":  # the suggested record may ask for reports too
+                yield from differences(value, new[key].partition("; rua=")[0], f"{path}.{key}")
             elif key not in MAY_CHANGE:
                 yield from differences(value, new[key], f"{path}.{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):

@@ -84,10 +84,10 @@ class Drafter:
     async def _from_template(
         self, request: SendRequest, name: str, more: dict[str, Any]
     ) -> PersonalContent:
-        if request.text is not None or request.html is not None:
-            raise invalid("template", "cannot be combined with text or html")
         intake, values = self._intake, request.variables or {}
         loaded = await intake.templates.load(self._caller.account, name, request.template_version)
+        if request.text is not None or request.html is not None:
+            raise invalid("template", "cannot be combined with text or html")
         more["template"] = TemplateUse(loaded.template, loaded.version)
         given = variables_size(values)
         if loaded.compiled.needs_link:

@@ -30,7 +30,8 @@ def test_the_document_needs_no_key_and_has_every_route(node):
 
     names = {operation["operationId"] for operation in operations(document)}
     assert document["openapi"] == "3.1.0"
-    assert len(names) == sum(len(resource.routes) for resource in RESOURCES)
+    own = [route for resource in RESOURCES for route in resource.routes if not route.errors]
+    assert len(names) == len(own)  # other providers describe the routes that imitate theirs
 
 
 def with_examples(document, sender):
