@@ -43,6 +43,8 @@ EXPIRY_SECONDS = 0.5
 RETENTION_SECONDS = 0.5  # these jobs also wait by themselves
 SWEEP_SECONDS = 60
 FIRST_REPLAY_SECONDS = 600
+RECHECK_SECONDS = 10
+RECONCILE_REST = 50  # it reads every erasure, so it rests this many times as long as it worked
 
 
 async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> NoReturn:
@@ -181,7 +183,9 @@ async def keep_proof(
 
     async def keep_erasures() -> None:
         erased.clear()
+        began = trio.current_time()
         await eraser.reconcile()
+        await trio.sleep(RECONCILE_REST * (trio.current_time() - began))
         await erased.wait()
 
     async def replay() -> None:
@@ -190,6 +194,7 @@ async def keep_proof(
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, 1, keep_erasures)
+        nursery.start_soon(every, RECHECK_SECONDS, signing.recheck_broken)
         nursery.start_soon(every, min(settings.replay_every, FIRST_REPLAY_SECONDS), replay)
         if settings.timestamp_url:
             stamp = partial(stamp_checkpoints, database, settings)

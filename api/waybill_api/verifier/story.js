@@ -10,9 +10,12 @@ const OUTCOMES = new Map([
 function tell(events, statement) {
   const lines = [];
   if (statement.simulated === true) lines.push("This is a test account's mail. It went to a simulator, and reached nobody.");
+  const lastOutcome = events.findLast(({ type }) => OUTCOMES.has(type))?.seq ?? 0;
   for (const event of events) {
-    const words = wordsFor(event);
-    if (words) lines.push(`${event.at}: ${words}`);
+    if (event.type !== "attempted" || event.seq > lastOutcome) lines.push(`${event.at}: ${wordsFor(event)}`);
+  }
+  if (events.some(({ detail }) => detail?.outcome === "unknown") && !events.some(({ type }) => type === "delivered")) {
+    lines.push("One attempt's outcome is unknown, so the message may have arrived even so.");
   }
   for (const { seq, at } of statement.restores ?? []) {
     const effect = seq > events[0].seq ? "Events of this message may have been lost." : "That was before this message.";
@@ -34,6 +37,7 @@ function wordsFor({ type, detail }) {
     const vouched = detail.authenticated === true ? `was signed by ${text("signedBy")}` : "was not authenticated";
     return `a third party reported ${what}${peer}. That is its word, and the report ${vouched}.`;
   }
+  if (OUTCOMES.has(type) && text("stage") === "dns") return `no server was reached (${type}): ${text("response") || text("error")}`;
   if (OUTCOMES.has(type) && text("code")) {
     const server = detail.simulated === true ? "the simulator" : `the server ${text("host")} at ${text("ip")}`;
     return `${server} ${OUTCOMES.get(type)}, with "${text("code")} ${text("response")}". ${channelOf(detail)}`;
@@ -42,7 +46,12 @@ function wordsFor({ type, detail }) {
     const result = detail.outcome === "unknown" ? "it may or may not have arrived" : "it was not delivered";
     return `${result} (${type}): ${text("error") || text("reason")}.`;
   }
-  return null;
+  return new Map([
+    ["attempted", "an attempt to deliver it began, and no server's answer is on record."],
+    ["scheduled", `it was scheduled for ${text("scheduledAt")}.`],
+    ["schedule_canceled", "the sender cancelled it before it was due."],
+    ["suppressed", `the address was suppressed (${text("reason")}).`],
+  ]).get(type) ?? `there was an event of the type ${type}.`;
 }
 
 function channelOf({ tls, certificate }) {

@@ -59,6 +59,7 @@ class Eraser:
         self._ledger = ledger
         self._keyring = keyring
         self._file = data_directory / "erasures.txt"
+        self._resampling = trio.Lock()  # it may read tables that all accounts share
 
     def _mac(self, account_ref: AccountRef, address: str) -> bytes:
         subject = f"{account_ref.id} {address}".encode()
@@ -93,7 +94,8 @@ class Eraser:
             total = ErasureCounts(total.messages + some[0], total.events + some[1])
             traces |= some[2]
         if any(total):
-            await erasure.resample(database, traces)
+            async with self._resampling:
+                await erasure.resample(database, traces)
         return total
 
     async def reconcile(self) -> int:

@@ -77,10 +77,13 @@ class CheckpointFile:
             write_atomically(file, kept, replace=True)
 
     def latest(self, account: str) -> Checkpoint | None:
+        """Skip a damaged line, but not one under a key that the database may have lost."""
         newest_first = sorted(self.read(account, _TAIL_BYTES), key=lambda c: (c.at, c.seq))[::-1]
-        return next(
-            (c for c in newest_first if self._keys.made(checkpoint_json(account, c), account)), None
-        )
+        for each in newest_first:
+            is_ours = self._keys.made(checkpoint_json(account, each), account)
+            if is_ours or each.key_id not in self._keys.public_keys:
+                return each
+        return None
 
     def read(self, account: str, last_bytes: int | None = None) -> Iterator[Checkpoint]:
         return _read(self._file(account), last_bytes)

@@ -35,8 +35,8 @@ class CheckpointTask:
         grown, self._grown = self._grown, set()
         broken = self._checkpointer.broken
         try:
-            if grown is not None:  # a broken chain is tried again, in case it has been repaired
-                grown |= {*broken, *await breaks.every(self._database)}
+            if grown is not None:  # a broken chain's account may have been deleted
+                grown |= broken.keys()
             if grown == set():
                 return
             account_refs = await checkpoints.account_refs(
@@ -51,6 +51,12 @@ class CheckpointTask:
             raise
         finally:
             metrics.BROKEN_CHAINS.set(len(broken))
+
+    async def recheck_broken(self) -> None:
+        if numbers := [*self._checkpointer.broken, *await breaks.every(self._database)]:
+            for account_ref in await checkpoints.account_refs(self._database, numbers):
+                await self._checkpointer.recheck(account_ref)
+                self._on_notice(str(account_ref.number))
 
     async def replay_all(self) -> None:
         """Replay every chain, slowly enough that mail does not notice."""

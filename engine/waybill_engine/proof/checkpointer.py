@@ -1,7 +1,6 @@
 """Verifying chains against their checkpoints, and signing new checkpoints."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +12,7 @@ import trio
 from waybill_engine import metrics
 from waybill_engine.errors import ErrorType, Refusal
 from waybill_engine.proof.checkpoint_file import CheckpointFile
-from waybill_engine.proof.completeness import EventIndex
-from waybill_engine.proof.index_tree import IndexRoot
+from waybill_engine.proof.completeness import EventIndex, IndexedHistory
 from waybill_engine.proof.signatures import SigningKeys, checkpoint_json
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
@@ -22,7 +20,6 @@ from waybill_storage.ids import show_time
 from waybill_storage.ledger import breaks, checkpoints, event_index, events
 from waybill_storage.ledger.chain import AccountRef, Detail, new_event, read_detail
 from waybill_storage.ledger.checkpoints import Checkpoint
-from waybill_storage.ledger.events import Event
 from waybill_storage.ledger.verify import Break, Head, Position, first_break, head_of
 
 log = structlog.get_logger()
@@ -59,7 +56,7 @@ class Checkpointer:
         self._file = CheckpointFile(data_directory, self.keys)
         self._locks: dict[int, trio.Lock] = defaultdict(trio.Lock)
         self._index = EventIndex(database, keyring)
-        self._signed: dict[int, int] = {}  # the last `seq` known to be signed, by account
+        self._signed: dict[int, Position] = {}  # the last place known to be signed, by account
         self._replay_after: dict[int, float] = {}
         self.broken: dict[int, Break] = {}
 
@@ -69,12 +66,24 @@ class Checkpointer:
         It pauses for `rest` times as long as it works.
         """
         began, account = trio.current_time(), account_ref.number
-        await self.keys.refresh(self._database)
-        verdict = await self._replay(account_ref, rest)
-        took = (trio.current_time() - began) / (1 + rest)
-        self._replay_after[account] = trio.current_time() + REPLAY_PAUSE_FACTOR * took
-        await self._note(account_ref, verdict.fault)
+        known = self.broken.get(account)
+        try:
+            await self.keys.refresh(self._database)
+            verdict = await self._replay(account_ref, rest)
+        finally:
+            took = (trio.current_time() - began) / (1 + rest)
+            self._replay_after[account] = trio.current_time() + REPLAY_PAUSE_FACTOR * took
+        if verdict.fault or self.broken.get(account) is known:  # a newer one may lie behind it
+            await self._note(account_ref, verdict.fault)
         return verdict
+
+    async def recheck(self, account_ref: AccountRef) -> None:
+        """Replay a broken chain, if that is due or another node has found it whole."""
+        account = account_ref.number
+        noted = await breaks.of(self._database, account)
+        is_due = trio.current_time() >= self._replay_after.get(account, 0)
+        if (noted and is_due) or (account in self.broken and not noted):
+            await self.verify(account_ref)
 
     async def _note(self, account_ref: AccountRef, fault: Break | None) -> None:
         if fault and account_ref.number not in self.broken:
@@ -90,65 +99,34 @@ class Checkpointer:
         await self._note(account_ref, fault)
         return ChainBroken(fault)
 
-    async def history(self, account_ref: AccountRef, id: UUID) -> tuple[list[Event], IndexRoot]:
-        """Sign the chain, and return a message's events. None that was signed is missing."""
+    async def look_up(self, account_ref: AccountRef, message: UUID) -> IndexedHistory:
+        """Sign the chain, and return what its index says about a message. Raises `ChainBroken`."""
         for _ in range(3):
             last = await self.sign(account_ref)
-            head = await head_of(self._database, account_ref.number)
-            indexed = await self._index.look_up(account_ref, id, head.pruned_to)
-            if not (last and indexed and indexed.root.seq >= last.seq):
-                await self._index.discard(account_ref)
-                continue
-            found = await events.of_message(self._database, account_ref.number, id)
-            if fault := indexed.fault(found):
-                if await self._is_pruned_since(account_ref, head):
-                    continue
-                raise await self.found_broken(account_ref, fault)
-            if not found or found[-1].seq > indexed.root.seq:
-                await self.sign(account_ref)
-            return found, indexed.root
+            signed = Position(*last[:2]) if last else Position()
+            if indexed := await self._index.look_up(account_ref, message, signed):
+                return indexed
+            await self._index.discard(account_ref)
         raise ChainBroken(Break(1, "its index of events keeps changing"))
 
-    async def _is_pruned_since(self, account_ref: AccountRef, head: Head) -> bool:
-        return (await head_of(self._database, account_ref.number)).pruned_to != head.pruned_to
-
-    async def omission(self, account_ref: AccountRef, id: UUID, shown: Sequence[int]) -> str | None:
-        """Say why the events with these `seq`s, which a reader was shown, may not be all."""
+    async def look_up_signed(self, account_ref: AccountRef, message: UUID) -> IndexedHistory | None:
+        """The same, but it signs only if the index is behind. Return None if nothing is signed."""
         account = account_ref.number
         if account not in self._signed:
             on_file = await trio.to_thread.run_sync(self._file.latest, account_ref.id)
-            self._signed.setdefault(account, on_file.seq if on_file else 0)
-        head, stored = (
-            await head_of(self._database, account),
-            await checkpoints.latest(self._database, account),
-        )
-        signed = max(self._signed[account], stored.seq if stored else 0)
-        indexed = await self._index.look_up(account_ref, id, head.pruned_to)
-        if (indexed.root.seq if indexed else 0) < signed:
-            try:
-                with trio.move_on_after(2):
-                    if indexed is None and not self._locks[account].locked():
-                        await self._repair_index(account_ref)
-                    await self.sign(account_ref)
-            except ChainBroken as broken:
-                return f"it cannot be checked for missing events, because {broken.fault.problem}"
-            indexed = await self._index.look_up(account_ref, id, head.pruned_to)
-            if not indexed or indexed.root.seq < self._signed[account]:
-                return "it cannot be checked for missing events until the chain has been indexed"
-        found = await events.of_message(self._database, account, id) if indexed else []
-        fault = indexed.fault(found) if indexed else None
-        # An event may be put back while it is checked, and hidden while it is shown.
-        is_hidden = any(e.seq not in shown and e.seq < max(shown, default=0) for e in found)
-        if fault and not await self._is_pruned_since(account_ref, head):
-            return (await self.found_broken(account_ref, fault)).fault.problem
-        return "its events changed while they were read" if is_hidden else None
+            self._signed.setdefault(account, Position(*on_file[:2]) if on_file else Position())
+        known, stored = self._signed[account], await checkpoints.latest(self._database, account)
+        if not (known.seq or stored):
+            return None
+        indexed = await self._index.look_up(account_ref, message, known)
+        if not indexed or (stored and indexed.root.seq < stored.seq):
+            return await self.look_up(account_ref, message)
+        if self._signed[account] == known:
+            self._signed[account] = Position(indexed.root.seq, indexed.root.hash)
+        return indexed
 
-    async def _repair_index(self, account_ref: AccountRef) -> None:
-        """A node below a sound root is damaged, or there is no root. Either way it starts again."""
-        if self._signed[account_ref.number] and await self._index.is_current(
-            account_ref, self._signed[account_ref.number]
-        ):
-            await self._index.discard(account_ref)
+    async def _is_pruned_since(self, account_ref: AccountRef, head: Head) -> bool:
+        return (await head_of(self._database, account_ref.number)).pruned_to != head.pruned_to
 
     async def _replay(self, account_ref: AccountRef, rest: float) -> ChainVerdict:
         """Check the chain against its checkpoints.
@@ -193,12 +171,7 @@ class Checkpointer:
         async with self._locks[account]:
             await self.keys.refresh(self._database)
             if fault := self.broken.get(account) or await breaks.of(self._database, account):
-                # Only a replay clears it. Another node's word is enough to bring that forward.
-                is_cleared = not await breaks.of(self._database, account)
-                if is_cleared or trio.current_time() >= self._replay_after.get(account, 0):
-                    fault = (await self.verify(account_ref)).fault
-                if fault:
-                    raise ChainBroken(fault)
+                raise ChainBroken(fault)  # only a replay clears it
             try:
                 return await self._sign(account_ref)
             except ChainBroken as broken:
@@ -216,14 +189,14 @@ class Checkpointer:
             await checkpoints.add(self._database, account_ref.number, [on_file])
         elif last and (on_file is None or on_file.seq < last.seq):
             await trio.to_thread.run_sync(self._file.add, account_ref.id, [last])
-        self._signed[account_ref.number] = start.seq
+        self._signed[account_ref.number] = start
         while start.seq < head.position.seq:
             last = await self._sign_range(account_ref, start, head.position.seq)
             start = Position(*last[:2])
         fault = await self._index.catch_up(account_ref, first, start)
         if fault and not await self._is_pruned_since(account_ref, head):
             raise ChainBroken(fault)
-        self._signed[account_ref.number] = start.seq
+        self._signed[account_ref.number] = start
         return last
 
     async def _sign_range(self, account_ref: AccountRef, start: Position, head: int) -> Checkpoint:
@@ -261,7 +234,7 @@ class Checkpointer:
                 c
                 for c in batch
                 if c.seq > head.pruned_to
-                and hashes.get(c.seq) != c.hash
+                and (hashes.get(c.seq) != c.hash or c.key_id not in self.keys.public_keys)
                 and show_time(c.at) > restored
             }
         if abandoned or is_known:
@@ -299,6 +272,11 @@ class Checkpointer:
             )
         if on_file and show_time(on_file.at) <= await self._restored_at(account_ref):
             on_file = None
+        if on_file and on_file.key_id not in self.keys.public_keys:
+            await self.keys.refresh(self._database)
+            if on_file.key_id not in self.keys.public_keys:
+                problem = f"the database has lost the key that signed event {on_file.seq}"
+                raise ChainBroken(Break(on_file.seq, problem))
         anchors = sorted(filter(None, (stored, on_file)))
         hashes = await events.hashes(self._database, account_ref.number, [c.seq for c in anchors])
         for anchor in anchors:

@@ -22,16 +22,22 @@ _SHOWN = re.compile(rb"(?i)(from|sender|reply-to|to|cc|subject|date|content-(?!l
 def checkpoints_in(text: str) -> list[Statement]:
     """Find every checkpoint in JSON or JSON Lines: a page of them, a webhook, a receipt, a file."""
     found: list[Statement] = []
-
-    def keep(members: Statement) -> Statement:
-        if {"seq", "hash", "signature", "keyId"} <= members.keys() and "type" not in members:
-            found.append(members)
-        return members
-
-    decoder, position = json.JSONDecoder(object_hook=keep), 0
+    decoder, position = json.JSONDecoder(), 0
     while start := re.compile(r"\S").search(text, position):
-        _, position = decoder.raw_decode(text, start.start())
+        value, position = decoder.raw_decode(text, start.start())
+        found += _checkpoints(value)
     return found
+
+
+def _checkpoints(value: object) -> Iterator[Statement]:
+    if isinstance(value, list):
+        for member in value:
+            yield from _checkpoints(member)
+    elif isinstance(value, dict):
+        if {"seq", "hash", "signature", "keyId"} <= value.keys() and "type" not in value:
+            yield value
+        # What a restore abandoned, or a sender wrote, is no claim about the chain.
+        yield from _checkpoints([v for k, v in value.items() if k not in ("abandoned", "metadata")])
 
 
 def is_the_message(copy: bytes, content_hash: str) -> bool:

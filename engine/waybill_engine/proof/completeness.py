@@ -12,9 +12,10 @@ from waybill_storage.db.keyring import Keyring
 from waybill_storage.ledger import event_index, events
 from waybill_storage.ledger.chain import AccountRef
 from waybill_storage.ledger.events import Event
-from waybill_storage.ledger.verify import Break, Position
+from waybill_storage.ledger.verify import Break, Position, first_break, head_of
 
 EVENTS_PER_STEP = 3000  # about 10 ms on the event loop
+MAX_LEAD = 200_000  # events that other nodes may have indexed since this one last signed
 
 
 class IndexedHistory(NamedTuple):
@@ -42,22 +43,24 @@ class EventIndex:
         return self._keyring.derive(self._keyring.versions[0], b"index", account_ref.id.encode())
 
     async def look_up(
-        self, account_ref: AccountRef, message: UUID, pruned_to: int
+        self, account_ref: AccountRef, message: UUID, signed: Position
     ) -> IndexedHistory | None:
-        """Return None if the index is missing or damaged."""
-        keys = [ROOT, *index_tree.keys_of(message)]
-        stored = await event_index.read(self._database, account_ref.number, keys)
-        if root := index_tree.open_root(self._key(account_ref), stored.get(ROOT)):
-            try:
-                return IndexedHistory(root, IndexTree(root, stored, pruned_to).digest(message))
-            except IndexDamaged:
-                pass
-        return None
+        """Return None unless the index is sound, and reaches or follows from `signed`.
 
-    async def is_current(self, account_ref: AccountRef, seq: int) -> bool:
-        stored = await event_index.read(self._database, account_ref.number, [ROOT])
+        One that was made for a history which a restore abandoned has a good MAC too.
+        """
+        database, keys = self._database, [ROOT, *index_tree.keys_of(message)]
+        stored = await event_index.read(database, account_ref.number, keys)
         root = index_tree.open_root(self._key(account_ref), stored.get(ROOT))
-        return root is not None and root.seq >= seq
+        if not root or not 0 <= root.seq - signed.seq <= MAX_LEAD:
+            return None
+        if await first_break(database, account_ref, signed, Position(root.seq, root.hash)):
+            return None
+        head = await head_of(database, account_ref.number)
+        try:
+            return IndexedHistory(root, IndexTree(root, stored, head.pruned_to).digest(message))
+        except IndexDamaged:
+            return None
 
     async def discard(self, account_ref: AccountRef) -> None:
         async with self._database.transaction() as transaction:

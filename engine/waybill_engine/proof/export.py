@@ -2,14 +2,16 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from waybill_engine.proof.checkpointer import INTERVAL, ChainBroken, Checkpointer
+from waybill_engine.proof.omissions import refusal_for, whole_history
 from waybill_engine.proof.signatures import FORMAT, checkpoint_json
 from waybill_engine.proof.timestamps import timestamp_json
 from waybill_storage.db.database import Database
-from waybill_storage.ids import show_id, show_optional_id, show_time
+from waybill_storage.ids import now, show_id, show_optional_id, show_time
 from waybill_storage.ledger import chain, checkpoints, events, timestamps
 from waybill_storage.ledger.chain import AccountRef, read_detail
 from waybill_storage.ledger.events import Event
@@ -56,15 +58,19 @@ async def receipt(
 ) -> Json | None:
     if await messages.get(database, account_ref.number, id) is None:
         return None
-    history, index = await checkpointer.history(account_ref, id)
+    history, index = await whole_history(database, checkpointer, account_ref, id)
     if not history:
         return None
     links: list[Json] = []
+    refuse = partial(refusal_for, database, checkpointer, account_ref, id)
     for event in history:
         if problem := event.fault(account_ref):
-            raise await checkpointer.found_broken(account_ref, Break(event.seq, problem))
+            raise await refuse(Break(event.seq, problem))
         if not links or event.seq > links[-1]["checkpoint"]["seq"]:
-            links.append(await _link(database, checkpointer, account_ref, event))
+            if not (link := await _link(database, checkpointer, account_ref, event)):
+                problem = f"event {event.seq} does not lead to a signed checkpoint"
+                raise await refuse(Break(event.seq, problem))
+            links.append(link)
         if links[-1]["digests"][event.seq - links[-1]["from"]] != event.digest(account_ref).hex():
             raise ChainBroken(Break(event.seq, f"event {event.seq} has just changed"))
     stamps = []
@@ -96,7 +102,7 @@ async def receipt(
 
 async def _link(
     database: Database, checkpointer: Checkpointer, account_ref: AccountRef, event: Event
-) -> Json:
+) -> Json | None:
     """Return the digests from an event to the next checkpoint. They reveal no other mail."""
     for checkpoint in await checkpoints.page(database, account_ref.number, event.seq - 1, 1):
         last = min(checkpoint.seq, event.seq + INTERVAL)
@@ -109,8 +115,7 @@ async def _link(
         signed = checkpoint_json(account_ref.id, checkpoint)
         if hash == checkpoint.hash and checkpointer.keys.made(signed, account_ref.id):
             return {"from": event.seq, "digests": [d.hex() for d in digests], "checkpoint": signed}
-    problem = f"event {event.seq} does not lead to a signed checkpoint"
-    raise await checkpointer.found_broken(account_ref, Break(event.seq, problem))
+    return None
 
 
 async def export(
@@ -120,7 +125,8 @@ async def export(
 
     A broken chain is exported as it is, without the closing statement.
     """
-    head, signed = await head_of(database, account_ref.number), None
+    await checkpointer.recheck(account_ref)
+    as_of, head, signed = now(), await head_of(database, account_ref.number), None
     start = Position(head.pruned_to)
     with suppress(ChainBroken):
         start = await checkpointer.start_of(account_ref, head)
@@ -158,7 +164,7 @@ async def export(
         yield lines
     if signed:
         facts: Json = {"after": start.seq, "seq": signed.seq, "hash": signed.hash.hex()}
-        facts |= checkpointer.keys.earlier
+        facts |= {"asOf": show_time(as_of), **checkpointer.keys.earlier}
         if stamps := await _timestamps(database, account_ref, start.seq + 1, signed.seq):
             facts["timestamps"] = stamps
         statement = checkpointer.keys.sign(

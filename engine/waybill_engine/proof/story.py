@@ -23,7 +23,13 @@ def tell(events: Sequence[ToldEvent], statement: Mapping[str, Any]) -> list[str]
     lines = []
     if statement.get("simulated") is True:
         lines.append("This is a test account's mail. It went to a simulator, and reached nobody.")
-    lines += [f"{event.at}: {words}" for event in events if (words := _words(event))]
+    outcomes = [event.seq for event in events if event.type in _OUTCOMES]
+    for event in events:  # an attempt is told by its outcome
+        if event.type != "attempted" or event.seq > max(outcomes, default=0):
+            lines.append(f"{event.at}: {_words(event)}")
+    is_unsure = any((event.detail or {}).get("outcome") == "unknown" for event in events)
+    if is_unsure and not any(event.type == "delivered" for event in events):
+        lines.append("One attempt's outcome is unknown, so the message may have arrived even so.")
     for restore in statement.get("restores") or ():
         lost = "Events of this message may have been lost."
         effect = lost if restore["seq"] > events[0].seq else "That was before this message."
@@ -32,7 +38,7 @@ def tell(events: Sequence[ToldEvent], statement: Mapping[str, Any]) -> list[str]
     return lines
 
 
-def _words(event: ToldEvent) -> str | None:
+def _words(event: ToldEvent) -> str:
     if (detail := event.detail) is None:
         return f"there was an event of the type {event.type}, whose details have been erased."
 
@@ -51,6 +57,8 @@ def _words(event: ToldEvent) -> str | None:
             f"a third party reported {what}{peer}. That is its word, and the report "
             f"{vouched or 'was not authenticated'}."
         )
+    if event.type in _OUTCOMES and text("stage") == "dns":
+        return f"no server was reached ({event.type}): {text('response') or text('error')}"
     if event.type in _OUTCOMES and text("code"):
         if detail.get("simulated") is True:
             server = "the simulator"
@@ -64,7 +72,12 @@ def _words(event: ToldEvent) -> str | None:
         is_unknown = detail.get("outcome") == "unknown"
         result = "it may or may not have arrived" if is_unknown else "it was not delivered"
         return f"{result} ({event.type}): {text('error') or text('reason')}."
-    return None
+    return {
+        "attempted": "an attempt to deliver it began, and no server's answer is on record.",
+        "scheduled": f"it was scheduled for {text('scheduledAt')}.",
+        "schedule_canceled": "the sender cancelled it before it was due.",
+        "suppressed": f"the address was suppressed ({text('reason')}).",
+    }.get(event.type, f"there was an event of the type {event.type}.")
 
 
 def _channel(detail: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Annotated, Any, TextIO, TypeVar
 
@@ -21,6 +22,8 @@ Json = dict[str, Any]
 Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Seq = Annotated[int, Meta(ge=0, le=2**53)]
 T = TypeVar("T")
+
+CLOCK_SKEW = timedelta(minutes=1)  # between two nodes that sign
 
 
 class NotAProofFile(Exception):
@@ -158,7 +161,8 @@ def verify(
             )
             _check_export(heading, values, report, found)
             since = f" after the first {report.pruned:,}" if report.pruned else ""
-            story = [f"These were all of the account's events{since}, as of {report.signed_at}."]
+            as_of = found.statement.get("asOf", "when the export began")
+            story = [f"These were all of the account's events{since}, as of {as_of}."]
             story += _check_times(report, found, evidence, heading.to)
         story += _check_kept(report, found, evidence)
         for _ in values:
@@ -169,7 +173,7 @@ def verify(
         report.problem = "it holds text that is not UTF-8: was it saved in another encoding?"
     except RecursionError:
         report.problem = "a value is nested too deeply"
-    except (LookupError, TypeError):  # signed, but not by Waybill
+    except (LookupError, TypeError, ValueError):  # signed, but not by Waybill
         report.problem = "its statement is malformed"
     else:
         report.intact, report.story = True, story
@@ -222,7 +226,9 @@ def _check_kept(report: VerifyResult, found: _Findings, evidence: Evidence) -> l
                 "a kept checkpoint is not of this account, or not under this file's keys"
             )
         seq, at, statement = kept["seq"], kept["at"], found.statement
-        was_cut = report.kind == "export" and seq > statement["seq"] and at <= statement["at"]
+        was_cut = (
+            "asOf" in statement and seq > statement["seq"] and _is_before(at, statement["asOf"])
+        )
         if was_cut or found.hashes.get(seq) not in (None, kept["hash"]):
             cause = ", perhaps by the restore that it records" if report.restores else ""
             raise InvalidProof(
@@ -236,6 +242,10 @@ def _check_kept(report: VerifyResult, found: _Findings, evidence: Evidence) -> l
         f" Those that lie outside it, and prove nothing about it: {others:,}." if others else ""
     )
     return [f"Kept checkpoints that it agrees with: {compared:,}.{outside}"]
+
+
+def _is_before(one: str, other: str) -> bool:
+    return datetime.fromisoformat(one) + CLOCK_SKEW < datetime.fromisoformat(other)
 
 
 def _check_receipt(receipt: _Receipt, report: VerifyResult, found: _Findings) -> None:

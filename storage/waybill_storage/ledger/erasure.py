@@ -1,5 +1,6 @@
 """Erasing one recipient from an account's record, or a whole account."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Collection
 from typing import NamedTuple
 from uuid import UUID
@@ -96,13 +97,13 @@ async def _blank_mentions(
     """`erase` finds only the plain address, so put that in the place of its other spellings."""
     rows = await transaction.fetch(
         """
-        select subject, tags || header_id || sender from messages
+        select tags || header_id || sender from messages
         where account = $1 and id = any ($2)
         """,
         account,
         ids,
     )
-    if found := [text for text in {text for _, texts in rows for text in texts} if mentions(text)]:
+    if found := [text for text in {text for (texts,) in rows for text in texts} if mentions(text)]:
         await transaction.fetch("select unlabel($1, $2)", account, ids)
         await transaction.fetch(
             """
@@ -119,11 +120,12 @@ async def _blank_mentions(
             found,
             address,
         )
-    return {*found, *(subject for subject, _ in rows if subject)}
+    return set(found)
 
 
 async def resample(database: Statements, traces: Collection[str]) -> None:
     """Renew the planner's statistics of each table whose sampled values hold one of these texts."""
+    whole = sorted((trace.lower() for trace in traces), key=len)[:100]  # not as part of another
     rows = await database.fetch(
         """
         select distinct coalesce(i.indrelid, c.oid)::regclass::text
@@ -132,9 +134,9 @@ async def resample(database: Statements, traces: Collection[str]) -> None:
         left join pg_index i on i.indexrelid = c.oid,
         lower(concat(most_common_vals, histogram_bounds, most_common_elems)) sampled
         where c.relnamespace = (select relnamespace from pg_class where oid = 'accounts'::regclass)
-          and exists (select from unnest($1::text[]) trace where strpos(sampled, lower(trace)) > 0)
+          and sampled ~ $1
         """,
-        sorted(traces, key=lambda trace: "@" not in trace)[:100],
+        f"(?<![a-z0-9.])({'|'.join(map(re.escape, whole))})(?![a-z0-9]|[.][a-z0-9])",
     )
     for (table,) in rows:
         await database.fetch(f"analyze {table}", seconds=120)
@@ -174,6 +176,16 @@ async def addresses(database: Statements, account: int) -> AsyncIterator[str]:
         while rows := await database.fetch(sql, account, after, seconds=120):
             for (after,) in rows:
                 yield after
+    sql = f"""
+        select seq, detail::json ->> 'address' from events
+        where account = $1 and type in ('suppression.created', 'suppression.deleted') and seq > $2
+        order by seq limit {ROWS}
+    """
+    seq = 0
+    while rows := await database.fetch(sql, account, seq, seconds=120):
+        seq = rows[-1][0]
+        for address in filter(None, (row[1] for row in rows)):
+            yield address
 
 
 async def messages_to(database: Statements, account: int, address: str) -> AsyncIterator[UUID]:

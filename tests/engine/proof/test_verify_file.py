@@ -132,3 +132,17 @@ def test_a_value_past_the_limit_is_refused(monkeypatch):
 def test_another_kind_of_file_is_neither_intact_nor_broken(text):
     with pytest.raises(verify_file.NotAProofFile):
         verify(text)
+
+
+@pytest.mark.parametrize(
+    ("signed_at", "is_cut"), [("09:10", True), ("09:14", False), ("09:16", False)]
+)
+def test_a_checkpoint_past_an_exports_end_shows_a_cut_only_if_it_came_first(signed_at, is_cut):
+    *lines, end = export(("stream.created", {}))
+    facts = {name: value for name, value in end["statement"].items() if name != "signature"}
+    times = {"asOf": "2026-08-26T09:14:30.000Z", "at": "2026-08-26T09:20:00.000Z"}
+    lines.append(end | {"statement": sign(**facts | times)})
+    kept = sign(seq=2, hash="00" * 32, at=f"2026-08-26T{signed_at}:00.000Z")
+
+    text, evidence = "\n".join(map(json.dumps, lines)), verify_file.Evidence(checkpoints=[kept])
+    assert verify_file.verify(io.StringIO(text), [PUBLIC], evidence).intact != is_cut

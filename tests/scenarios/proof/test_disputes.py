@@ -3,6 +3,7 @@
 import json
 import mailbox
 import shutil
+from datetime import UTC, datetime, timedelta
 
 from rig.postgres import empty_database
 from rig.receipts import key_of, receipt_of, run_verify, story_of
@@ -27,8 +28,11 @@ def test_a_restore_shows_in_receipts_and_against_kept_checkpoints_and_keeps_eras
     shop = new_sender(node := start_node(), test=True)
     waiting, gone = (shop.attempt(f"{name}@example.org")["id"] for name in ("defer", "gone"))
     early = saved(tmp_path / "early", shop, f"/v1/messages/{waiting}/receipt")
+    shop.request("POST", "/v1/suppressions", json={"address": "un.gone@example.org"})
+    shop.request("DELETE", "/v1/suppressions/un.gone@example.org").raise_for_status()
     node.run("backup", str(tmp_path / "backup"))
-    shop.request("POST", "/v1/erasures", json={"address": "gone@example.org"}).raise_for_status()
+    for address in ("gone@example.org", "un.gone@example.org"):
+        shop.request("POST", "/v1/erasures", json={"address": address}).raise_for_status()
     receipt_of(shop, shop.attempt("lost@example.org")["id"])
     kept = saved(tmp_path / "kept", shop, "/v1/audit/checkpoints")
     before = saved(tmp_path / "before", shop, "/v1/audit/export")
@@ -41,7 +45,7 @@ def test_a_restore_shows_in_receipts_and_against_kept_checkpoints_and_keeps_eras
         shutil.copytree(node.directory / "data", again.directory / "data", dirs_exist_ok=True)
         assert (
             json.loads(again.run("restore", str(tmp_path / "backup"), "--json").stdout)["erased"]
-            == 1
+            == 2
         )
         assert "gone@" not in database.dump()
         with again:
@@ -54,7 +58,8 @@ def test_a_restore_shows_in_receipts_and_against_kept_checkpoints_and_keeps_eras
             assert "erased" in story_of(receipt_of(shop, gone))
             after = saved(tmp_path / "after", shop, "/v1/audit/export")
 
-    assert is_intact(after, (), Evidence(checkpoints=checkpoints_in(early.read_text())))
+    for file in (early, after):
+        assert is_intact(after, (), Evidence(checkpoints=checkpoints_in(file.read_text())))
     exposed = run_verify(after, "--checkpoint", kept)
     assert exposed.returncode == 1 and "its history was rewritten" in exposed.stdout
 
@@ -109,3 +114,14 @@ def test_verify_tells_the_story_only_of_what_it_has_verified(live, mx, domain, t
     assert run_verify(file).stdout.startswith("Nothing shows who signed this file.")
     file.write_text(file.read_text().replace("Notice", "Notion"))
     assert "Noti" not in run_verify(file, "--public-key", key_of(live)).stdout
+
+
+def test_the_story_invents_no_server_and_leaves_out_no_cancellation(live, domain):
+    later = (datetime.now(UTC) + timedelta(days=1)).isoformat()
+    draft = live.draft(f"a@{domain}", scheduledAt=later)
+    id = live.request("POST", "/v1/emails", json=draft).json()["id"]
+    live.request("DELETE", f"/v1/emails/{id}/schedule").raise_for_status()
+
+    assert "the sender cancelled it before it was due" in story_of(receipt_of(live, id))
+    story = story_of(receipt_of(live, live.attempt(f"b@{domain}")["id"]))
+    assert "no server was reached (bounced)" in story and "connection" not in story

@@ -10,6 +10,9 @@ from rig.sender import history
 from rig.waiting import wait_for
 
 OWN = "account = (select number from accounts where name = $1)"
+TABLES = ("events", "checkpoints", "chain_heads", "event_index")
+KEEP = ";".join(f"create table kept_{t} as table {t}" for t in TABLES)
+PUT_BACK = ";".join(f"delete from {t}; insert into {t} table kept_{t}" for t in TABLES)
 RECHAIN = f"""
     with recursive own as (
         select e as event, row_number() over (order by seq) as n from events e where {OWN}
@@ -82,6 +85,46 @@ def test_a_deleted_bounce_is_not_signed_over_and_stops_signing_on_every_node(
     assert "a third party reported a bounce" in story_of(receipt_of(shop, id))
 
 
+def test_deleting_a_new_key_does_not_hide_what_it_signed(start_node, new_sender, database):
+    shop = new_sender(node := start_node(), test=True)
+    receipt_of(shop, id := shop.attempt("ann@example.org")["id"])
+    database.query(KEEP)
+    node.run("chain", "rotate-key")
+    receipt_of(shop, shop.attempt("bob@example.org")["id"])
+    node.stop()
+
+    database.query(f"{PUT_BACK}; delete from signing_keys", triggers=False)
+    node.start()
+
+    assert refusal(shop, id) == "chain_broken" and not shop.read(id)["recordIntact"]
+    node.run("chain", "accept-restore")
+    assert "restored from a backup" in story_of(receipt_of(shop, id))
+
+
+def test_the_index_of_an_abandoned_history_hides_nothing(
+    start_node, new_sender, database, mx, domain
+):
+    shop = new_sender(start_node(smtp={"inbound": "127.0.0.1:0"}))
+    receipt_of(shop, id := shop.attempt(f"ann@{domain}")["id"])
+    database.query(KEEP)
+    for _ in range(4):
+        receipt_of(shop, shop.attempt(f"lost@{domain}")["id"])
+    database.query("create table old_index as table event_index")
+    database.query("create table old_head as table events order by seq desc limit 1")
+    database.query(PUT_BACK, triggers=False)
+    shop.node.run("chain", "accept-restore")
+    post(shop, mx.mail[0].sender, dsn(f"ann@{domain}"))
+    receipt_of(shop, shop.attempt(f"bob@{domain}")["id"])
+
+    database.query(
+        "delete from events where type ~ 'bounced|suppressed'; insert into events table old_head;"
+        "delete from event_index; insert into event_index table old_index",
+        triggers=False,
+    )
+
+    assert refusal(shop, id) == "chain_broken"
+
+
 def test_a_deleted_deferral_is_not_shown_as_intact(start_node, new_sender, database, mx, domain):
     shop = new_sender(start_node())
     mx.script["RCPT"] = b"450 4.2.0 Later"
@@ -102,7 +145,8 @@ def test_a_break_that_nobody_reads_is_found_in_the_background(start_node, new_se
     receipt_of(shop, shop.attempt("ann@example.org")["id"])
     receipt_of(shop, later := shop.attempt("bob@example.org")["id"])
 
-    database.query("update events set detail = '{}' where seq = 2", triggers=False)
+    change = f"update events set detail = '{{}}' where {OWN} and seq = 2"
+    database.query(change, shop.account.name, triggers=False)
 
     wait_for(lambda: alarm(shop.node), "the alarm")
     assert refusal(shop, later) == "chain_broken"
@@ -132,9 +176,7 @@ def test_no_mix_of_edits_and_deletions_is_signed_or_shown_as_intact(
         signed = {id: receipt_of(shop, id)["events"] for id in ids}
     shown = {id: shop.read(id)["waybill"] for id in ids}
     seqs = [event["seq"] for events in signed.values() for event in events]
-    tables = ("events", "checkpoints", "chain_heads", "event_index")
-    database.query(";".join(f"create table kept_{t} as table {t}" for t in tables))
-    repair = ";".join(f"delete from {t}; insert into {t} table kept_{t}" for t in tables)
+    database.query(KEEP)
 
     with database.connect() as writer:
         writer.execute("set session_replication_role = replica")
@@ -161,6 +203,6 @@ def test_no_mix_of_edits_and_deletions_is_signed_or_shown_as_intact(
                     assert "chain_broken" in answer.text, (steps, seq)
                     refused += 1
 
-            writer.execute(repair)
+            writer.execute(PUT_BACK)
             assert shop.request("GET", "/v1/account/verify").json()["intact"], (steps, seq)
     assert 100 < refused < 200

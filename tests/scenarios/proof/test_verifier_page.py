@@ -83,6 +83,7 @@ def test_the_page_and_the_command_agree_on_changed_receipts(
         receipt_of(shop, ids[0])
         shop.node.run("chain", "rotate-key")
         post(shop, mx.mail[0].sender, arf())
+        ids.append(shop.attempt(f"ann@nowhere.{domain}")["id"])
         for name, reply in (("busy", b"450 4.2.0 Sp\xe4ter"), ("gone", b"550 5.1.1 Unknown")):
             mx.script["RCPT"] = reply
             ids.append(shop.attempt(f"{name}@{domain}")["id"])

@@ -19,6 +19,7 @@ from waybill_engine.errors import invalid
 from waybill_engine.intake.from_stored import draft_from_stored
 from waybill_engine.intake.request import Tag
 from waybill_engine.mail import parse
+from waybill_engine.proof.omissions import omission
 from waybill_engine.record.attempts import AttemptStatus, PastAttempt, attempts_in
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import first_id_at, show_id, show_optional_id, show_time
@@ -95,7 +96,8 @@ async def read_message(call: Call, message: UUID) -> MessageView:
     view = await _load(call, message, read)
     if view.record_intact:
         shown = [event.seq for event in view.waybill]
-        view.record_problem = await call.services.checkpointer.omission(account_ref, message, shown)
+        database, checkpointer = call.services.database, call.services.checkpointer
+        view.record_problem = await omission(database, checkpointer, account_ref, message, shown)
         view.record_intact = view.record_problem is None
     if view.content:
         await call.note_content_read(message)
