@@ -109,13 +109,13 @@ def differences(old, new, path=""):
                 # A key that had every scope gains the new ones, but never the power to make keys.
                 if set(value) - set(new[key]) or "api-keys:write" in new[key]:
                     yield f"{path}.scopes were {value}, and are {new[key]}"
-            elif value == "v=DMARC1; p=none":  # the suggested record may ask for reports too
-                yield from differences(value, new[key].partition("; rua=")[0], f"{path}.{key}")
             elif key not in MAY_CHANGE:
                 yield from differences(value, new[key], f"{path}.{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (before, after) in enumerate(zip(old, new, strict=True)):
             yield from differences(before, after, f"{path}[{index}]")
+    elif old == "v=DMARC1; p=none" and str(new).startswith(f"{old}; rua="):
+        return  # the suggested record may ask for reports too
     elif old != new:
         yield f"{path} was {old!r}, and is {new!r}"
 
@@ -354,7 +354,7 @@ def test_the_page_and_the_command_tell_the_same_story_of_old_receipts(past, new_
         for file in receipts:
             told = json.loads(node.run("verify", str(file), "--public-key", key, "--json").stdout)
             assert judge_receipt(page, file.read_text("utf-8"), key) == told["story"]
-    assert len(receipts) > 3
+    assert len(receipts) == len(past.files) - 1
 
 
 def test_old_keys_suppressions_and_idempotency_keys_still_apply(past, new_node):

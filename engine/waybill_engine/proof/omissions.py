@@ -46,6 +46,8 @@ async def omission(
                 return None
     except ChainBroken as broken:
         return f"it cannot be checked for missing events, because {broken.fault.problem}"
+    except OSError:  # the checkpoint task reports it, and the message must stay readable
+        return "it cannot be checked for missing events, because this node's checkpoint file fails"
     except trio.TooSlowError:
         return "it cannot be checked for missing events until the chain has been indexed"
     found = await events.of_message(database, account_ref.number, id)

@@ -59,7 +59,7 @@ class Evidence:
 
 
 @dataclass(slots=True)
-class _Findings:
+class _Collected:
     """What is collected on the way through a file, to be judged at its end."""
 
     listed_keys: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -146,7 +146,7 @@ def verify(
         raise NotAProofFile(f'its "format" is not {FORMAT}, the only one that this version reads')
 
     report = VerifyResult(first["kind"], not public_keys, {key_id(k): k.hex() for k in public_keys})
-    evidence, found = evidence or Evidence(), _Findings()
+    evidence, found = evidence or Evidence(), _Collected()
     try:
         if report.kind == "receipt":
             receipt = _read(first, _Receipt, "the receipt")
@@ -181,7 +181,7 @@ def verify(
 
 
 def _check_times(
-    report: VerifyResult, found: _Findings, evidence: Evidence, last: int
+    report: VerifyResult, found: _Collected, evidence: Evidence, last: int
 ) -> list[str]:
     if not (stamps := found.statement.get("timestamps")):
         return ["No time-stamp vouches for these times. They are the sender's word."]
@@ -217,7 +217,7 @@ def _check_message(receipt: _Receipt, evidence: Evidence) -> list[str]:
     ]
 
 
-def _check_kept(report: VerifyResult, found: _Findings, evidence: Evidence) -> list[str]:
+def _check_kept(report: VerifyResult, found: _Collected, evidence: Evidence) -> list[str]:
     """Two signed hashes for one `seq` show that history was rewritten."""
     compared = 0
     for kept in evidence.checkpoints:
@@ -248,7 +248,7 @@ def _is_before(one: str, other: str) -> bool:
     return datetime.fromisoformat(one) + CLOCK_SKEW < datetime.fromisoformat(other)
 
 
-def _check_receipt(receipt: _Receipt, report: VerifyResult, found: _Findings) -> None:
+def _check_receipt(receipt: _Receipt, report: VerifyResult, found: _Collected) -> None:
     _begin(receipt, report, found)
     report.message = receipt.message
     statement = receipt.statement
@@ -288,7 +288,7 @@ def _check_receipt(receipt: _Receipt, report: VerifyResult, found: _Findings) ->
 
 
 def _check_export(
-    heading: _Export, lines: Iterator[object], report: VerifyResult, found: _Findings
+    heading: _Export, lines: Iterator[object], report: VerifyResult, found: _Collected
 ) -> None:
     _begin(heading, report, found)
     seq, hash = heading.after, heading.prev_hash
@@ -347,14 +347,14 @@ def _check_export(
     _end(end, report, found)
 
 
-def _end(statement: Statement, report: VerifyResult, found: _Findings) -> None:
+def _end(statement: Statement, report: VerifyResult, found: _Collected) -> None:
     """The closing statement covers every event, so it can vouch for the keys before its own."""
     if unknown := found.keys_used - {*report.trusted_keys, *statement.get("earlierKeys", ())}:
         raise InvalidProof(f"a checkpoint names the key {min(unknown)}, which is not trusted")
     report.signed_at, found.statement = statement.get("at"), statement
 
 
-def _begin(heading: _Heading, report: VerifyResult, found: _Findings) -> None:
+def _begin(heading: _Heading, report: VerifyResult, found: _Collected) -> None:
     report.account = heading.account
     for id, key in heading.public_keys.items():
         if key_id(bytes.fromhex(key)) != id:
@@ -396,7 +396,7 @@ def _check_blanks(blank: set[int], statement: Statement) -> None:
 
 
 def _check_checkpoint(
-    checkpoint: Statement, seq: int, hash: str, report: VerifyResult, found: _Findings
+    checkpoint: Statement, seq: int, hash: str, report: VerifyResult, found: _Collected
 ) -> None:
     _check_statement(checkpoint, f"the checkpoint at event {seq}", report, found, type=None)
     if (checkpoint.get("seq"), checkpoint.get("hash")) != (seq, hash):
@@ -405,7 +405,7 @@ def _check_checkpoint(
 
 
 def _check_statement(
-    statement: Statement, name: str, report: VerifyResult, found: _Findings, type: str | None
+    statement: Statement, name: str, report: VerifyResult, found: _Collected, type: str | None
 ) -> None:
     keys = report.trusted_keys if type in ("receipt", "export") else found.listed_keys
     if (id := str(statement.get("keyId"))) not in keys:

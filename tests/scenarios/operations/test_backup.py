@@ -106,7 +106,8 @@ def test_later_checkpoints_on_this_machine_are_recorded_as_abandoned(
     shutil.copytree(backup.node.directory / "data/checkpoints", node.directory / "data/checkpoints")
 
     assert restore(node, backup.file)["abandoned"] >= 1
-    assert database.value("select count(*) from events where type = 'chain.restored'") == 1
+    marked = database.query("select account from events where type = 'chain.restored' order by 1")
+    assert marked == database.query("select number from accounts order by 1")
 
     # An outside server backs up too, and a chain that was tampered with is reported.
     database.query("update events set detail = '{}' where seq = 3", triggers=False)

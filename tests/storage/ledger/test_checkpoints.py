@@ -4,9 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from waybill_engine.admin.erasure import erase
+from waybill_engine.admin.erasure import Eraser
 from waybill_engine.delivery import ledger_entries
-from waybill_engine.mail.addresses import parse_address
 from waybill_engine.proof.checkpoint_file import CheckpointFile
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_engine.proof.pruning import prune_all
@@ -26,6 +25,11 @@ async def grow(books, count):
 
 async def reject(books, id, **detail):
     await books.ledger.write(ledger_entries.withdrawn(books.account_ref, id, "rejected", detail))
+
+
+async def erase(books, directory, address):
+    eraser = Eraser(books.database, books.ledger, KEYRING, directory)
+    return await eraser.erase(books.account_ref, address, {"by": "command"})
 
 
 async def prune(books, checkpointer):
@@ -73,8 +77,7 @@ async def test_erasure_finds_the_events_that_outlive_a_pruned_message(
         await prune(books, checkpointer)
         assert database.value("select count(*) from messages") == 0
 
-        address = parse_address("ann@example.org")
-        assert await erase(books.database, books.ledger, books.account_ref, address) == (0, 1)
+        assert await erase(books, tmp_path, "ann@example.org") == (0, 1)
         assert "ann@example.org" not in database.dump()
         assert (await checkpointer.verify(books.account_ref)).fault is None
 
@@ -85,7 +88,7 @@ async def test_pruning_leaves_nothing_of_a_message_erased_or_not(open_books, dat
         ids = [await books.accept(to=f"{name}@example.org", tags=["t"]) for name in "ab"]
         await checkpointer.sign(books.account_ref)
         await reject(books, ids[0])
-        await erase(books.database, books.ledger, books.account_ref, parse_address("b@example.org"))
+        await erase(books, tmp_path, "b@example.org")
         await prune(books, checkpointer)
         await checkpointer.sign(books.account_ref)
         await prune(books, checkpointer)
