@@ -15,7 +15,7 @@ from waybill_api.node.listeners import start_listeners
 from waybill_api.node.loop_lag import measure_loop_lag
 from waybill_api.node.open_database import DatabaseLocation
 from waybill_api.node.reloader import Reloading
-from waybill_api.node.secret import secret_for
+from waybill_api.node.secret import open_keyring
 from waybill_api.readiness import ConnectionProbe
 from waybill_api.services import Services
 from waybill_api.sockets import Sockets
@@ -51,7 +51,6 @@ from waybill_engine.webhooks.dispatcher import Dispatcher
 from waybill_storage.db.database import Database
 from waybill_storage.db.embedded import Cluster
 from waybill_storage.db.errors import StorageError
-from waybill_storage.db.keyring import unlock
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.ledger.writer import Ledger
 
@@ -175,7 +174,7 @@ async def run_node(
 
 
 async def _assemble(settings: Settings, database: Database) -> Services:
-    keyring = await unlock(database, await secret_for(database, settings))
+    keyring = await open_keyring(database, settings)
     ledger, notifications = Ledger(database, metrics.COMMITS.observe), Notifications(database)
     lease = LeaseKeeper(
         database, notifications, f"{settings.hostname}/{os.getpid()}", settings.delivery.lease

@@ -21,14 +21,13 @@ from prometheus_client.multiprocess import mark_process_dead
 from waybill_api.node.channel import Channel
 from waybill_api.node.open_database import DatabaseLocation
 from waybill_api.node.reloader import Reloading
-from waybill_api.node.secret import secret_for
+from waybill_api.node.secret import open_keyring
 from waybill_api.node.worker import READY, RELOADED
 from waybill_api.sockets import Sockets
 from waybill_engine.config.load import BadSetting
 from waybill_engine.config.settings import Settings
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError
-from waybill_storage.db.keyring import unlock
 
 log = structlog.get_logger()
 
@@ -62,7 +61,7 @@ async def run_workers(
         supervisor = Supervisor(settings, sockets, metrics_directory)
         # Check the secret here, so that a wrong one is reported once and not by every worker.
         async with location.open() as database:
-            await unlock(database, await secret_for(database, settings))
+            await open_keyring(database, settings)
         async with trio.open_nursery() as watchers:
             await watchers.start(supervisor.watch_signals)
             await watchers.start(reloading, supervisor.reload)

@@ -73,7 +73,8 @@ async def restore(
             await dump.finish_loading(connection, layout)
             held = await holds.hold_restored(connection)
             # Before the commit, so that no interruption can leave the data without its evidence.
-            _merge_checkpoints(Path(scratch), data_directory, files)
+            for account in files:
+                checkpoint_file.merge(Path(scratch), data_directory, account)
         on_loaded()
         restored = Restored(manifest.made_at, sum(held.values()))
         keyring = keyring or await unlock(database, secret())
@@ -105,11 +106,6 @@ async def _verify(
             fault = broken.fault
         if fault:
             restored.broken[account.name] = fault.problem
-
-
-def _merge_checkpoints(scratch: Path, data_directory: Path, files: set[str]) -> None:
-    for account in files:
-        checkpoint_file.merge(scratch, data_directory, account)
 
 
 def _extract_checkpoints(archive: ZipFile, directory: Path) -> set[str]:

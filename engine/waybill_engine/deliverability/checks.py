@@ -7,14 +7,13 @@ import trio
 
 from waybill_engine.config.settings import Settings
 from waybill_engine.deliverability import dkim_record, dmarc, records, spf
-from waybill_engine.deliverability.dkim_record import RecordStatus
 from waybill_engine.deliverability.dmarc import DmarcRecord, LookupFailed
 from waybill_engine.deliverability.records import DomainRecord
 from waybill_engine.deliverability.sending_addresses import SendingAddress
 from waybill_engine.net.resolver import DnsAnswer, Resolver
 from waybill_engine.routing import mx
 from waybill_storage.accounts.domains import DkimKey, Domain
-from waybill_storage.accounts.health_document import RecordCheck
+from waybill_storage.accounts.health_document import RecordCheck, RecordStatus
 
 CHECK_SECONDS = 20
 MAX_ALIASES = 5
@@ -92,9 +91,9 @@ class DomainChecks:
     async def _aliases_of(self, name: str, wanted: str) -> list[str]:
         chain: list[str] = []
         while name != wanted and len(chain) < MAX_ALIASES:
-            if not (found := (await self._ask(name, "CNAME")).records):
+            if not (found := (await self._ask(name, "CNAME")).targets):
                 break
-            chain.append(name := found[0].target.to_text(omit_final_dot=True).lower())
+            chain.append(name := found[0])
         return chain
 
     async def _check_alias(self, record: DomainRecord) -> RecordCheck:

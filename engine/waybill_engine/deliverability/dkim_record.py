@@ -2,15 +2,13 @@
 
 from base64 import b64decode
 from collections.abc import Sequence
-from typing import Literal
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from waybill_engine.deliverability.tag_list import parse_tags
 from waybill_engine.errors import quoted
-
-RecordStatus = Literal["pass", "warn", "fail", "not_found"]
+from waybill_storage.accounts.health_document import RecordStatus
 
 
 def judge(texts: Sequence[str], public_key: str) -> tuple[RecordStatus, str]:

@@ -46,10 +46,7 @@ async def find_host(resolver: Resolver, domain: str) -> DnsHost | None:
                 continue  # the name servers would be those of its target
             if (answer := await resolver.lookup(zone, "NS")).failure:
                 return None
-            servers = sorted(
-                ns.target.to_text(omit_final_dot=True).lower() for ns in answer.records
-            )
-            if servers:
+            if servers := sorted(answer.targets):
                 known = (name for name, end in _HOSTS.items() if re.search(f"{end}$", servers[0]))
                 return DnsHost(next(known, None), zone, servers)
     return None

@@ -5,10 +5,8 @@ from typing import Literal, NamedTuple
 from waybill_engine.config.settings import Settings
 from waybill_engine.mail.verp import MessageRef, make_token, read_token
 from waybill_storage.accounts.domains import DkimKey, Domain
+from waybill_storage.accounts.health_document import Importance, RecordKind
 from waybill_storage.db.keyring import Keyring
-
-RecordKind = Literal["dkim", "spf", "dmarc", "return_path"]
-Importance = Literal["required", "recommended", "optional"]
 
 _REPORTS = "dmarc"
 

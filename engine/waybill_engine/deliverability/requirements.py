@@ -9,6 +9,7 @@ from waybill_engine.config.settings import Settings
 from waybill_engine.deliverability import spf
 from waybill_engine.deliverability.checks import CHECK_SECONDS
 from waybill_engine.deliverability.sending_addresses import SendingAddress, reverse_dns
+from waybill_engine.mail.addresses import is_within
 from waybill_engine.net.resolver import Resolver
 from waybill_storage.accounts.domains import Domain
 
@@ -86,7 +87,7 @@ async def _spf(resolver: Resolver, envelope: str, addresses: Sequence[SendingAdd
 
 
 def _spf_alignment(domain: Domain, envelope: str, passes: Finding) -> Finding:
-    if not f".{envelope}".endswith(f".{domain.name}"):
+    if not is_within(envelope, domain.name):
         return False, f"Envelopes use {envelope}. Publish the return path to make SPF align."
     is_strict = any(
         c.record == "dmarc" and c.works and c.status == "warn" for c in domain.health.checks

@@ -34,7 +34,7 @@ class ReverseDns(NamedTuple):
 async def reverse_dns(resolver: Resolver, sender: SendingAddress) -> ReverseDns:
     address = ip_address(sender.ip)
     answer = await resolver.lookup(address.reverse_pointer, "PTR")
-    names = sorted(each.target.to_text(omit_final_dot=True).lower() for each in answer.records)
+    names = sorted(answer.targets)
     failure = answer.failure
     for name in sorted(names, key=lambda name: name != sender.helo)[:MAX_NAMES]:
         forward = await mx.find_addresses(resolver, name)

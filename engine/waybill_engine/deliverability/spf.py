@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from waybill_engine.deliverability.sending_addresses import SendingAddress, reverse_dns
 from waybill_engine.errors import quoted
+from waybill_engine.mail.addresses import is_within
 from waybill_engine.net.resolver import DnsAnswer, Resolver
 
 MAX_LOOKUPS = 10  # these three are from §4.6.4
@@ -161,7 +162,7 @@ class _Evaluation:
             name = (
                 await reverse_dns(self._resolver, SendingAddress(str(self._ip), target))
             ).confirmed
-            return f".{name}".endswith(f".{target}")
+            return name is not None and is_within(name, target)
         if kind == "include":
             return (await self._follow(target)).result == "pass"
         family = "A" if self._ip.version == 4 else "AAAA"

@@ -15,6 +15,7 @@ from waybill_engine.deliverability.parse_aggregate import (
     ReportRow,
     reports_in,
 )
+from waybill_engine.mail.addresses import is_within
 from waybill_engine.mail.verp import MessageRef
 from waybill_storage.accounts import accounts, dmarc_reports, domains
 from waybill_storage.accounts.dmarc_reports import NewReport, ReportedSource, SenderKind
@@ -63,12 +64,12 @@ def _read(
         raise BadReport(parsed)
     reports = []
     for report in parsed:
-        if not (_is_within(domain.name, report.domain) or _is_within(report.domain, domain.name)):
+        if not (is_within(domain.name, report.domain) or is_within(report.domain, domain.name)):
             raise BadReport(f"it is about {report.domain}")
         sums: dict[tuple[str, str, SenderKind], list[int]] = defaultdict(lambda: [0] * 6)
         # A parent's report also covers its other subdomains, which this account may not own.
         for row in report.rows:
-            if row.messages and _is_within(row.header_from, domain.name):
+            if row.messages and is_within(row.header_from, domain.name):
                 counts = sums[row.ip, row.header_from, _sender(row, domain, ours)]
                 for place, is_so in enumerate(_outcomes(row)):
                     counts[place] += row.messages * is_so
@@ -91,7 +92,3 @@ def _sender(row: ReportRow, domain: Domain, ours: Collection[str]) -> SenderKind
     selectors = [key[0] for key in (domain.key, domain.next_key, domain.old_key) if key]
     has_our_signature = any((domain.name, selector) in row.signatures for selector in selectors)
     return "forwarded" if has_our_signature else "other"
-
-
-def _is_within(name: str, domain: str) -> bool:
-    return f".{name}".endswith(f".{domain}")

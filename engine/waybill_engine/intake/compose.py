@@ -128,7 +128,8 @@ def encrypt(
         (idempotency.stored_key, idempotency.fingerprint) if idempotency else (None, None)
     )
     sealed_body = messages.seal_body(keyring, group_id, body)
-    group = NewGroup(account, group_id, sealed_body, key, fingerprint, *unsigned.authorized[-2:])
+    prepaid, keeps_suppressed = unsigned.authorized.prepaid, unsigned.authorized.keeps_suppressed
+    group = NewGroup(account, group_id, sealed_body, key, fingerprint, prepaid, keeps_suppressed)
     return Entry(events, groups=[group], messages=rows)
 
 

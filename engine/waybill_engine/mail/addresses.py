@@ -57,6 +57,11 @@ def normal_domain(text: str) -> str:
     return name
 
 
+def is_within(name: str, domain: str) -> bool:
+    """Tell whether a name is the domain, or lies under it."""
+    return f".{name}".endswith(f".{domain}")
+
+
 def parse_address(text: str) -> Address:
     """Read a bare address (RFC 5321 §4.1.2, with the UTF-8 of RFC 6531)."""
     local, at, domain = text.strip().rpartition("@")

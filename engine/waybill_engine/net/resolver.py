@@ -31,6 +31,11 @@ class DnsAnswer(NamedTuple):
     def texts(self) -> list[str]:
         return [b"".join(record.strings).decode(errors="replace") for record in self.records]
 
+    @property
+    def targets(self) -> list[str]:
+        """The names that CNAME, NS or PTR records point to."""
+        return [record.target.to_text(omit_final_dot=True).lower() for record in self.records]
+
 
 class Resolver:
     """A caching DNS client that any task may use. A DNS failure is returned, never raised."""

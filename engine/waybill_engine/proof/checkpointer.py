@@ -17,7 +17,7 @@ from waybill_engine.proof.signatures import SigningKeys, checkpoint_json
 from waybill_storage.db.database import Database
 from waybill_storage.db.keyring import Keyring
 from waybill_storage.ids import show_time
-from waybill_storage.ledger import breaks, checkpoints, event_index, events
+from waybill_storage.ledger import breaks, checkpoints, events
 from waybill_storage.ledger.chain import AccountRef, Detail, new_event, read_detail
 from waybill_storage.ledger.checkpoints import Checkpoint
 from waybill_storage.ledger.verify import Break, Head, Position, first_break, head_of
@@ -249,9 +249,6 @@ class Checkpointer:
 
     async def forget_pruned(self, account_ref: AccountRef, start: Position) -> None:
         await trio.to_thread.run_sync(self._file.trim, account_ref.id, start.seq)
-
-    async def forget_pruned_messages(self, account_ref: AccountRef, pruned_to: int) -> None:
-        await event_index.remove_pruned(self._database, account_ref.number, pruned_to)
 
     async def _verify_range(self, account_ref: AccountRef, start: Position, end: Position) -> None:
         if fault := await first_break(self._database, account_ref, start, end):

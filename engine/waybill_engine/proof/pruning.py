@@ -9,7 +9,7 @@ from waybill_engine import own_faults
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_engine.proof.signatures import checkpoint_json
 from waybill_storage.db.database import Database
-from waybill_storage.ledger import checkpoints, retention
+from waybill_storage.ledger import checkpoints, event_index, retention
 from waybill_storage.ledger.chain import AccountRef, new_event
 from waybill_storage.ledger.verify import Break, Position, first_break, head_of
 
@@ -60,5 +60,5 @@ async def _prune_some(
     )
     record = new_event(account_ref, "chain.pruned", {"statement": statement})
     await retention.prune(database, account, start.seq, stop.seq, record)
-    await checkpointer.forget_pruned_messages(account_ref, stop.seq)
+    await event_index.remove_pruned(database, account, stop.seq)
     return True

@@ -23,9 +23,9 @@ def tell(events: Sequence[ToldEvent], statement: Mapping[str, Any]) -> list[str]
     lines = []
     if statement.get("simulated") is True:
         lines.append("This is a test account's mail. It went to a simulator, and reached nobody.")
-    outcomes = [event.seq for event in events if event.type in _OUTCOMES]
+    last_outcome = max((event.seq for event in events if event.type in _OUTCOMES), default=0)
     for event in events:  # an attempt is told by its outcome
-        if event.type != "attempted" or event.seq > max(outcomes, default=0):
+        if event.type != "attempted" or event.seq > last_outcome:
             lines.append(f"{event.at}: {_words(event)}")
     is_unsure = any((event.detail or {}).get("outcome") == "unknown" for event in events)
     if is_unsure and not any(event.type == "delivered" for event in events):

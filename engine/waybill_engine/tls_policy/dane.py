@@ -56,7 +56,7 @@ class Dane:
                 return TlsaLookup(failure=alias.failure)
             if not (alias.records and alias.secure):
                 break
-            target = alias.records[0].target.to_text(omit_final_dot=True).lower()
+            target = alias.targets[0]
         else:
             return TlsaLookup(failure=f"{host} leads through more than {MAX_ALIASES} aliases")
         for base in dict.fromkeys([target, host]):

@@ -5,13 +5,17 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+RecordKind = Literal["dkim", "spf", "dmarc", "return_path"]
+Importance = Literal["required", "recommended", "optional"]
+RecordStatus = Literal["pass", "warn", "fail", "not_found"]
+
 
 class RecordCheck(Struct, rename="camel"):
-    record: Literal["dkim", "spf", "dmarc", "return_path"]
+    record: RecordKind
     name: str
     required: bool
-    importance: Literal["required", "recommended", "optional"]
-    status: Literal["pass", "warn", "fail", "not_found"]
+    importance: Importance
+    status: RecordStatus
     detail: str
     found: list[str]
     publish: str | None  # the value that the name should have

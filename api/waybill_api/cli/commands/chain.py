@@ -9,13 +9,12 @@ from waybill_api.cli.database_access import (
     with_database,
 )
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
-from waybill_api.node.secret import secret_for
+from waybill_api.node.secret import open_keyring
 from waybill_engine.config.load import data_directory
 from waybill_engine.proof.checkpointer import ChainBroken, Checkpointer
 from waybill_engine.proof.signatures import SigningKeys
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
-from waybill_storage.db.keyring import unlock
 
 
 @click.group()
@@ -31,7 +30,7 @@ def chain() -> None:
 async def accept_restore(database: Database, name: str | None, as_json: bool) -> None:
     """After a restore from backup, record the abandoned checkpoints and resume signing."""
     settings = current_settings()
-    keyring = await unlock(database, await secret_for(database, settings))
+    keyring = await open_keyring(database, settings)
     checkpointer = Checkpointer(database, keyring, data_directory(settings))
     chosen = (
         await accounts.every(database) if name is None else [await named_account(database, name)]
@@ -58,7 +57,7 @@ async def accept_restore(database: Database, name: str | None, as_json: bool) ->
 @audited
 async def rotate_key(database: Database, as_json: bool) -> None:
     """Replace the signing key with a new one, for which the old one vouches."""
-    keys = SigningKeys(await unlock(database, await secret_for(database, current_settings())))
+    keys = SigningKeys(await open_keyring(database, current_settings()))
     if not await keys.rotate(database):
         raise click.ClickException("another rotation came first, or the stored keys are damaged")
     if as_json:

@@ -6,14 +6,13 @@ import trio
 from waybill_api.cli.database_access import config_option, current_settings, friendly_errors
 from waybill_api.cli.output import json_option, plain, print_json
 from waybill_api.node.open_database import DatabaseLocation, locate_database
-from waybill_api.node.secret import secret_for
+from waybill_api.node.secret import open_keyring
 from waybill_engine.admin.doctor import CheckOutcome, CheckResult, Doctor, HostRecord
 from waybill_engine.config.load import BadSetting, data_directory
 from waybill_engine.config.settings import Settings
 from waybill_engine.mail.addresses import normal_domain
 from waybill_storage.db.database import Database
 from waybill_storage.db.errors import StorageError
-from waybill_storage.db.keyring import unlock
 from waybill_storage.queue import gauges
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
@@ -79,7 +78,7 @@ async def _try_secret(settings: Settings, database: Database) -> CheckOutcome:
             return "warn", "No node has started yet; the first will tie the database to its secret."
         if not settings.secret and not (file := data_directory(settings) / "secret").exists():
             return "fail", f"There is no file {file}. Restore it, or set `secret`."
-        await unlock(database, await secret_for(database, settings))
+        await open_keyring(database, settings)
     except _EXPECTED_ERRORS as error:
         return "fail", str(error)
     return "pass", "It opens the database's keys."

@@ -4,14 +4,13 @@ import click
 
 from waybill_api.cli.database_access import audited, current_settings, running_ledger, with_database
 from waybill_api.cli.output import json_option, plain, print_json, print_rows
-from waybill_api.node.secret import secret_for
+from waybill_api.node.secret import open_keyring
 from waybill_engine.admin import erasure
 from waybill_engine.config.load import data_directory
 from waybill_engine.errors import Refusal, quoted
 from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
-from waybill_storage.db.keyring import unlock
 
 
 @click.command()
@@ -27,7 +26,7 @@ async def erase(database: Database, given: str, as_json: bool) -> None:
         raise click.ClickException(f"{quoted(given)} is not an address: {error}") from None
     rows, busy = [], []
     settings = current_settings()
-    keyring = await unlock(database, await secret_for(database, settings))
+    keyring = await open_keyring(database, settings)
     async with running_ledger(database) as ledger:
         eraser = erasure.Eraser(database, ledger, keyring, data_directory(settings))
         for account in await accounts.every(database):

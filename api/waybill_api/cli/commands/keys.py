@@ -10,12 +10,11 @@ from waybill_api.cli.database_access import (
     with_database,
 )
 from waybill_api.cli.output import json_option, print_json, print_rows
-from waybill_api.node.secret import secret_for
+from waybill_api.node.secret import open_keyring
 from waybill_engine.accounts.keys import KeyRequest, issue, issue_for_ses, warnings_for
 from waybill_engine.errors import checked_name
 from waybill_storage.accounts import api_keys as stored
 from waybill_storage.db.database import Database
-from waybill_storage.db.keyring import unlock
 from waybill_storage.ids import parse_id, show_id, show_optional_time, show_time
 
 
@@ -56,7 +55,7 @@ async def create(
     owner, name = await named_account(database, account), checked_name(name, "--name")
     wanted = KeyRequest(name, scopes or None, streams or None, domains or None, expires)
     if ses:
-        keyring = await unlock(database, await secret_for(database, current_settings()))
+        keyring = await open_keyring(database, current_settings())
         key, access_key_id, secret = await issue_for_ses(database, keyring, owner, wanted, None)
         current_action().subject = id = show_id("key", key.id)
         if as_json:

@@ -22,7 +22,7 @@ from waybill_api.cli.selectors import (
     selected,
     selector_options,
 )
-from waybill_api.node.secret import secret_for
+from waybill_api.node.secret import open_keyring
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.admin import queue_control, queue_shape, selectors
 from waybill_engine.admin.bulk_replay import RESULTS, BulkReplay
@@ -31,7 +31,6 @@ from waybill_engine.config.refusals import Category
 from waybill_engine.intake.accept import Intake
 from waybill_engine.record.loader import WaybillLoader
 from waybill_storage.db.database import Database
-from waybill_storage.db.keyring import unlock
 from waybill_storage.db.notifications import Notifications
 from waybill_storage.messages import bounces
 from waybill_storage.queue import backlog, holds
@@ -203,7 +202,7 @@ async def replay(
         raise click.ClickException("--since must be earlier than --until")
     wanted = bounces.BounceFilter(await selected(database, given), categories, since, until)
     settings = current_settings()
-    keyring = await unlock(database, await secret_for(database, settings))
+    keyring = await open_keyring(database, settings)
     notifications = Notifications(database)
     account_cache = AccountCache(database, keyring, notifications)
     loader = WaybillLoader(database, keyring)

@@ -11,13 +11,13 @@ from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.accounts import domains as sending
 from waybill_engine.accounts.domains import KeyChoice
-from waybill_engine.deliverability.records import DomainRecord, Importance, RecordKind, records
+from waybill_engine.deliverability.records import DomainRecord, records
 from waybill_engine.deliverability.verdict import sends_until
 from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.mail.addresses import normal_domain
 from waybill_storage.accounts import domains
 from waybill_storage.accounts.domains import Domain, DomainStatus
-from waybill_storage.accounts.health_document import RecordCheck
+from waybill_storage.accounts.health_document import Importance, RecordCheck, RecordKind
 from waybill_storage.ids import show_id, show_optional_time, show_time
 from waybill_storage.messages import rollups
 
