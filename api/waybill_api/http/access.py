@@ -1,13 +1,12 @@
-"""Who may call a route: scopes, ties and operators' roles, and the record of what operators do."""
+"""Who may call a route: scopes, ties and operators' roles."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from waybill_api.http.calls import Call, OperatorCall, bearer_token, header_of, tied_refusal
-from waybill_api.http.errors import not_found, refusal_for
+from waybill_api.http.errors import not_found
 from waybill_api.http.sigv4 import check_signature
 from waybill_api.services import Services
 from waybill_engine.accounts.cache import Caller
@@ -18,10 +17,8 @@ from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.intake.accept import BULK_BYTES
 from waybill_storage.accounts import accounts, domains
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.accounts.api_keys import AccessKeyId
-from waybill_storage.db.errors import StorageError
-from waybill_storage.ids import now, show_id
-from waybill_storage.ledger.chain import acting_operator
+from waybill_storage.accounts.api_keys import SCOPES, AccessKeyId
+from waybill_storage.ids import now
 from waybill_storage.messages import messages
 from waybill_storage.operators import actions
 from waybill_storage.operators.actions import Action
@@ -29,6 +26,10 @@ from waybill_storage.operators.operators import Operator, Role
 from waybill_storage.webhooks import endpoints
 
 ACCOUNT_FIELD = "Waybill-Account"
+ANY_SCOPE = "any"
+
+# Whether a handler keeps a tied key within its ties. With "streams", it knows no domains.
+Tied = bool | Literal["streams"]
 
 
 class Access(NamedTuple):
@@ -36,13 +37,15 @@ class Access(NamedTuple):
 
     scope: str | None  # of an account's key. With None, only operators may call it
     role: Role  # the least that an operator needs
-    tied: bool = False  # its handler keeps a tied key within its ties. Otherwise one is refused
+    tied: Tied = False  # a key with other ties is refused
     content: bool = False  # it gives content and nothing else
     signed: bool = False  # it also takes SES credentials
 
     @property
     def scopes(self) -> list[str]:
         """Any one of these is enough."""
+        if self.scope == ANY_SCOPE:
+            return list(SCOPES)
         if self.scope == "messages:read" and not self.content:
             return [self.scope, "messages:metadata"]
         return [self.scope] if self.scope else []
@@ -75,7 +78,7 @@ async def authorise(
     if account:
         action.concerns(account)
     await _check_role(services, owner, access.role, action)
-    if kind is OperatorCall:
+    if kind is OperatorCall or (access.scope == ANY_SCOPE and not named):
         return OperatorCall(services, asgi_scope, owner, action)
     if access.scope is None:
         account = await tenants.operators_account(services.database)
@@ -115,18 +118,28 @@ async def find_tenant(services: Services, name_or_id: str) -> Account | None:
 
 
 def _check_key(caller: Caller, access: Access, named: str) -> None:
-    assert caller.key is not None
-    if access.scope is None:
-        raise Refusal(ErrorType.FORBIDDEN, "This route needs an operator's key.")
-    if named and named != caller.account_ref.id and named.lower() != caller.account.name.lower():
+    is_own = named == caller.account_ref.id or named.lower() == caller.account.name.lower()
+    if access.scope and named and not is_own:
         raise Refusal(
             ErrorType.FORBIDDEN, "this key belongs to another account", field=ACCOUNT_FIELD
         )
+    if refusal := refusal_of_key(caller, access):
+        raise refusal
+
+
+def refusal_of_key(caller: Caller, access: Access) -> Refusal | None:
+    """Return why an account's key may not call a route, if it may not."""
+    assert caller.key is not None
+    if access.scope is None:
+        return Refusal(ErrorType.FORBIDDEN, "This route needs an operator's key.")
     if not any(scope in caller.key.scopes for scope in access.scopes):
         problem = f"This key lacks the scope {access.scope}."
-        raise Refusal(ErrorType.FORBIDDEN, problem, scope=access.scope)
-    if not access.tied and caller.ties:
-        raise tied_refusal("domains" if caller.ties.streams is None else "streams")
+        return Refusal(ErrorType.FORBIDDEN, problem, scope=access.scope)
+    if not access.tied and caller.ties.streams is not None:
+        return tied_refusal("streams")
+    if access.tied is not True and caller.ties.domains is not None:
+        return tied_refusal("domains")
+    return None
 
 
 async def _check_role(services: Services, operator: Operator, role: Role, action: Action) -> None:
@@ -148,25 +161,3 @@ async def hide_what_is_beyond_ties(call: Call, name: str, id: UUID) -> None:
         within = ties.includes(endpoint.ties)
     if not within:
         raise not_found(name)
-
-
-@asynccontextmanager
-async def on_record(services: Services, action: Action) -> AsyncIterator[None]:
-    """Record an operator's request. If it cannot be recorded, it is not carried out.
-
-    A request that is cancelled keeps its entry, without an outcome.
-    """
-    assert action.operator is not None
-    await actions.save(services.database, action)
-    acting = acting_operator.set(show_id("opr", action.operator.id))
-    try:
-        yield
-        action.outcome = "ok"
-    except Exception as error:
-        action.outcome = refusal.type if (refusal := refusal_for(error)) else ErrorType.INTERNAL
-        raise
-    finally:
-        acting_operator.reset(acting)
-        if action.outcome:
-            with suppress(StorageError):  # the work is done, and its answer may hold a new key
-                await actions.save(services.database, action)

@@ -11,10 +11,11 @@ from msgspec import Struct
 from quart import Blueprint, Response, current_app, request
 from werkzeug.datastructures import MultiDict
 
-from waybill_api.http.access import Access, authorise, hide_what_is_beyond_ties, on_record
+from waybill_api.http.access import Access, Tied, authorise, hide_what_is_beyond_ties
 from waybill_api.http.calls import Call, OperatorCall
 from waybill_api.http.decoding import decode_json, decode_query, is_quick_json, require_no_body
 from waybill_api.http.errors import JsonReply, as_refusal, json_reply, not_found
+from waybill_api.http.recording import on_record
 from waybill_api.services import Services
 from waybill_engine.concurrency.workers import OPERATORS, in_thread, share_of
 from waybill_engine.errors import Refusal
@@ -102,18 +103,16 @@ class HttpRoute(NamedTuple):
             line = f"{self.method} {self.path.replace('<', ':').replace('>', '')}"
             call = await authorise(services, asgi_scope, self.access, line, self.types["call"])
         arguments = await self._arguments(call, asgi_scope, path, read_query)
-        if call is None:
-            result = await self.handler(services, **arguments)
-        elif call.action and self.is_audited:
+        if call and call.action and self.is_audited:
             ids = (
                 show_id(_PREFIXES[name], id) for name, id in arguments.items() if name in _PREFIXES
             )
             call.action.subject = next(ids, None)
-            async with on_record(services, call.action):
-                result = await self.handler(call, **arguments)
-        else:
-            result = await self.handler(call, **arguments)
+            return await on_record(call, call.action, partial(self._handle, call, arguments))
+        return await self._handle(call or services, arguments)
 
+    async def _handle(self, call: object, arguments: dict[str, Any]) -> JsonReply | Response:
+        result = await self.handler(call, **arguments)
         if isinstance(result, Response | JsonReply):
             return result
         if isinstance(result, WithStatus):
@@ -163,7 +162,7 @@ class Resource:
         *statuses: int,
         media: str = "application/json",
         role: Role | None = None,
-        tied: bool = False,
+        tied: Tied = False,
         content: bool = False,
         signed: bool = False,
     ) -> Callable[[Handler], Handler]:

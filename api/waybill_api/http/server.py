@@ -25,6 +25,7 @@ from waybill_api.http.resource import Resource
 from waybill_api.http.routes import (
     account,
     audit,
+    caller,
     console,
     domain_health,
     domains,
@@ -38,6 +39,7 @@ from waybill_api.http.routes import (
     recipients,
     statistics,
     streams,
+    suppression_files,
     suppressions,
     tail,
     templates,
@@ -63,7 +65,7 @@ RESOURCES = [
     module.resource
     for module in (
         *(emails, messages, tail, statistics, audit, domains, domain_health, suppressions),
-        *(streams, keys, account, templates, resend, sendgrid, ses),
+        *(suppression_files, streams, keys, account, caller, templates, resend, sendgrid, ses),
         *(webhooks, outbox, unsubscribe, health, metrics, openapi, console),
         *(recipients, verify_page),
         *(admin_accounts, admin_queue, admin_cluster, admin_messages, admin_operators),

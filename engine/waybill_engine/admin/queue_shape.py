@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
@@ -48,6 +48,8 @@ class QueueDestination(QueueCounts):
     domains: list[str]
     sources: list[QueueSource]
     senders: list[QueueSender]
+    reasons: Annotated[list[str], Meta(description="Why its mail waits, in sentences")]
+    next_retry_at: str | None
 
 
 class QueueHold(Struct, rename="camel"):
@@ -147,6 +149,33 @@ def _destination(
         )
     largest_first = sorted(buckets, key=lambda bucket: -bucket.messages)
     domains = list(dict.fromkeys(domain for bucket in largest_first for domain in bucket.domains))
+    retries = [bucket.next_retry for bucket in buckets if bucket.next_retry]
     return QueueDestination(
-        **_counts(buckets), destination=name, domains=domains[:3], sources=sources, senders=senders
+        **_counts(buckets),
+        destination=name,
+        domains=domains[:3],
+        sources=sources,
+        senders=senders,
+        reasons=_reasons(buckets, sources),
+        next_retry_at=show_optional_time(min(retries, default=None)),
     )
+
+
+def _reasons(buckets: Sequence[QueueBucket], sources: Sequence[QueueSource]) -> list[str]:
+    reasons = []
+    for source in sources:
+        if source.suspended_until:
+            reasons.append(f"The source {source.source} is suspended there because {source.cause}.")
+        elif source.cause:
+            reasons.append(f"The source {source.source} is slowed there: {source.cause}.")
+    postponed = sorted({bucket.postponed for bucket in buckets if bucket.postponed})
+    reasons += [f"Some mail waits for {reason}." for reason in postponed]
+    amounts = {
+        "Paused or held": sum(bucket.held for bucket in buckets),
+        "Waiting for a retry": sum(bucket.deferred for bucket in buckets),
+        "Scheduled for later": sum(bucket.messages for bucket in buckets if not bucket.band),
+    }
+    amounts["Due, and waiting for its turn"] = sum(b.messages for b in buckets) - sum(
+        amounts.values()
+    )
+    return reasons + [f"{what}: {amount:,}." for what, amount in amounts.items() if amount > 0]

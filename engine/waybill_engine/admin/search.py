@@ -6,6 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from waybill_engine.errors import invalid, quoted
+from waybill_engine.mail.addresses import normal_domain
 from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.accounts.find import Wanted, of_messages, of_suppressions
@@ -25,8 +26,11 @@ class Findings(NamedTuple):
 def parse_wanted(field: str | None, given: str) -> Wanted:
     text = _LABEL.sub("", given).strip()
     id, address = parse_id("msg", text), None
+    with suppress(ValueError):
+        return Wanted(domain=normal_domain(text.removeprefix("@")))
     if not (id or "@" in text) or not text.isprintable():
-        raise invalid(field, f"{quoted(given)} is not an address, a Message-ID or a msg_ id")
+        problem = "is not an address, a domain, a Message-ID or a msg_ id"
+        raise invalid(field, f"{quoted(given)} {problem}")
     # An address and a Message-ID look alike, so both are tried.
     with suppress(ValueError):
         address = parse_mailbox(text).address.key

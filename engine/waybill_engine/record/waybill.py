@@ -1,6 +1,6 @@
 """Building a message's waybill from its events, and checking its row and content against them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
@@ -31,6 +31,7 @@ class MessageState:
     reported: bool = False
     updated_at: datetime | None = None
     last_outcome: Detail | None = None  # the outcome of the last attempt
+    cause: Detail = field(default_factory=dict)  # of the event that gave it its status
 
     def apply(self, event: Event, detail: Detail) -> None:
         if event.type == "accepted":
@@ -39,6 +40,7 @@ class MessageState:
         if event.type not in _MESSAGE_STATUS_AFTER or overruled:
             return
         self.reported |= "report" in detail
+        self.cause = detail
         self.status, self.updated_at = _MESSAGE_STATUS_AFTER[event.type], event.at
         self.suppressed |= detail.get("suppressed") is True
         if event.type == "attempted":

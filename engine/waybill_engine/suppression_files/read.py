@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from waybill_engine.errors import quoted
 from waybill_engine.mail.mailboxes import parse_mailbox
+from waybill_engine.mail.pieces import stop_if_cancelled
 from waybill_engine.suppression_files.dates import Ambiguous, Dates, Order
 from waybill_engine.suppression_files.tables import (
     ADDRESS_COLUMNS,
@@ -122,6 +123,7 @@ class ImportOptions:
     order: Order | None = None
     zone: tzinfo = UTC
     skip_invalid: bool = False
+    max_rows: int = MAX_ROWS
 
 
 class SuppressionFile(NamedTuple):
@@ -144,8 +146,10 @@ def read_suppression_file(text: str, options: ImportOptions) -> SuppressionFile:
     ambiguous = []
     for number, row in read_rows(text, _DECIDING_COLUMNS):
         reader.counts["rows"] += 1
-        if reader.counts["rows"] > MAX_ROWS:
-            raise BadSuppressionFile(f"the file has more than {MAX_ROWS:,} rows; split it")
+        if reader.counts["rows"] > options.max_rows:
+            raise BadSuppressionFile(f"the file has more than {options.max_rows:,} rows; split it")
+        if reader.counts["rows"] % 1000 == 0:
+            stop_if_cancelled()
         if not reader.take(number, row, may_wait=True):
             ambiguous.append((number, row))
     for number, row in ambiguous:

@@ -40,12 +40,16 @@ def unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
+def is_json(text: str) -> bool:
+    return bool(re.match(r"\s*[\[{]", text))
+
+
 def read_rows(text: str, used: Collection[str]) -> Iterator[tuple[int, FileRow]]:
     """Yield each row that is not empty, with its row number or its position in the JSON.
 
     Some providers repeat a column. That is an error only where it is `used` and the two disagree.
     """
-    if re.match(r"\s*[\[{]", text):
+    if is_json(text):
         records = (record for document in _documents(text) for record in _records(document))
         numbered = ((n, _json_row(n, record)) for n, record in enumerate(records, 1))
         return ((number, row) for number, row in numbered if any(row.values()))
@@ -54,7 +58,9 @@ def read_rows(text: str, used: Collection[str]) -> Iterator[tuple[int, FileRow]]
 
 def _documents(text: str) -> Iterator[Any]:
     """Yield each JSON document: a single one, JSON Lines, or an API's pages in a row."""
-    decoder, place = json.JSONDecoder(parse_float=str, parse_int=str), 0
+    # A hook in Python lets other threads run while a large document is decoded.
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, object_hook=lambda record: record)
+    place = 0
     while (space := _SPACE.match(text, place)) and space.end() < len(text):
         try:
             document, place = decoder.raw_decode(text, space.end())

@@ -21,6 +21,7 @@ from waybill_engine.net.tls import verifying_context
 from waybill_engine.webhooks.targets import Forbidden, Target
 
 MAX_RESPONSE_BYTES = 16 << 10  # after a longer response the connection is closed
+KEPT_BYTES = 1024  # of a response's body, to show why a call failed
 BODY_SECONDS = 1
 CONNECT_SECONDS = 3  # for each address but the last
 
@@ -29,6 +30,7 @@ class HttpResponse(NamedTuple):
     code: int | None = None
     retry_after: str | None = None
     error: str | None = None
+    body: str | None = None
 
 
 class _Failed(Exception):
@@ -103,7 +105,7 @@ class HttpClient:
                 await stream.send_all(b"".join(http.send(event) or b"" for event in events))
                 while not isinstance(head := await _next_event(connection), h11.Response):
                     pass
-            await _skip_body(connection)
+            start = await _start_of_body(connection)
         finally:
             excess, _ = http.trailing_data  # it would be read as the next call's answer
             if http.our_state is h11.DONE and http.their_state is h11.DONE and not excess:
@@ -113,7 +115,9 @@ class HttpClient:
                 await trio.aclose_forcefully(stream)
         retry_after = dict(head.headers).get(b"retry-after")
         return HttpResponse(
-            head.status_code, retry_after.decode("latin-1") if retry_after else None
+            head.status_code,
+            retry_after.decode("latin-1") if retry_after else None,
+            body=start.decode(errors="replace").replace("\0", "\ufffd"),
         )
 
 
@@ -125,14 +129,15 @@ async def _next_event(connection: _HttpConnection) -> object:
     return event
 
 
-async def _skip_body(connection: _HttpConnection) -> None:
-    """Read and drop the body, so that the connection can be reused.
+async def _start_of_body(connection: _HttpConnection) -> bytes:
+    """Read all of the body, so that the connection can be reused, and return its start.
 
-    Errors are ignored, because only the status matters.
+    Errors are ignored, because the status alone decides the call's outcome.
     """
-    size = 0
+    body = b""
     with trio.move_on_after(BODY_SECONDS), suppress(trio.BrokenResourceError, h11.ProtocolError):
-        while size <= MAX_RESPONSE_BYTES and isinstance(
+        while len(body) <= MAX_RESPONSE_BYTES and isinstance(
             event := await _next_event(connection), h11.Data
         ):
-            size += len(event.data)
+            body += event.data
+    return body[:KEPT_BYTES]

@@ -175,4 +175,5 @@ class WebhookSender:
             error=error,
             retry_in=retry_in,
             due_at=delivery.due_at,
+            response_body=response.body,
         )

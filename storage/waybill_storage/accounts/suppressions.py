@@ -220,7 +220,7 @@ async def merge(
     changes: list[SuppressionRow] = []
     raised = 0
     # In the ledger's order, so that the two cannot deadlock.
-    for batch in _batches(sorted(suppression_rows)):
+    for batch in batches(sorted(suppression_rows)):
         held = await _reasons_held(database, account_ref.number, batch)
         for imported, reason in zip(batch, held, strict=True):
             if reason is None or imported.reason == "complaint" != reason:
@@ -228,7 +228,7 @@ async def merge(
                 raised += reason is not None
     merged = Merged(len(changes) - raised, raised, len(suppression_rows) - len(changes))
     if changes and not dry_run:
-        *earlier, last = _batches(changes)
+        *earlier, last = batches(changes)
         async with database.transaction() as transaction:
             for batch in earlier:
                 await transaction.fetch(_MERGE, account_ref.number, *_arrays(batch))
@@ -273,7 +273,7 @@ async def _reasons_held(
     return reasons
 
 
-def _batches(suppression_rows: Sequence[SuppressionRow]) -> Iterator[Sequence[SuppressionRow]]:
+def batches(suppression_rows: Sequence[SuppressionRow]) -> Iterator[Sequence[SuppressionRow]]:
     return (
         suppression_rows[start : start + BATCH] for start in range(0, len(suppression_rows), BATCH)
     )

@@ -61,6 +61,12 @@ begin
     on conflict (account, group_id) do update set emptied = false;
     perform empty_erased_groups();
 
+    -- An endpoint may quote the payload in its answer.
+    update calls set response_body = null
+    where account = any (array(select number from accounts where name = '(operators)') || owner)
+      and id = any (array(select id from events where account = owner and seq = any (seqs)))
+      and response_body is not null;
+
     perform append_events(array[record]);
     update events set detail = null, erased_by = (select seq from chain_heads where account = owner)
     where account = owner and seq = any (seqs) and detail is not null;

@@ -61,6 +61,21 @@ language sql immutable rows 2 as $$
     select 'provider', provider union all select 'tag', unnest(tags)
 $$;
 
+create or replace function breakdowns_of(provider text, tags text[]) returns table (kind text, name text)
+language sql immutable rows 3 as $$
+    select 'all', '' union all select * from names_of(provider, tags)
+$$;
+
+-- An erasure deletes the histograms of a tag that holds the address, whichever release asks for it.
+create or replace function forget_tag() returns trigger language plpgsql as $$
+begin
+    delete from breakdowns where account = old.account and kind = 'tag' and name = old.name;
+    return null;
+end $$;
+
+create or replace trigger forget after delete on histograms for each row
+    when (old.kind = 'tag' and old.span = 32 and old.stream = '') execute function forget_tag();
+
 create or replace function added_up(a jsonb, b jsonb) returns jsonb language sql immutable as $$
     select a || jsonb_object_agg(key, value::bigint + coalesce((a -> key)::bigint, 0))
     from jsonb_each(b)
@@ -114,6 +129,30 @@ begin
         select account, quarter, stream, status, sum(amount) from facts group by 1, 2, 3, 4
         on conflict (account, quarter, stream, status) do update
         set amount = t.amount + excluded.amount
+    ), broken_down as (
+        insert into breakdowns as b
+        select account, quarter, domain_id, kind, name, stream,
+               sum(amount * (status = 'pending')::integer),
+               sum(amount * (status = 'delivered')::integer),
+               sum(amount * (status = 'bounced')::integer),
+               sum(amount * (status = 'complained')::integer),
+               sum(amount * (status = 'failed')::integer),
+               sum(amount * (status = 'rejected')::integer),
+               coalesce(jsonb_object_agg(bucket, amount) filter (where bucket >= 0), '{}')
+        from (
+            select account, quarter, coalesce(domain_id, every_domain()) as domain_id, kind, name,
+                   stream, status, bucket, sum(amount) as amount
+            from facts, breakdowns_of(provider, tags) group by 1, 2, 3, 4, 5, 6, 7, 8
+        ) by_bucket
+        group by 1, 2, 3, 4, 5, 6
+        on conflict (account, kind, name, quarter, stream, domain_id) do update set
+            pending = b.pending + excluded.pending,
+            delivered = b.delivered + excluded.delivered,
+            bounced = b.bounced + excluded.bounced,
+            complained = b.complained + excluded.complained,
+            failed = b.failed + excluded.failed,
+            rejected = b.rejected + excluded.rejected,
+            times = coalesce(added_up(b.times, excluded.times), b.times)
     ), counted as (
         select account, span, quarter / 96 / span * span as day, scope, slug, kind, name, bucket,
                sum(amount) as amount

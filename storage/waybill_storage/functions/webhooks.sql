@@ -104,7 +104,9 @@ create or replace trigger changed after insert or delete or update of url, types
     on endpoints for each row execute function endpoint_changed();
 
 -- Safe to repeat. Tells for how many seconds the endpoint has had no success.
-create or replace function record_calls(owner integer, target uuid, finished finished_call[]) returns float8
+create or replace function record_calls(
+    owner integer, target uuid, finished finished_call[], bodies text[] default null
+) returns float8
 language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
     working boolean := exists (select from unnest(finished) f where f.status = 'success');
@@ -113,8 +115,9 @@ begin
     update endpoints set failing_since = case when not working then coalesce(failing_since, now()) end
     where id = target returning failing_since into since;
     insert into calls
-    select at, id, target, owner, number, latency_ms, code, replayed, status, error
-    from unnest(finished) on conflict do nothing;
+    select at, id, target, owner, number, latency_ms, code, replayed, status, error,
+           bodies[ordinality]
+    from unnest(finished) with ordinality on conflict do nothing;
     -- A replay that came while the call was open is still owed a call of its own.
     update deliveries d set attempts = f.number from unnest(finished) f
     where d.account = owner and d.id = f.id and d.endpoint = target and d.attempts < f.number

@@ -13,6 +13,8 @@ from waybill_storage.ledger import events
 from waybill_storage.ledger.entries import Status
 from waybill_storage.ledger.events import Event
 
+MAX_REPLAYS_SHOWN = 100
+
 
 class Message(NamedTuple):
     id: UUID
@@ -118,6 +120,8 @@ class StoredMessage(NamedTuple):
     sealed: Sealed
     waiting: QueuePosition | None
     content_may_be_gone: bool
+    suppression: str | None  # why its recipient gets no mail in its stream now
+    replays: list[UUID]
 
 
 class EarlierSend(NamedTuple):
@@ -211,21 +215,33 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
             message.tags,
             message.stream,
         )
+        may_be_gone, suppression, replays = await snapshot.value(
+            f"""
+            select (
+                $4 < greatest((select at from content_horizon),
+                              (select at from account_horizons where account = $1))
+                    or exists (select from erased_groups where account = $1 and group_id = $3),
+                (select reason from suppression_of($1, $5, $6)),
+                array(select id from messages where account = $1 and replay_of = $2
+                      order by uuid_send(id) desc  -- keeps the planner off the primary key
+                      limit {MAX_REPLAYS_SHOWN})
+            )
+            """,
+            account,
+            id,
+            message.group_id,
+            time_of(message.group_id),
+            message.address,
+            message.stream,
+        )
         return StoredMessage(
             message,
             await events.of_message(snapshot, account, id),
             await sealed(snapshot, account, id, message.group_id),
             QueuePosition(*waiting) if waiting else None,
-            await snapshot.value(
-                """
-                select $3 < greatest((select at from content_horizon),
-                                     (select at from account_horizons where account = $1))
-                    or exists (select from erased_groups where account = $1 and group_id = $2)
-                """,
-                account,
-                message.group_id,
-                time_of(message.group_id),
-            ),
+            may_be_gone,
+            suppression,
+            replays[::-1],
         )
 
 

@@ -7,7 +7,7 @@ adds the rows that are not folded yet, so it is exact.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -31,40 +31,80 @@ class Tally(NamedTuple):
     rejected: int = 0
 
 
+_STATUSES = ", ".join(Tally._fields)
+_STATUSES_OF_A_SHIFT = ", ".join(f"amount * (f.status = '{s}')::integer" for s in Tally._fields)
+_SUMS = ", ".join(f"sum({status})::bigint" for status in Tally._fields)
+_OF_DOMAIN_AND_STREAM = "($2::uuid is null or domain_id = $2) and ($3::text is null or stream = $3)"
+
+
+def _quarter(moment: datetime) -> int:
+    return int(moment.timestamp()) // 900
+
+
 async def fold(database: Database) -> None:
     while await database.value("select fold_shifts($1)", FOLD_ROWS) == FOLD_ROWS:
         pass
 
 
 async def tallies(
-    database: Statements, account: int, bounds: Sequence[datetime], domain: UUID | None = None
+    database: Statements,
+    account: int,
+    bounds: Sequence[datetime],
+    domain: UUID | None = None,
+    stream: str | None = None,
+    tag: str | None = None,
 ) -> list[Tally]:
     """Count the messages created in each interval between two consecutive `bounds`."""
-    quarters = [int(bound.timestamp()) // 900 for bound in bounds]
+    quarters = [_quarter(bound) for bound in bounds]
+    folded = "tallies where account = $1 and domain_id = rollup_of($2)"
+    if stream is not None or tag is not None:
+        folded = f"""
+            breakdowns where account = $1 and kind = '{"all" if tag is None else "tag"}'
+            and name = coalesce($7::text, '') and {_OF_DOMAIN_AND_STREAM}
+        """
     rows = await database.fetch(
         f"""
-        select width_bucket(quarter, $3::integer[]) - 1,
-               {", ".join(f"sum({status})::bigint" for status in Tally._fields)}
-        from (
-            select quarter, {", ".join(Tally._fields)} from tallies
-            where account = $1 and domain_id = rollup_of($2)
+        select width_bucket(quarter, $4::integer[]) - 1, {_SUMS} from (
+            select quarter, {_STATUSES} from {folded}
             union all
-            select f.quarter,
-                   {", ".join(f"amount * (f.status = '{s}')::integer" for s in Tally._fields)}
-            from shifts s, shift_facts(s) f
-            where s.account = $1 and ($2 is null or f.domain_id = $2)
+            select f.quarter, {_STATUSES_OF_A_SHIFT} from shifts s, shift_facts(s) f
+            where s.account = $1 and ($7::text is null or $7 = any (f.tags))
+              and {_OF_DOMAIN_AND_STREAM}
         ) counted
-        where quarter >= $4 and quarter < $5
+        where quarter >= $5 and quarter < $6
         group by 1
         """,
         account,
         domain,
+        stream,
         quarters,
         quarters[0],
         quarters[-1],
+        tag,
     )
     found = {number: Tally(*counts) for number, *counts in rows}
     return [found.get(number, Tally()) for number in range(len(bounds) - 1)]
+
+
+async def by_account(
+    database: Statements, accounts: Sequence[int], start: datetime
+) -> dict[int, Tally]:
+    """Count each account's mail created since `start`, which is on a quarter of an hour."""
+    rows = await database.fetch(
+        f"""
+        select account, {_SUMS} from (
+            select account, {_STATUSES} from tallies
+            where account = any ($1) and domain_id = every_domain() and quarter >= $2
+            union all
+            select s.account, {_STATUSES_OF_A_SHIFT} from shifts s, shift_facts(s) f
+            where s.account = any ($1) and f.quarter >= $2
+        ) counted
+        group by 1
+        """,
+        accounts,
+        _quarter(start),
+    )
+    return dict.fromkeys(accounts, Tally()) | {number: Tally(*counts) for number, *counts in rows}
 
 
 async def by_stream(database: Statements, account: int, start: datetime) -> dict[str, Tally]:
@@ -100,31 +140,47 @@ async def by_stream(database: Statements, account: int, start: datetime) -> dict
 
 
 async def histograms(
-    database: Statements, account: int, since: date, domain: UUID | None, stream: str | None
+    database: Statements, account: int, start: datetime, domain: UUID | None, stream: str | None
 ) -> dict[tuple[str, str], Histogram]:
-    """Return delivery times by provider and by tag, for messages created on `since` or later."""
-    first = (since - date(1970, 1, 1)).days
+    """Return delivery times by provider and by tag, for messages created since `start`.
+
+    Whole UTC days come from `histograms`. The quarters before the first come from `breakdowns`.
+    """
+    first_day = math.ceil(_quarter(start) / 96)
     rows = await database.fetch(
-        """
+        f"""
+        with wanted as not materialized (
+            select * from histograms
+            where account = $1 and domain_id = rollup_of($2) and stream = coalesce($3, '')
+        )
         select kind, name, bucket::integer, sum(amount)::bigint from (
             select kind, name, key as bucket, value::bigint as amount
-            from histograms, jsonb_each(buckets)
-            where account = $1 and domain_id = rollup_of($2)
-              and stream = coalesce($3, '')
-              and (span = 1 and day >= $4 and day < $5 or span = 32 and day >= $5)
+            from wanted, jsonb_each(buckets)
+            where span = 1 and day >= $4 and day < $5 or span = 32 and day >= $5
+            union all
+            select kind, name, key, value::bigint from wanted w, lateral (
+                select times || jsonb_build_object(
+                    {PENDING}, pending, {UNDELIVERED}, bounced + complained + failed + rejected
+                ) as counts
+                from breakdowns b
+                where b.account = $1 and (b.kind, b.name) = (w.kind, w.name)
+                  and quarter >= $6 and quarter < $4 * 96 and {_OF_DOMAIN_AND_STREAM}
+                offset 0
+            ) early, jsonb_each(counts)
+            where span = 1 and day = $4 - 1
             union all
             select kind, name, f.bucket::text, amount
             from shifts s, shift_facts(s) f, names_of(f.provider, f.tags)
-            where s.account = $1 and f.quarter >= $4 * 96
-              and ($2 is null or f.domain_id = $2) and ($3 is null or f.stream = $3)
+            where s.account = $1 and f.quarter >= $6 and {_OF_DOMAIN_AND_STREAM}
         ) counted
         group by kind, name, bucket having sum(amount) <> 0
         """,
         account,
         domain,
         stream,
-        first,
-        -(-first // 32) * 32,
+        first_day,
+        math.ceil(first_day / 32) * 32,
+        _quarter(start),
     )
     found: dict[tuple[str, str], Histogram] = defaultdict(dict)
     for kind, name, bucket, amount in rows:

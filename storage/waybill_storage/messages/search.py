@@ -7,6 +7,7 @@ from uuid import UUID
 
 from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import SNAPSHOT, Arguments, Database
+from waybill_storage.ids import parse_id
 from waybill_storage.ledger.entries import Status
 from waybill_storage.messages import letter_case
 from waybill_storage.messages.messages import Message
@@ -70,14 +71,29 @@ def _holds_phrase(phrase: str, bind: Arguments) -> str:
 async def page(
     database: Database, account: int, filter: MessageFilter, limit: int
 ) -> list[Message]:
+    found = await _named(database, account, filter, limit)
     if len(statuses := set(filter.statuses)) <= 1:
-        return await _page(database, account, filter, limit)
-    # An index gives the order of only one status, and a message may be moving between two.
-    found: list[Message] = []
-    async with database.transaction(SNAPSHOT) as snapshot:
-        for status in statuses:
-            found += await _page(snapshot, account, replace(filter, statuses=[status]), limit)
+        found += await _page(database, account, filter, limit)
+    else:  # an index gives the order of only one status, and a message may be moving between two
+        async with database.transaction(SNAPSHOT) as snapshot:
+            for status in statuses:
+                found += await _page(snapshot, account, replace(filter, statuses=[status]), limit)
     return sorted({message.id: message for message in found}.values(), reverse=True)[:limit]
+
+
+async def _named(
+    database: Statements, account: int, filter: MessageFilter, limit: int
+) -> list[Message]:
+    """Return the messages whose id or Message-ID is what was searched for."""
+    text = (filter.search or "").strip("<> ")
+    if id := parse_id("msg", text):
+        ids = [id]
+    elif "@" in text:
+        sql = "select array(select id from messages where account = $1 and header_id = $2)"
+        ids = await database.value(sql, account, text)
+    else:
+        ids = []
+    return await _select(database, account, replace(filter, search=None), limit, ids) if ids else []
 
 
 async def _page(

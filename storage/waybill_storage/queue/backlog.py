@@ -27,6 +27,9 @@ class QueueBucket(NamedTuple):
     deferred: int
     since: datetime
     domains: list[str]  # those with the most mail
+    held: int  # as far as a node has met it, which it does when the mail falls due
+    postponed: str | None  # why one sender's mail is held back there
+    next_retry: datetime | None
 
 
 class DestinationState(NamedTuple):
@@ -69,7 +72,8 @@ async def buckets(database: Database, selection: Selection) -> list[QueueBucket]
         f"""
         select coalesce(p.destination, domain), source, band, sum(messages)::bigint,
                sum(deferred)::bigint, min(since),
-               (array_agg(domain order by messages desc, domain))[:3]
+               (array_agg(domain order by messages desc, domain))[:3],
+               sum(held)::bigint, min(postponed), min(next_retry)
         from (
             select q.domain, q.source,
                    {len(edges)} - width_bucket(q.since, array(
@@ -77,7 +81,8 @@ async def buckets(database: Database, selection: Selection) -> list[QueueBucket]
                        from unnest({argument(edges)}::integer[]) edge order by 1
                    )) as band,
                    count(*) as messages, count(*) filter (where {_DEFERRED}) as deferred,
-                   min(q.since) as since
+                   min(q.since) as since, count(q.hold) as held, min(q.postponed) as postponed,
+                   min(q.due_at) filter (where {_DEFERRED}) as next_retry
             from queue q where {selection.condition(argument)}
             group by 1, 2, 3
         ) counted

@@ -40,6 +40,7 @@ class FinishedCall(NamedTuple):
     error: str | None
     retry_in: float | None
     due_at: datetime  # as the delivery was read; a replay since then has moved it
+    response_body: str | None = None
 
 
 async def due(
@@ -88,8 +89,18 @@ async def record(
     database: Statements, account: int, endpoint: UUID, calls: Sequence[FinishedCall]
 ) -> float:
     """Write calls, and tell for how many seconds the endpoint has had no success."""
-    bind = Arguments([account, endpoint])
+    # The type `finished_call` is the released nodes' too, so the bodies go beside it.
+    bind = Arguments([account, endpoint, [call.response_body for call in calls]])
     types = "uuid integer timestamptz integer smallint boolean text text float8 timestamptz"
-    finished = f"array(select row(c.*)::finished_call from {bind.rows(calls, types)} c)"
-    seconds: float = await database.value(f"select record_calls($1, $2, {finished})", *bind)
+    rows = bind.rows([call[:-1] for call in calls], types)
+    finished = f"array(select row(c.*)::finished_call from {rows} c)"
+    sql = f"select record_calls($1, $2, {finished}, $3::text[])"
+    seconds: float = await database.value(sql, *bind)
     return seconds
+
+
+async def waiting(database: Statements, endpoint: UUID) -> int:
+    count: int = await database.value(
+        "select count(*) from deliveries where endpoint = $1", endpoint
+    )
+    return count

@@ -31,12 +31,6 @@ class WebhookEvent(NamedTuple):
     account_detail: str | None  # of an event that is not a message's
 
 
-class OutboxMessage(NamedTuple):
-    webhook_event: WebhookEvent
-    status: OutboxStatus
-    attempt_number: int
-
-
 class WebhookCall(NamedTuple):
     number: int
     endpoint: UUID
@@ -46,6 +40,14 @@ class WebhookCall(NamedTuple):
     error: str | None
     replayed: bool
     at: datetime
+    response_body: str | None
+
+
+class OutboxMessage(NamedTuple):
+    webhook_event: WebhookEvent
+    status: OutboxStatus
+    attempt_number: int
+    failure: WebhookCall | None  # the latest of its failed calls that no success has followed
 
 
 WEBHOOK_EVENT = f"""
@@ -59,6 +61,14 @@ WEBHOOK_EVENT = f"""
         select detail from events e
         where o.type like '%.%' and e.seq = o.seq and e.id = o.id
           and e.account = coalesce((select number from accounts where id = o.origin), o.account)
+    )
+"""
+_CALL_COLUMNS = ", ".join(WebhookCall._fields)
+_UNMENDED = """
+    c.status <> 'success' and not exists (
+        select from calls later
+        where (later.account, later.id, later.endpoint) = (c.account, c.id, c.endpoint)
+          and later.number > c.number
     )
 """
 _PENDING = "exists (select from deliveries d where d.account = o.account and d.id = o.id)"
@@ -86,9 +96,14 @@ async def page(
     until: datetime | None = None,
     types: Sequence[str] = (),
     statuses: Sequence[OutboxStatus] = (),
+    failed: bool | None = None,
     ties: Ties = UNTIED,
 ) -> list[OutboxMessage]:
     bind = Arguments()
+    failures = f"calls c where c.account = o.account and c.id = o.id and {_UNMENDED}"
+    if ties:
+        own = f"select id from endpoints where account = {bind(account)} and {ties.including(bind)}"
+        failures += f" and c.endpoint in ({own})"
     tests = {"account =": account, "id =": id, "id <": before, "at >=": since, "at <": until}
     conditions = [f"o.{test} {bind(value)}" for test, value in tests.items() if value is not None]
     if since:  # an event's id is never older than its time, so this only shortens the walk
@@ -99,11 +114,14 @@ async def page(
         conditions.append(f"o.type = any ({bind(types)})")
     if statuses:
         conditions.append(f"({' or '.join(_HAS_STATUS[status] for status in statuses)})")
+    if failed is not None:
+        conditions.append(f"{'' if failed else 'not '}exists (select from {failures})")
     rows = await database.fetch(
         f"""
         select case when {_PENDING} then 'pending'
                     when expired then 'expired' else 'dispatched' end,
                (select coalesce(max(number), 0) from calls where account = o.account and id = o.id),
+               (select ({_CALL_COLUMNS}) from {failures} order by c.at desc limit 1),
                {WEBHOOK_EVENT}
         from (
             select * from outbox o where {" and ".join(conditions)}
@@ -113,12 +131,15 @@ async def page(
         """,
         *bind,
     )
-    return [OutboxMessage(webhook_event_from(row[2:]), row[0], row[1]) for row in rows]
+    return [
+        OutboxMessage(webhook_event_from(event), status, number, failure and WebhookCall(*failure))
+        for status, number, failure, *event in rows
+    ]
 
 
 async def calls(database: Statements, account: int, id: UUID) -> list[WebhookCall]:
     rows = await database.fetch(
-        f"select {', '.join(WebhookCall._fields)} from calls where account = $1 and id = $2 "
+        f"select {_CALL_COLUMNS} from calls where account = $1 and id = $2 "
         "order by number, at, endpoint",
         account,
         id,

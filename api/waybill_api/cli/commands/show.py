@@ -8,6 +8,7 @@ from rich.text import Text
 
 from waybill_api.cli.api_client import ApiClient, with_api_client
 from waybill_api.cli.output import console, json_option, plain, print_json
+from waybill_engine.record.explanation import gist
 
 COLOURS = {
     "delivered": "green",
@@ -36,10 +37,9 @@ def show(api: ApiClient, message_id: str, as_json: bool) -> None:
 def summary_line(detail: dict[str, Any] | None) -> str:
     """Summarise an event's detail in one line."""
     detail = detail or {}
-    reply = detail.get("code") and f"{detail['code']} {detail.get('response') or ''}"
     parts = [
         detail.get("attempt") and f"attempt {detail['attempt']}",
-        reply or detail.get("error") or detail.get("reason") or detail.get("host"),
+        gist(detail),
         detail.get("category") and f"[{detail['category']}]",
         detail.get("outcome") == "unknown" and "[outcome unknown]",
         detail.get("late") and "[late]",
@@ -48,10 +48,16 @@ def summary_line(detail: dict[str, Any] | None) -> str:
 
 
 def _heading(message: dict[str, Any]) -> list[Text]:
-    intact = message["recordIntact"]
+    # A node of an earlier release explains nothing.
+    intact, words = message["recordIntact"], message.get("explanation", {})
     rows = [
         ("Message", message["id"], "bold"),
         ("Status", message["status"], COLOURS.get(message["status"], "")),
+        ("Verdict", words.get("headline"), ""),
+        ("Cause", words.get("cause"), ""),
+        ("Advice", words.get("advice"), ""),
+        ("Address", words.get("suppression"), ""),
+        ("Replays", message.get("replays"), ""),
         ("Waits for", message["queue"] and message["queue"]["waitingFor"], ""),
         ("From", message["from"], ""),
         ("To", message["to"], ""),

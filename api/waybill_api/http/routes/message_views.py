@@ -14,6 +14,13 @@ from waybill_engine.mail import charsets, parse
 from waybill_engine.mail.mailboxes import parse_mailbox
 from waybill_engine.mail.pieces import PIECE_BYTES, joined, slices
 from waybill_engine.proof.export import event_fields
+from waybill_engine.record.explanation import (
+    Explanation,
+    MessageAction,
+    actions_on,
+    explanation_of,
+    gist,
+)
 from waybill_engine.record.wait_reason import waiting_for
 from waybill_engine.record.waybill import Waybill
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
@@ -83,15 +90,22 @@ class EventView(View):
     detail_hash: str
     hash: str
     prev_hash: str
+    summary: Annotated[str, Meta(description="The detail in one line, for people")]
 
     @classmethod
     def of(cls, event: Event) -> Self:
-        return cls(*event_fields(event).values())
+        fields = event_fields(event)
+        fields["summary"] = gist(fields["detail"])
+        return cls(*fields.values())
 
 
 class MessageView(MessageSummary, kw_only=True):
     account_id: str
     template: Annotated[dict[str, Any], Meta(description="Its `id`, `slug` and `version`")] | None
+    explanation: Explanation
+    actions: Annotated[list[MessageAction], Meta(description="Those that make sense now")]
+    replays: list[str]
+    suppression: Annotated[str, Meta(description="Why the recipient is suppressed now")] | None
     smtp: SmtpView | None
     queue: QueueView | None
     content: ContentView | None
@@ -128,12 +142,17 @@ def summary(message: Message) -> MessageSummary:
 
 
 def message_view(waybill: Waybill, account_ref: AccountRef, with_content: bool) -> MessageView:
-    message, events, _, waiting, _ = waybill.record
+    record = waybill.record
+    message, events, waiting = record.message, record.events, record.waiting
     last = waybill.state.last_outcome
     return MessageView(
         **_summary_fields(message),
         account_id=account_ref.id,
         template=next((read_detail(event.detail) or {} for event in events), {}).get("template"),
+        explanation=explanation_of(waybill),
+        actions=actions_on(waybill),
+        replays=[show_id("msg", id) for id in record.replays],
+        suppression=record.suppression,
         smtp=SmtpView(last.get("code"), last.get("response") or last.get("error", ""))
         if last
         else None,

@@ -52,6 +52,10 @@ class LogQuery(Input):
     until: str | None = None
 
 
+class MessageQuery(Input):
+    content: Annotated[bool, Meta(description="False withholds the content")] = True
+
+
 class AttemptsQuery(Input):
     status: list[AttemptStatus] = field(default_factory=list)
 
@@ -86,12 +90,12 @@ async def list_messages(call: Call, query: LogQuery) -> Page[MessageSummary]:
 
 
 @resource.route("GET /v1/messages/<message>", "messages:read", tied=True)
-async def read_message(call: Call, message: UUID) -> MessageView:
+async def read_message(call: Call, message: UUID, query: MessageQuery) -> MessageView:
     """Read a message, its content and its waybill, which is verified on every read.
 
     Without `messages:read` or the role `admin`, the content is withheld.
     """
-    account_ref, with_content = call.caller.account_ref, call.may_read_content
+    account_ref, with_content = call.caller.account_ref, query.content and call.may_read_content
     read = partial(message_views.message_view, account_ref=account_ref, with_content=with_content)
     view = await _load(call, message, read)
     if view.record_intact:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
@@ -13,7 +13,7 @@ from uuid import UUID
 import msgspec
 from quart import Response, current_app
 
-from waybill_api.http.access import Access
+from waybill_api.http.access import ANY_SCOPE, Access
 from waybill_api.http.resource import HttpRoute, Resource, View, WithStatus
 from waybill_api.services import Services
 
@@ -57,17 +57,25 @@ async def read_description(services: Services) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=1)
 def _served(*views: object) -> Json:
+    return describe(routes_behind(views))
+
+
+def routes_behind(views: Iterable[object]) -> list[HttpRoute]:
     """Take the routes from the application. Importing them from server.py would be a cycle."""
     owners = [getattr(view, "__self__", None) for view in views]
-    return describe([owner for owner in owners if isinstance(owner, HttpRoute)])
+    return [owner for owner in owners if isinstance(owner, HttpRoute)]
+
+
+def described_path(route: HttpRoute) -> str:
+    return _PATH_VALUE.sub(r"{\1}", route.path)
 
 
 def describe(routes: Sequence[HttpRoute]) -> Json:
     schemas = _Schemas()
     paths: dict[str, Json] = {}
     for route in (route for route in routes if not route.errors):  # theirs describe the others
-        path = _PATH_VALUE.sub(r"{\1}", route.path)
-        paths.setdefault(path, {})[route.method.lower()] = _operation(route, schemas)
+        operations = paths.setdefault(described_path(route), {})
+        operations[route.method.lower()] = _operation(route, schemas)
     refusal = {"description": "A refusal", "content": {_JSON: schemas.of(ErrorEnvelope)}}
     return {
         "openapi": "3.1.0",
@@ -126,12 +134,14 @@ def _operation(route: HttpRoute, schemas: _Schemas) -> Json:
     if description:
         operation["description"] = description
     if body := route.types.get("body"):
-        operation["requestBody"] = {"required": True, "content": {_JSON: schemas.of(body)}}
+        content = {body.media: {}} if hasattr(body, "media") else {_JSON: schemas.of(body)}
+        operation["requestBody"] = {"required": True, "content": content}
     return operation
 
 
 def _security(access: Access) -> list[Json]:
-    return [*({"key": [scope]} for scope in access.scopes), {"operator": [access.role]}]
+    keys = [[]] if access.scope == ANY_SCOPE else [[scope] for scope in access.scopes]
+    return [*({"key": scopes} for scopes in keys), {"operator": [access.role]}]
 
 
 def _path_parameters(route: HttpRoute) -> list[Json]:

@@ -15,7 +15,7 @@ from waybill_engine.record.attempts import AttemptStatus
 from waybill_engine.webhooks.payloads import payload
 from waybill_storage.ids import parse_id, show_id, show_time
 from waybill_storage.webhooks import endpoints, outbox
-from waybill_storage.webhooks.outbox import OutboxMessage, OutboxStatus
+from waybill_storage.webhooks.outbox import OutboxMessage, OutboxStatus, WebhookCall
 
 resource = Resource("outbox")
 
@@ -23,6 +23,7 @@ resource = Resource("outbox")
 class OutboxQuery(Input):
     type: Types = field(default_factory=list)
     status: Annotated[list[OutboxStatus], Meta(max_length=3)] = field(default_factory=list)
+    failed: Annotated[bool, Meta(description="Whether it has a `failure`")] | None = None
     since: str | None = None
     until: str | None = None
     limit: Annotated[int, Meta(ge=1, le=250)] = 100
@@ -41,6 +42,18 @@ class ReplayRequest(Input):
     types: Types | None = None
 
 
+class CallView(View):
+    attempt_number: int
+    endpoint_id: str
+    status: str
+    response_code: int | None
+    latency_ms: int | None
+    response_body: Annotated[str, Meta(description="Its first kilobyte")] | None
+    error: str | None
+    replay_of: str | None
+    at: str
+
+
 class OutboxView(View):
     id: str
     type: str
@@ -49,22 +62,12 @@ class OutboxView(View):
     tenant_id: str
     created_at: str
     attempt_number: int
+    failure: CallView | None
 
 
 class OutboxPage(View):
     items: list[OutboxView]
     next_cursor: str | None
-
-
-class CallView(View):
-    attempt_number: int
-    endpoint_id: str
-    status: str
-    response_code: int | None
-    latency_ms: int | None
-    error: str | None
-    replay_of: str | None
-    at: str
 
 
 class Calls(View):
@@ -87,6 +90,7 @@ async def list_outbox(call: Call, query: OutboxQuery) -> OutboxPage:
         until=time_parameter("until", query.until),
         types=known_types("type", query.type),
         statuses=query.status,
+        failed=query.failed,
         ties=call.ties,
     )
     items = [_view(message) for message in found[: query.limit]]
@@ -107,16 +111,7 @@ async def list_outbox_attempts(call: Call, event: UUID, query: CallsQuery) -> Ca
     visible = {endpoint.id for endpoint in own}
     return Calls(
         [
-            CallView(
-                attempt_number=attempt.number,
-                endpoint_id=show_id("whk", attempt.endpoint),
-                status=attempt.status,
-                response_code=attempt.code,
-                latency_ms=attempt.latency_ms,
-                error=attempt.error,
-                replay_of=show_id("evt", event) if attempt.replayed else None,
-                at=show_time(attempt.at),
-            )
+            _call_view(event, attempt)
             for attempt in await outbox.calls(call.services.database, call.account, event)
             if not query.status or attempt.status in query.status
             if not call.ties or attempt.endpoint in visible
@@ -175,4 +170,19 @@ def _view(message: OutboxMessage) -> OutboxView:
         tenant_id=body["accountId"],
         created_at=body["createdAt"],
         attempt_number=message.attempt_number,
+        failure=message.failure and _call_view(message.webhook_event.id, message.failure),
+    )
+
+
+def _call_view(event: UUID, attempt: WebhookCall) -> CallView:
+    return CallView(
+        attempt_number=attempt.number,
+        endpoint_id=show_id("whk", attempt.endpoint),
+        status=attempt.status,
+        response_code=attempt.code,
+        latency_ms=attempt.latency_ms,
+        response_body=attempt.response_body,
+        error=attempt.error,
+        replay_of=show_id("evt", event) if attempt.replayed else None,
+        at=show_time(attempt.at),
     )

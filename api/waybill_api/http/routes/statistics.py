@@ -1,7 +1,9 @@
 """Daily statistics, delivery analytics and usage."""
 
-from datetime import UTC, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from msgspec import Meta, field
 
@@ -9,6 +11,7 @@ from waybill_api.http.calls import Call
 from waybill_api.http.paging import id_parameter
 from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.errors import invalid
+from waybill_engine.intake.request import Tag
 from waybill_engine.mail.addresses import may_hold_an_address
 from waybill_engine.record import statistics
 from waybill_engine.record.statistics import days_until, midnights, percentage, percentile, summed
@@ -21,12 +24,18 @@ resource = Resource("statistics")
 MAX_ROWS = 500
 
 Days = Annotated[int, Meta(ge=1, le=365)]
+Zone = Annotated[str, Meta(max_length=64, description="An IANA time zone")]
 
 
-class StatsQuery(Input):
+class AnalyticsQuery(Input):
     days: Days = 30
     domain: str | None = None
-    tz: Annotated[str, Meta(max_length=64, description="An IANA time zone")] = "UTC"
+    stream: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
+    tz: Zone = "UTC"
+
+
+class StatsQuery(AnalyticsQuery):
+    tag: Tag | None = None
 
 
 class Counts(View):
@@ -82,12 +91,6 @@ class Stats(View):
     range: Range
 
 
-class AnalyticsQuery(Input):
-    days: Days = 30
-    domain: str | None = None
-    stream: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
-
-
 class Performance(View):
     name: str
     total: int
@@ -125,15 +128,12 @@ class Usage(UsageCounts):
 @resource.route("GET /v1/stats/messages", "messages:read", role="viewer", tied=True)
 async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
     """Daily volume, compared with the previous period. Rates are percentages of settled mail."""
-    zone = statistics.find_zone(query.tz)
-    if zone is None:
-        raise invalid("tz", "is not an IANA time zone like Europe/London")
-    days = days_until(now().astimezone(zone).date(), 2 * query.days)
-    bounds, domain = midnights(days, zone), id_parameter("domain", "dom", query.domain)
-    await call.require_within_ties(None, domain)
-    tallies = await rollups.tallies(call.services.database, call.account, bounds, domain)
+    days, bounds = period(2 * query.days, query.tz)
+    domain, stream = await _domain_and_stream(call, query)
+    database = call.services.database
+    tallies = await rollups.tallies(database, call.account, bounds, domain, stream, query.tag)
     rows = [Day(*t, sum(t), str(day)) for day, t in zip(days, tallies, strict=True)][query.days :]
-    previous, totals = _totals(tallies[: query.days]), _totals(tallies[query.days :])
+    previous, totals = totals_of(tallies[: query.days]), totals_of(tallies[query.days :])
     return Stats(
         data=rows,
         totals=totals,
@@ -146,20 +146,18 @@ async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
         ),
         busiest=max(rows, key=lambda row: row.total) if totals.total else None,
         thresholds=Thresholds(statistics.COMPLAINT_THRESHOLD, statistics.BOUNCE_THRESHOLD),
-        range=Range(show_time(bounds[query.days]), show_time(bounds[-1]), query.days, zone.key),
+        range=Range(
+            show_time(bounds[query.days]), show_time(bounds[-1]), query.days, _zone(query.tz).key
+        ),
     )
 
 
 @resource.route("GET /v1/analytics/delivery", "analytics:read", role="viewer", tied=True)
 async def delivery_analytics(call: Call, query: AnalyticsQuery) -> Analytics:
     """Delivery rate and time to delivery, by provider and by tag, the busiest first."""
-    domain, stream = (
-        id_parameter("domain", "dom", query.domain),
-        query.stream and query.stream.lower(),
-    )
-    await call.require_within_ties(stream, domain)
-    since = days_until(now().date(), query.days)[0]
-    found = await rollups.histograms(call.services.database, call.account, since, domain, stream)
+    _, (start, *_) = period(query.days, query.tz)
+    domain, stream = await _domain_and_stream(call, query)
+    found = await rollups.histograms(call.services.database, call.account, start, domain, stream)
     if call.operator and not call.operator.has("support"):
         found = {key: h for key, h in found.items() if not may_hold_an_address(key[1])}
 
@@ -189,11 +187,31 @@ async def usage(call: Call) -> Usage:
     )
 
 
+def period(count: int, tz: str) -> tuple[list[date], list[datetime]]:
+    """Return the last `count` days in a zone, today included, and the midnights around them."""
+    zone = _zone(tz)
+    days = days_until(now().astimezone(zone).date(), count)
+    return days, midnights(days, zone)
+
+
+def _zone(tz: str) -> ZoneInfo:
+    if (zone := statistics.find_zone(tz)) is None:
+        raise invalid("tz", "is not an IANA time zone like Europe/London")
+    return zone
+
+
+async def _domain_and_stream(call: Call, query: AnalyticsQuery) -> tuple[UUID | None, str | None]:
+    domain = id_parameter("domain", "dom", query.domain)
+    stream = query.stream and query.stream.lower()
+    await call.require_within_ties(stream, domain)
+    return domain, stream
+
+
 def _usage(tally: Tally) -> tuple[int, int, int, int]:
     return sum(tally), tally.delivered, tally.bounced, tally.complained
 
 
-def _totals(tallies: list[Tally]) -> Totals:
+def totals_of(tallies: list[Tally]) -> Totals:
     tally = summed(tallies)
     settled = sum(tally) - tally.pending
     return Totals(

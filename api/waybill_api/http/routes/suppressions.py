@@ -66,7 +66,7 @@ class SuppressionView(View):
     scope: Literal["account"]
 
 
-@resource.route("GET /v1/suppressions", "suppressions:read", tied=True)
+@resource.route("GET /v1/suppressions", "suppressions:read", tied="streams")
 async def list_suppressions(call: Call, query: SuppressionQuery) -> Page[SuppressionView]:
     """List suppressions, newest first."""
     await call.require_within_ties(_stream(query.stream), None)
@@ -82,7 +82,7 @@ async def list_suppressions(call: Call, query: SuppressionQuery) -> Page[Suppres
     return Page.of(rows, query.limit, view)
 
 
-@resource.route("POST /v1/suppressions", "suppressions:write", 201, tied=True)
+@resource.route("POST /v1/suppressions", "suppressions:write", 201, tied="streams")
 async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppression:
     """Suppress an address in one stream, or in all. Repeating it changes nothing."""
     stream = _stream(body.stream) or EVERY_STREAM
@@ -100,7 +100,7 @@ async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppres
 
 
 @resource.route(
-    "DELETE /v1/suppressions/<address>", "suppressions:write", 204, role="support", tied=True
+    "DELETE /v1/suppressions/<address>", "suppressions:write", 204, role="support", tied="streams"
 )
 async def delete_suppression(call: Call, address: str, query: RemovalQuery) -> None:
     """Remove an address's entries, unless one of them is a complaint.

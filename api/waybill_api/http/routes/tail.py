@@ -12,10 +12,12 @@ from waybill_api.http.resource import Input, Resource
 from waybill_engine.errors import invalid
 from waybill_engine.intake.request import Tag
 from waybill_engine.record.event_json import event_json
+from waybill_engine.record.explanation import gist
 from waybill_engine.record.tail import Bye, Heartbeat, Tail
 from waybill_storage.ids import now, show_time
 from waybill_storage.ledger import events
 from waybill_storage.messages.search import MessageFilter, StatusFilter
+from waybill_storage.messages.tail import MessageEvent
 
 resource = Resource("tail")
 
@@ -74,6 +76,11 @@ def _frame(event: str, data: object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (event.encode(), msgspec.json.encode(data))
 
 
+def _message_frame(event: MessageEvent) -> bytes:
+    data = event_json(event)
+    return _frame("message", data | {"summary": gist(data["detail"])})
+
+
 async def _frames(tail: Tail, ready: dict[str, Any]) -> AsyncIterator[bytes]:
     """Read more events only after these are written, so a slow client uses no extra memory."""
     yield b"retry: %d\n\n" % RETRY_MS + _frame("ready", ready)
@@ -81,5 +88,5 @@ async def _frames(tail: Tail, ready: dict[str, Any]) -> AsyncIterator[bytes]:
         if isinstance(news, Heartbeat):
             yield _frame("heartbeat", {"at": show_time(now())})
         else:
-            yield b"".join(b"id: %d\n" % e.seq + _frame("message", event_json(e)) for e in news)
+            yield b"".join(b"id: %d\n" % e.seq + _message_frame(e) for e in news)
     yield _frame("bye", {"reason": news.reason})

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import asdict
 
 from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
@@ -36,13 +37,20 @@ _SLUG = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 _CLIPPED_BYTES = 102_000
 
 
-class NewTemplate(Input):
-    slug: Annotated[str, Meta(max_length=64)]
-    name: Annotated[str, Meta(max_length=255)]
+class TemplateDraft(Input, kw_only=True):
     subject: Subject | None = None
     html: Source | None = None
     text: Source | None = None
     variables: Declared | None = None
+
+
+class NewTemplate(TemplateDraft):
+    slug: Annotated[str, Meta(max_length=64)]
+    name: Annotated[str, Meta(max_length=255)]
+
+
+class DraftPreviewRequest(TemplateDraft):
+    values: Annotated[dict[str, Any], Meta(description="As a send's `variables`")] | None = None
 
 
 class TemplateChange(Input):
@@ -109,13 +117,16 @@ class Lint(View):
     findings: list[LintFinding]
 
 
-class Preview(View):
-    version: int
+class DraftPreview(View):
     subject: str | None
     html: str | None
     text: str | None
-    variables: list[TemplateVariable]
     lint: Lint
+
+
+class Preview(DraftPreview):
+    version: int
+    variables: list[TemplateVariable]
 
 
 @resource.route("POST /v1/templates", "templates:write", 201)
@@ -192,20 +203,32 @@ async def preview_template(call: Call, template: str, body: PreviewRequest) -> P
     """Render a template as a send would, and send nothing."""
     await _find(call, template)
     loaded = await call.services.intake.templates.load(call.caller.account, template, body.version)
-    variables_size(values := body.variables or {})
+    rendered = await _render(call, loaded.compiled, body.variables or {})
+    return Preview(**asdict(rendered), version=loaded.version, variables=loaded.content.variables)
+
+
+@resource.route("POST /v1/template-previews", "templates:read", role="support", tied=True)
+async def preview_draft(call: Call, body: DraftPreviewRequest) -> DraftPreview:
+    """Check and render a template that is not saved."""
+    content = TemplateContent(body.subject, body.html, body.text, body.variables or [])
+    return await _render(call, await _compile(call, content), body.values or {})
+
+
+async def _render(call: Call, compiled: CompiledTemplate, values: dict[str, Any]) -> DraftPreview:
+    variables_size(values)
     link = f"{call.services.settings.public_url or 'https://example.com'}/u/preview"
-    fill = partial(loaded.compiled.fill, values | {UNSUBSCRIBE_URL: link})
+    fill = partial(compiled.fill, values | {UNSUBSCRIBE_URL: link})
     filled = await in_thread(share_of(call.account, bulk=True), fill)
     findings = []
     if not filled.subject:
         findings.append(LintFinding("subject", "warn", "It has no subject."))
     if len((filled.html or "").encode()) > _CLIPPED_BYTES:
         findings.append(LintFinding("size", "warn", "Gmail clips HTML of more than 102 KB."))
-    if loaded.compiled.needs_link and not call.services.settings.public_url:
+    if compiled.needs_link and not call.services.settings.public_url:
         problem = f"{UNSUBSCRIBE_URL} needs the server's setting public_url."
         findings.append(LintFinding("unsubscribe", "block", problem))
     lint = Lint(any(each.severity == "block" for each in findings), findings)
-    return Preview(loaded.version, *filled, loaded.content.variables, lint)
+    return DraftPreview(*filled, lint)
 
 
 @resource.route("DELETE /v1/templates/<template>", "templates:write", 204)
@@ -220,8 +243,12 @@ async def delete_template(call: Call, template: str) -> None:
 
 async def _checked(call: Call, *parts: Any) -> TemplateContent:
     content = TemplateContent(*parts)
-    await in_thread(share_of(call.account, bulk=True), partial(CompiledTemplate, content))
+    await _compile(call, content)
     return content
+
+
+async def _compile(call: Call, content: TemplateContent) -> CompiledTemplate:
+    return await in_thread(share_of(call.account, bulk=True), partial(CompiledTemplate, content))
 
 
 async def _find(call: Call, name: str) -> Template:

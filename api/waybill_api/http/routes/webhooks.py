@@ -17,7 +17,7 @@ from waybill_engine.webhooks.signing import new_secret
 from waybill_engine.webhooks.targets import Forbidden, Target
 from waybill_storage.accounts import accounts
 from waybill_storage.ids import new_id, show_id, show_optional_time, show_time, time_of
-from waybill_storage.webhooks import endpoints
+from waybill_storage.webhooks import deliveries, endpoints
 from waybill_storage.webhooks.endpoints import EndpointStatus, WebhookEndpoint, WebhookFormat
 
 resource = Resource("webhooks")
@@ -48,6 +48,16 @@ class WebhookView(View):
     status: EndpointStatus
     failing_since: str | None
     created_at: str
+
+
+class WebhookWithBacklog(WebhookView):
+    waiting: Annotated[int, Meta(description="Deliveries that disabling it would expire")]
+
+
+class EventTypes(View):
+    message: list[str]
+    account: list[str]
+    formats: Annotated[dict[str, list[str]], Meta(description="Those that other formats have")]
 
 
 class WebhookWithSecret(WebhookView):
@@ -90,9 +100,19 @@ async def list_webhooks(call: Call, query: PageQuery) -> Page[WebhookView]:
 
 
 @resource.route("GET /v1/webhooks/<webhook>", "webhooks:read", tied=True)
-async def read_webhook(call: Call, webhook: UUID) -> WebhookView:
+async def read_webhook(call: Call, webhook: UUID) -> WebhookWithBacklog:
     """Read one endpoint."""
-    return _view(await find_endpoint(call, webhook))
+    view = _view(await find_endpoint(call, webhook))
+    waiting = await deliveries.waiting(call.services.database, webhook)
+    return WebhookWithBacklog(**asdict(view), waiting=waiting)
+
+
+@resource.route("GET /v1/webhooks/event-types", "webhooks:read", tied=True)
+async def list_event_types(call: Call) -> EventTypes:
+    """List the events that an endpoint can subscribe to."""
+    others = [type for type in EVENT_TYPES if type not in MESSAGE_EVENTS]
+    by_format = {str(name): list(types) for name, types in formats.EVENTS_OF.items()}
+    return EventTypes(MESSAGE_EVENTS, others, by_format)
 
 
 @resource.route("PATCH /v1/webhooks/<webhook>", "webhooks:write", tied=True)

@@ -5,6 +5,7 @@ from uuid import UUID
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
+from msgspec.structs import asdict
 
 from waybill_api.http.access import find_tenant
 from waybill_api.http.calls import OperatorCall
@@ -12,6 +13,7 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Input, Resource
 from waybill_api.http.routes.keys import KeyView, key_fields
+from waybill_api.http.routes.statistics import Days, Totals, Zone, period, totals_of
 from waybill_engine.admin import tenants
 from waybill_engine.admin.tenants import AccountChange, TenantView
 from waybill_engine.config.load import data_directory
@@ -20,6 +22,7 @@ from waybill_storage.accounts import api_keys, overview
 from waybill_storage.accounts.accounts import Account, Environment
 from waybill_storage.accounts.send_limits import MAX_DAILY, SendLimitChanges
 from waybill_storage.accounts.status import StatusName
+from waybill_storage.messages import rollups
 from waybill_storage.operators import actions
 
 resource = Resource("admin_accounts")
@@ -41,6 +44,12 @@ class AccountsQuery(PageQuery):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     search: Annotated[str, Meta(max_length=100, description="Part of a name")] = ""
     status: StatusName | None = None
+    days: Annotated[Days, Meta(description="Add the `totals` of so many days")] | None = None
+    tz: Zone = "UTC"
+
+
+class ListedTenant(TenantView):
+    totals: Totals | UnsetType = UNSET
 
 
 class StreamLimitsChange(Input):
@@ -81,11 +90,11 @@ async def create_account(call: OperatorCall, body: NewAccount) -> NewTenant:
         found = await overview.of(transaction, account)
     assert found is not None
     call.action.concerns(account)
-    return NewTenant(**msgspec.structs.asdict(tenants.view(found)), key=token)
+    return NewTenant(**asdict(tenants.view(found)), key=token)
 
 
 @resource.for_operators("GET /v1/admin/accounts", "viewer")
-async def list_accounts(call: OperatorCall, query: AccountsQuery) -> Page[TenantView]:
+async def list_accounts(call: OperatorCall, query: AccountsQuery) -> Page[ListedTenant]:
     """List accounts, newest first."""
     rows = await overview.page(
         call.services.database,
@@ -94,7 +103,14 @@ async def list_accounts(call: OperatorCall, query: AccountsQuery) -> Page[Tenant
         search=query.search,
         having=query.status,
     )
-    return Page.of(rows, query.limit, tenants.view)
+    page = Page.of(rows, query.limit, lambda row: ListedTenant(**asdict(tenants.view(row))))
+    if query.days:
+        _, (start, *_) = period(query.days, query.tz)
+        numbers = [row.account.number for row in rows]
+        tallies = await rollups.by_account(call.services.database, numbers, start)
+        for listed, number in zip(page.data, numbers, strict=False):
+            listed.totals = totals_of([tallies[number]])
+    return page
 
 
 @resource.for_operators("GET /v1/admin/accounts/<account>", "viewer")

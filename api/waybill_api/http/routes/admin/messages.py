@@ -15,7 +15,8 @@ from waybill_engine.admin import search
 from waybill_engine.errors import invalid
 from waybill_engine.mail.mailboxes import MAX_MAILBOX_LENGTH
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.accounts.find import Wanted
+from waybill_storage.accounts.find import Wanted, of_sending_domains
+from waybill_storage.ids import show_id
 from waybill_storage.messages.messages import Message
 
 resource = Resource("admin_messages")
@@ -24,7 +25,9 @@ Sought = Annotated[str, Meta(max_length=MAX_MAILBOX_LENGTH)]
 
 
 class SearchQuery(Input):
-    search: Annotated[Sought, Meta(description="A recipient, a Message-ID or an id")] | None = None
+    search: (
+        Annotated[Sought, Meta(description="A recipient, its domain, a Message-ID or an id")] | None
+    ) = None
     to: Annotated[Sought, Meta(description="A recipient")] | None = None
     limit: Annotated[int, Meta(ge=1, le=100)] = 25
     before: str | None = None
@@ -41,18 +44,28 @@ class FoundSuppression(SuppressionView):
     account_id: str
 
 
+class FoundDomain(View):
+    id: str
+    name: str
+    status: str
+    account: str
+    account_id: str
+
+
 class SearchResult(View):
     data: list[FoundMessage]
     has_more: bool
     next_cursor: str | None
     suppressions: list[FoundSuppression]
+    domains: Annotated[list[FoundDomain], Meta(description="Sending domains of that name")]
 
 
 @resource.for_operators("GET /v1/admin/messages", "support")
 async def search_messages(call: OperatorCall, query: SearchQuery) -> SearchResult:
     """Find messages in every account, newest first, and their recipients' suppressions."""
     before = id_parameter("before", "msg", query.before)
-    found = await search.find(call.services.database, _wanted(query), query.limit + 1, before)
+    database, wanted = call.services.database, _wanted(query)
+    found = await search.find(database, wanted, query.limit + 1, before)
     page = Page.of(found.messages, query.limit, lambda row: _message(*row))
     # The record must hold no address, so it says whose mail was shown.
     call.action.detail = {"accounts": sorted({message.account_id for message in page.data})}
@@ -62,7 +75,13 @@ async def search_messages(call: OperatorCall, query: SearchQuery) -> SearchResul
         )
         for account, entry in found.suppressions
     ]
-    return SearchResult(page.data, page.has_more, page.next_cursor, entries)
+    domains = []
+    if wanted and (name := wanted.domain):
+        domains = [
+            FoundDomain(show_id("dom", id), name, status, account.name, account.ref.id)
+            for account, id, status in await of_sending_domains(database, name)
+        ]
+    return SearchResult(page.data, page.has_more, page.next_cursor, entries, domains)
 
 
 def _wanted(query: SearchQuery) -> Wanted | None:

@@ -1,0 +1,126 @@
+"""A message's status in plain words, for the API, `waybill show` and the console alike."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from waybill_engine.config.refusals import Scope
+from waybill_engine.failures.advice import ADVICE, OWN_FAULT, Advice
+from waybill_engine.record.waybill import Waybill
+from waybill_engine.smtp.client import Stage
+from waybill_storage.ledger.chain import Detail
+
+MessageAction = Literal["cancel", "replay"]
+
+_SUPPRESSED_FOR = {
+    "hard_bounce": "after a hard bounce",
+    "complaint": "after a spam complaint",
+    "unsubscribe": "because its owner unsubscribed",
+    "manual": "by hand",
+    "spam_trap": "as a spam trap",
+}
+_WITHDRAWN_BECAUSE = {
+    "suppressed": "The address was suppressed while the message waited.",
+    "erased": "The recipient was erased while the message waited.",
+}
+
+
+class Explanation(Struct):
+    """Sentences for people. Their wording may change."""
+
+    headline: str
+    cause: str | None
+    advice: str | None
+    suppression: Annotated[str, Meta(description="The address's state now, if it matters")] | None
+
+
+def explanation_of(waybill: Waybill) -> Explanation:
+    message, detail = waybill.record.message, waybill.state.cause
+    advice, is_waiting = _advice(detail), waybill.record.waiting is not None
+    cause = advice.cause if advice else _withdrawal(waybill)
+    remedy = advice and ((is_waiting and advice.meanwhile) or advice.remedy)
+    if message.status == "delivered":
+        remedy = "No sender can see what happens to it after that."
+    elif waybill.record.replays and not is_waiting:
+        remedy = "It has already been sent again, as a new message."
+    elif message.status == "failed" and "replay" in actions_on(waybill):
+        remedy = f"{remedy} Then replay it." if remedy else "Replay it if it is still wanted."
+    return Explanation(_headline(waybill), cause, remedy, _suppression(waybill))
+
+
+def actions_on(waybill: Waybill) -> list[MessageAction]:
+    """Return what makes sense now. A replay of waiting mail would reach its recipient twice."""
+    record = waybill.record
+    if record.waiting:
+        return ["cancel"] if record.message.status == "queued" else []
+    return [] if waybill.raw is None or waybill.problem or record.suppression else ["replay"]
+
+
+def gist(detail: Detail | None) -> str:
+    """Summarise an event's detail in one line."""
+    if detail is None:
+        return "Erased"
+    if detail.get("code") or detail.get("response"):
+        reply = f"{detail.get('code') or ''} {detail.get('response') or ''}".strip()
+        return f"Waybill's verdict from DNS: {reply}" if _is_from_dns(detail) else reply
+    reason = str(detail.get("reason") or "").replace("_", " ")
+    return str(detail.get("error") or reason or detail.get("host") or "")
+
+
+def _headline(waybill: Waybill) -> str:
+    message, detail = waybill.record.message, waybill.state.cause
+    match message.status:
+        case "delivered" if detail.get("simulated"):
+            return "The simulator accepted it. A test account's mail reaches nobody."
+        case "delivered":
+            return f"{detail.get('host') or 'The receiving server'} accepted it."
+        case "bounced" if "report" in detail:
+            return "It was accepted at first, and came back later."
+        case "bounced" if _is_from_dns(detail):
+            return "Waybill found no server to send it to."
+        case "bounced":
+            return "The recipient's server refused it." if detail else "It bounced."
+        case "complained":
+            return "The recipient reported it as spam."
+        case "failed":
+            return "Waybill gave up on it."
+        case "rejected":
+            return "It was stopped before it was delivered."
+        case "sending":
+            return "It is being sent."
+    if message.attempts:
+        return "It has not been delivered yet, and will be tried again."
+    return "It has not been tried yet."
+
+
+def _is_from_dns(detail: Detail) -> bool:
+    """No server was asked, so a reply is one that Waybill made up."""
+    return detail.get("stage") == Stage.DNS
+
+
+def _advice(detail: Detail) -> Advice | None:
+    if detail.get("scope") == Scope.OURSELVES:
+        return OWN_FAULT
+    return ADVICE.get(detail.get("category", ""))
+
+
+def _withdrawal(waybill: Waybill) -> str | None:
+    """Say why a message ended without a refusal, and what had delayed it."""
+    detail = waybill.state.cause
+    if any(event.type == "schedule_canceled" for event in waybill.record.events):
+        return "Its schedule was cancelled."
+    if not (error := detail.get("error")):
+        return _WITHDRAWN_BECAUSE.get(detail.get("reason", ""))
+    delay = _advice(waybill.state.last_outcome or {})
+    return f"{str(error).removesuffix('.')}. {delay.cause if delay else ''}".strip()
+
+
+def _suppression(waybill: Waybill) -> str | None:
+    message, reason = waybill.record.message, waybill.record.suppression
+    if reason:
+        return f"The address is now suppressed {_SUPPRESSED_FOR[reason]}, and gets no more mail."
+    if not message.address:  # it was erased
+        return None
+    if message.suppressed or waybill.state.cause.get("reason") == "suppressed":
+        return "The address was suppressed, and that has since been lifted."
+    return "The address is not suppressed." if message.status in ("bounced", "failed") else None
