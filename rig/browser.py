@@ -24,6 +24,38 @@ def chromium() -> Iterator[Browser]:
         yield browser
 
 
+def sign_in(page: Page, key: str) -> None:
+    """Sign in to the console of the page's base URL, and wait for the first page."""
+    page.goto("./")
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Sign out").wait_for()
+    wait_until_usable(page)
+
+
+def open_page(page: Page, address: str) -> None:
+    """Go to a page of the console, such as "messages?status=bounced", and wait for it."""
+    script = """(hash) => {
+        document.querySelector("main").ariaBusy = "true";
+        if (location.hash === hash) dispatchEvent(new Event("hashchange"));
+        else location.hash = hash;
+    }"""
+    page.evaluate(script, f"#/{address}")
+    wait_until_usable(page)
+
+
+def wait_until_usable(page: Page) -> None:
+    """The console marks itself busy until all that a page first shows has been read and drawn."""
+    script = """(ms) => new Promise((resolve, reject) => {
+        const main = document.querySelector("main");
+        const look = () => main.ariaBusy || resolve();
+        new MutationObserver(look).observe(main, { attributeFilter: ["aria-busy"] });
+        setTimeout(() => reject(new Error(`${location.hash} stayed busy`)), ms);
+        look();
+    })"""
+    page.evaluate(script, TIMEOUT * 1000)
+
+
 def judge_receipt(page: Page, text: str, key: str | None, roots: str | None = None) -> object:
     """The story that the verifier page finds in a file, or None if it finds the file broken."""
     script = """async ([text, key, roots]) =>

@@ -12,8 +12,14 @@ async function parse(...chunks) {
 }
 
 const DATA = '{"subject":"Grüße: 📬 \u2028 and more"}';
-const STREAM = encode(`retry: 3000\n\nevent: ready\ndata: {}\n\nid: 7\nevent: message\ndata: ${DATA}\n\n`);
-const FRAMES = [{ retry: "3000" }, { event: "ready", data: "{}" }, { id: "7", event: "message", data: DATA }];
+const STREAM = encode(
+  `retry: 3000\n\nevent: ready\ndata: {}\n\nid: 7\nevent: message\ndata: ${DATA}\n\n`,
+);
+const FRAMES = [
+  { retry: "3000" },
+  { event: "ready", data: "{}" },
+  { id: "7", event: "message", data: DATA },
+];
 
 test("several frames in one chunk come out in order", async () => {
   assert.deepEqual(await parse(STREAM), FRAMES);

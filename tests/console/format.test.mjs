@@ -3,7 +3,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { bytes, count, day, duration, moment, percent, words } from "../../api/waybill_api/console/lib/format.js";
+import {
+  bytes,
+  count,
+  day,
+  duration,
+  moment,
+  percent,
+  words,
+} from "../../api/waybill_api/console/lib/format.js";
 
 test("a count is grouped in thousands", () => {
   assert.equal(count(1234567), "1,234,567");
@@ -15,10 +23,14 @@ test("a missing figure is a dash, but zero is a figure", () => {
 });
 
 test("a duration uses the largest unit that fits, with at most one decimal", () => {
-  assert.deepEqual(
-    [999, 1000, 1234, 90_000, 3_600_000, 129_600_000].map(duration),
-    ["999 ms", "1 s", "1.2 s", "1.5 min", "1 h", "1.5 d"],
-  );
+  assert.deepEqual([999, 1000, 1234, 90_000, 3_600_000, 129_600_000].map(duration), [
+    "999 ms",
+    "1 s",
+    "1.2 s",
+    "1.5 min",
+    "1 h",
+    "1.5 d",
+  ]);
 });
 
 test("a size is in bytes below 1000, and in whole kilobytes from there", () => {

@@ -1,84 +1,87 @@
-// Signing in, and choosing the page that the address names.
+// Showing the page that the address names, to whoever is signed in.
 
-import { get, key } from "./lib/api.js";
-import { h, put } from "./lib/dom.js";
-import { domainsPage } from "./pages/domains.js";
-import { livePage } from "./pages/live.js";
-import { messagePage } from "./pages/message.js";
-import { messagesPage } from "./pages/messages.js";
-import { overviewPage } from "./pages/overview.js";
-import { sendPage } from "./pages/send.js";
-import { suppressionsPage } from "./pages/suppressions.js";
-import { outboxPage, webhooksPage } from "./pages/webhooks.js";
-import { field, form } from "./ui/forms.js";
-import { card, chip, empty, notice } from "./ui/layout.js";
+import { parseAddress } from "./lib/address.js";
+import { call } from "./lib/api.js";
+import { find, h, patch, put } from "./lib/dom.js";
+import { enterPlace, forgetPlaces, leavePlace, returnToPlace } from "./lib/place.js";
+import { currentKey, onKeyChange, signOut } from "./lib/session.js";
+import { beginVisit, href, visit } from "./lib/visit.js";
+import { firstReads, watch } from "./lib/watch.js";
+import { homePage, mayOpen, pageNamed } from "./page_table.js";
+import { signInPage } from "./pages/sign_in.js";
+import { closeDialogs } from "./ui/dialogs.js";
+import { heading, loading, notice, problem } from "./ui/layout.js";
+import { masthead } from "./ui/masthead.js";
+import { clearAnnouncements } from "./ui/notices.js";
 
-const PAGES = {
-  live: livePage,
-  messages: messagesPage,
-  "messages/": messagePage,
-  overview: overviewPage,
-  domains: domainsPage,
-  suppressions: suppressionsPage,
-  webhooks: webhooksPage,
-  "webhooks/": outboxPage,
-  send: sendPage,
-};
+const main = find("main");
 
-const [main, nav, badge] = ["main", "nav", "#account"].map((s) => document.querySelector(s));
-let leaving = new AbortController();
+/** @param {string} [refusal] why the key was just given up */
+async function show(refusal) {
+  const address = parseAddress(location.hash);
+  const focused = document.activeElement;
+  const filter = visit.address.page === address.page && focused?.getAttribute("name");
+  leavePlace();
+  closeDialogs();
+  const signal = beginVisit(address);
+  enterPlace();
+  main.ariaBusy = "true";
+  put(main, loading());
+  const content = await (currentKey() ? signedIn(address) : signedOut(refusal)).catch((error) => [
+    heading("This page cannot be shown"),
+    problem(error, () => show()),
+  ]);
+  if (signal.aborted) return;
+  put(main, content);
+  await firstReads();
+  if (signal.aborted) return;
+  main.ariaBusy = null;
+  document.title = `${main.querySelector("h1")?.textContent ?? "Console"} · Waybill`;
+  returnToPlace(main, filter ? `[name="${CSS.escape(filter)}"]` : "[autofocus]");
+}
 
-function show(problem) {
-  leaving.abort();
-  leaving = new AbortController();
-  nav.hidden = !key.get();
-  if (!key.get()) {
-    put(badge);
-    put(main, signIn(problem));
-    main.querySelector("input").focus();
-    return;
+/** @param {string} [refusal] */
+async function signedOut(refusal) {
+  put(find("#masthead"), masthead(null));
+  return signInPage(refusal);
+}
+
+/** @param {PageAddress} address */
+async function signedIn(address) {
+  put(find("#masthead"), masthead(visit.caller));
+  const caller = await call("GET /v1/caller");
+  const watched = watch(() => call("GET /v1/caller"), { every: 30_000, known: caller });
+  watched.onAnswer((latest) => {
+    visit.caller = latest;
+    patch(find("#masthead"), masthead(latest));
+  });
+  if (!address.page) return redirect(href(await homePage()));
+  const page = pageNamed(address.page);
+  const view = address.id ? page?.detail : page?.view;
+  if (!page || !view) return heading("There is no such page");
+  if (!page.forOperators && !caller.account) {
+    // A tenant's link names no account, but a message's id is enough to find it.
+    const isMessage = address.page === "messages" && address.id;
+    return redirect(isMessage ? href("search", { q: address.id }) : href("accounts"));
   }
-  const [, name, id, search] = location.hash.match(/^#\/([a-z]+)(?:\/([\w-]+))?(\?.*)?$/) ?? [, "live"];
-  for (const link of nav.children) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
-  const page = id ? `${name}/` : name;
-  const query = Object.fromEntries(new URLSearchParams(search));
-  put(main, Object.hasOwn(PAGES, page)
-    ? PAGES[page]({ id, query, signal: leaving.signal })
-    : empty("There is no such page."));
-  document.title = `${name[0].toUpperCase()}${name.slice(1)} · Waybill`;
-  main.focus({ preventScroll: true });
-  if (!badge.children.length) showAccount();
+  if (mayOpen(page)) return view(address);
+  return [heading(page.title), notice("warn", h("p", {}, "This key may not open this page."))];
 }
 
-async function showAccount() {
-  const out = h("button", { onclick: () => signOut() }, "Sign out");
-  put(badge, out);
-  const me = await get("me").catch(() => null); // the key may lack account:read
-  if (me) put(badge, h("span", { class: "name" }, me.name), me.environment === "test" && chip("test"), out);
+/** @param {string} target */
+function redirect(target) {
+  location.replace(target);
+  return new Promise(() => {}); // the next visit takes over
 }
 
-function signOut(problem) {
-  key.forget();
-  show(problem);
-}
-
-function signIn(problem) {
-  const fields = [
-    field("API key", { name: "key", type: "password", required: true, placeholder: "wb_…" }),
-    h("label", { class: "check" }, h("input", { type: "checkbox", name: "remember" }), "Remember on this device"),
-  ];
-  const enter = (values) => {
-    if (!/^wb_\w+$/.test(values.key.trim())) throw new Error("A key starts with wb_live_ or wb_test_.");
-    key.set(values.key.trim(), values.remember);
-    show();
-  };
-  return h("div", { class: "narrow" }, card(null,
-    h("h1", {}, "Sign in"),
-    h("p", {}, "The first start printed two keys, and ", h("code", {}, "waybill keys create"), " makes more."),
-    problem && notice("bad", problem),
-    form("Sign in", fields, enter, "stacked")));
-}
-
+onKeyChange((refusal) => {
+  if (visit.caller) history.replaceState(null, "", "#/"); // the address was the last key's
+  visit.caller = null;
+  forgetPlaces();
+  closeDialogs({ secrets: true });
+  clearAnnouncements();
+  show(refusal);
+});
+addEventListener("unauthorized", () => signOut("That key is unknown, revoked or expired."));
 addEventListener("hashchange", () => show());
-addEventListener("unauthorized", () => key.get() && signOut("That key is unknown or revoked."));
 show();

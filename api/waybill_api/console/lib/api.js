@@ -1,53 +1,139 @@
-// The public API. The key is kept in the browser's storage, and is sent only in a header.
+// The public API. The key is sent only in a header.
 
-export class ApiError extends Error {
-  constructor(status, error) {
-    super(error?.message ?? `The server answered ${status}.`);
-    this.status = status;
-    this.type = error?.type;
+import { queryOf } from "./address.js";
+import { ApiError } from "./errors.js";
+import { currentKey } from "./session.js";
+import { randomId, visit } from "./visit.js";
+
+const READ_TIMEOUT_MS = 15_000;
+
+/**
+ * An operator's reads are recorded, except those that repeat an answer by its tag.
+ * @type {WeakMap<AbortSignal, Map<string, {tag: string, answer: unknown}>>}
+ */
+const answersOfVisits = new WeakMap();
+
+/**
+ * Return the JSON answer. A read ends with its visit, and a write is always seen through.
+ * @template {Route} R
+ * @param {R} route
+ * @param {CallOptions<R>} [options]
+ * @returns {Promise<Answer<R>>}
+ */
+export async function call(route, options = {}) {
+  if (route.startsWith("GET")) return read(route, options);
+  // The key lasts until there is an answer, even over a reload. So a retry cannot send twice.
+  const slot = `pending ${accountOf(options)} ${route} ${urlOf(route, options)}`;
+  const key = sessionStorage.getItem(slot) ?? randomId();
+  sessionStorage.setItem(slot, key);
+  try {
+    const answer = await jsonOf(await request(route, options, { "Idempotency-Key": key }));
+    sessionStorage.removeItem(slot);
+    return answer;
+  } catch (error) {
+    if (error instanceof ApiError && !error.isUncertain) sessionStorage.removeItem(slot);
+    throw error;
   }
 }
 
-export const key = {
-  get: () => sessionStorage.getItem("key") ?? localStorage.getItem("key"),
-  set: (value, remember) => (remember ? localStorage : sessionStorage).setItem("key", value),
-  forget: () => [sessionStorage, localStorage].forEach((storage) => storage.removeItem("key")),
-};
-
-/** Lists repeat their parameter, and blank values are left out. */
-export function queryOf(values) {
-  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((v) => [name, v]));
-  const text = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
-  return text.size ? `?${text}` : "";
+/**
+ * @template {Route} R
+ * @param {R} route
+ * @param {CallOptions<R>} options
+ */
+async function read(route, options) {
+  const answers = answersOfVisits.get(visit.signal) ?? new Map();
+  answersOfVisits.set(visit.signal, answers);
+  const url = urlOf(route, options);
+  const known = answers.get(url);
+  const signal =
+    options.signal ?? AbortSignal.any([visit.signal, AbortSignal.timeout(READ_TIMEOUT_MS)]);
+  const response = await request(route, { ...options, signal }, { "If-None-Match": known?.tag });
+  if (response.status === 304) return known.answer;
+  const answer = await jsonOf(response);
+  if (response.headers.has("ETag")) answers.set(url, { tag: response.headers.get("ETag"), answer });
+  return answer;
 }
 
-export async function request(method, path, { query = {}, body, signal } = {}) {
-  const response = await fetch(`v1/${path}${queryOf(query)}`, {
-    method,
-    signal,
+/**
+ * @template {Route} R
+ * @param {R} route
+ * @param {CallOptions<R>} options
+ * @param {Record<string, string | undefined>} [fields] further header fields
+ */
+export async function request(route, options, fields = {}) {
+  const key = currentKey();
+  const headers = Object.entries({
+    Authorization: `Bearer ${key}`,
+    "Content-Type": options.body ? "application/json" : undefined,
+    // On the queue's routes this field would narrow the selection.
+    "Waybill-Account": route.includes(" /v1/admin/") ? undefined : accountOf(options),
+    ...fields,
+  }).flatMap(([name, value]) => (value ? [[name, value]] : []));
+  const response = await fetch(urlOf(route, options), {
+    method: route.split(" ")[0],
+    headers: Object.fromEntries(headers),
+    body: options.file ?? (options.body ? JSON.stringify(options.body) : null),
+    signal: options.signal,
     cache: "no-store",
-    headers: { Authorization: `Bearer ${key.get()}`, "Content-Type": "application/json" },
-    body: body && JSON.stringify(body),
-  }).catch((error) => {
-    throw error.name === "AbortError" ? error : new ApiError(0, { message: "Waybill cannot be reached." });
-  });
-  if (response.ok) return response;
-  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  }).catch(noAnswer);
+  if (response.status < 400) return response;
+  if (response.status === 401 && key === currentKey()) dispatchEvent(new Event("unauthorized"));
   throw new ApiError(response.status, (await response.json().catch(() => null))?.error);
 }
 
-export const get = async (path, query) => (await request("GET", path, { query })).json();
-
-export async function send(method, path, body, query) {
-  const response = await request(method, path, { body, query });
-  return response.status === 204 ? null : response.json();
+/**
+ * Read every page of a list.
+ * @template Row
+ * @param {(cursor: string | null) => Promise<{data: Row[], nextCursor: string | null}>} load
+ */
+export async function everyRow(load) {
+  /** @type {Row[]} */
+  const rows = [];
+  for (let page = await load(null); ; page = await load(page.nextCursor)) {
+    rows.push(...page.data);
+    if (!page.nextCursor) return rows;
+  }
 }
 
-export async function download(path, name) {
+/**
+ * Save an answer as a file. Its type is hidden from the browser, which must never run it.
+ * @template {Route} R
+ * @param {R} route
+ * @param {CallOptions<R>} options
+ * @param {string} name
+ */
+export async function download(route, options, name) {
+  const content = await (await request(route, options)).blob().catch(noAnswer);
   const link = document.createElement("a");
-  const bytes = await (await request("GET", path)).arrayBuffer();
-  link.href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
+  link.href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   link.download = name;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** @param {{account?: string}} options */
+const accountOf = (options) => options.account ?? visit.address.accountId ?? undefined;
+
+/**
+ * The URL is relative, so the console also works under a proxy's prefix.
+ * @param {string} route
+ * @param {{path?: Record<string, string>, query?: object}} options
+ */
+function urlOf(route, { path = {}, query = {} }) {
+  const pattern = route.split(" /")[1];
+  const filled = pattern.replace(/{(\w+)}/g, (_, name) => encodeURIComponent(path[name]));
+  return filled + queryOf({ ...query });
+}
+
+/** @param {Response} response */
+const jsonOf = (response) => (response.status === 204 ? null : response.json().catch(noAnswer));
+
+/**
+ * @param {Error} error
+ * @returns {never}
+ */
+function noAnswer(error) {
+  if (error.name === "AbortError") throw error;
+  throw new ApiError(0, { message: "Waybill did not answer." });
 }

@@ -1,24 +1,21 @@
 // Following the live tail. EventSource cannot send a header, so this reads the stream itself.
 
 import { request } from "./api.js";
+import { ApiError } from "./errors.js";
+import { frames } from "./frames.js";
 
 const OPENING_MS = 10_000;
 const SILENT_HEARTBEATS = 2.2;
 
-/** Parses server-sent events as Waybill writes them: LF line ends, and each field at most once. */
-export async function* frames(body) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
-    const blocks = (unfinished + chunk.value).split("\n\n");
-    unfinished = blocks.pop();
-    for (const block of blocks) {
-      yield Object.fromEntries(block.split("\n").map((line) => line.match(/^(\w*): ?(.*)$/s).slice(1)));
-    }
-  }
-}
-
-/** Follows until `signal` aborts. `position.after` moves only once an event has been handled. */
+/**
+ * Follow until `signal` aborts. `position.after` moves only once an event has been handled.
+ * @param {object} tail
+ * @param {CallOptions<"GET /v1/messages/tail">["query"]} tail.query
+ * @param {{after: string | null}} tail.position
+ * @param {AbortSignal} tail.signal
+ * @param {(event: Loose) => void} tail.onEvent
+ * @param {(state: string, why?: string) => void} tail.onState
+ */
 export async function follow({ query, position, signal, onEvent, onState }) {
   let retry = 3000;
   while (!signal.aborted) {
@@ -27,12 +24,12 @@ export async function follow({ query, position, signal, onEvent, onState }) {
     let timer = setTimeout(() => silence.abort(), timeoutMs);
     let why = "The stream ended.";
     try {
-      const response = await request("GET", "messages/tail", {
+      const response = await request("GET /v1/messages/tail", {
         query: { ...query, after: position.after },
         signal: AbortSignal.any([signal, silence.signal]),
       });
       position.after = response.headers.get("Waybill-Cursor");
-      for await (const frame of frames(response.body)) {
+      for await (const frame of response.body ? frames(response.body) : []) {
         if (signal.aborted) break;
         retry = Number(frame.retry ?? retry);
         if (frame.event === "ready") {
@@ -46,8 +43,10 @@ export async function follow({ query, position, signal, onEvent, onState }) {
         timer = setTimeout(() => silence.abort(), timeoutMs);
       }
     } catch (error) {
-      if ([400, 401, 403].includes(error.status)) return onState("stopped", error.message);
-      why = error.status === undefined ? "The connection was lost." : error.message;
+      why = error instanceof ApiError ? error.message : "The connection was lost.";
+      if (error instanceof ApiError && [400, 401, 403, 404].includes(error.status)) {
+        return onState("stopped", why);
+      }
       if (silence.signal.aborted) why = "The heartbeat stopped.";
     } finally {
       clearTimeout(timer);

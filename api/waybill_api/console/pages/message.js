@@ -1,108 +1,137 @@
-// One message: what happened to it, and the proof.
+// One message: what happened to it, and what can be done. The server does the explaining.
 
-import { download, get, send } from "../lib/api.js";
-import { h, put } from "../lib/dom.js";
-import { gist, verdict } from "../lib/explain.js";
-import { duration } from "../lib/format.js";
-import { contentCard } from "../ui/content.js";
-import { action } from "../ui/forms.js";
-import { card, chip, facts, heading, loaded, messageLink, notice, quiet, time, toneOf } from "../ui/layout.js";
+import { call, download } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { href, may } from "../lib/visit.js";
+import { watch } from "../lib/watch.js";
+import { action, quickAction } from "../ui/actions.js";
+import { contentOf } from "../ui/content.js";
+import {
+  card,
+  chip,
+  code,
+  commas,
+  facts,
+  heading,
+  link,
+  messageLink,
+  notice,
+  paragraph,
+  quiet,
+  time,
+  toneOf,
+} from "../ui/layout.js";
+import { timeline } from "../ui/timeline.js";
+import { eraseAction } from "./record.js";
 
-const REFRESH_MS = 2000;
-const SPEAKERS = { C: "us", S: "them", "*": "note" };
+/** @typedef {Api["MessageView"]} Message */
 
-export function messagePage({ id, signal }) {
-  return loaded(async () => {
-    let message = await get(`messages/${id}`);
-    const [summary, events, outcome] = [h("div"), h("ol", { class: "timeline" }), h("div")];
-    const draw = () => {
-      put(summary, story(message));
-      const fresh = message.waybill.slice(events.children.length);
-      events.append(...fresh.map((event) => step(event, message)));
-    };
-    // Poll instead of opening a tail: an account may have only a few tails, and this page may be open in many tabs.
-    const refresh = async (wait) => {
-      await new Promise((resolve) => setTimeout(resolve, wait));
-      if (signal.aborted || !message.queue) return;
-      const latest = document.hidden ? message : await get(`messages/${id}`).catch(() => message);
-      const changed = JSON.stringify([latest.queue, latest.waybill.length]) !== JSON.stringify([message.queue, message.waybill.length]);
-      message = latest;
-      if (changed) draw();
-      refresh(Math.min(wait * 1.5, 15 * REFRESH_MS));
-    };
-    const replay = async () => {
-      if (!confirm(`Send this message to ${message.to} again?`)) return null;
-      const copy = await send("POST", `messages/${id}/replay`);
-      return notice("good", "Sent again as ", messageLink(copy.id, copy.id), ".");
-    };
-    draw();
-    refresh(REFRESH_MS / 4);
-    return [
-      heading(message.subject || "(no subject)",
-        message.content && action("Replay", outcome, replay),
-        action("Download receipt", outcome, () => download(`messages/${id}/receipt`, `${id}.receipt.json`))),
-      outcome,
-      summary,
-      h("div", { class: "columns" }, card("What happened", events), envelope(message)),
-      contentCard(message),
-    ];
+// An account may have only a few tails, and this page may be open in many tabs. So it polls.
+const INTERVAL_MS = 2000;
+
+/** @param {PageAddress} address */
+export async function messagePage({ id }) {
+  const read = () =>
+    call("GET /v1/messages/{message}", { path: { message: id }, query: { content: false } });
+  const watched = watch(read, { every: INTERVAL_MS, known: await read() });
+  const content = contentOf(id, () => watched.redraw());
+  return watched.view((message) => [
+    heading(message.subject || "(no subject)", actions(message)),
+    verdict(message),
+    h("div", { class: "columns" }, card("What happened", timeline(message)), envelope(message)),
+    card("Content", content(message)),
+  ]);
+}
+
+/** @param {Message} message */
+function actions({ id, to, actions, replays, status }) {
+  const path = { message: id };
+  const cancel = action({
+    route: "POST /v1/messages/{message}/cancel",
+    label: "Cancel",
+    title: "Cancel this message?",
+    confirm: "Cancel the message",
+    danger: true,
+    repeatable: true,
+    ask: () => paragraph(`It will not be sent to ${to}.`),
+    async run() {
+      await call("POST /v1/messages/{message}/cancel", { path });
+      return "The message is cancelled.";
+    },
   });
-}
-
-function story(message) {
-  const [headline, ...rest] = verdict(message);
+  const replay = action({
+    route: "POST /v1/messages/{message}/replay",
+    label: "Replay",
+    title: "Send this message again?",
+    repeatable: true,
+    ask: () => [
+      paragraph(`${to} gets a new message with the same content.`),
+      status === "delivered" && notice("warn", "This one was delivered, so they will have two."),
+      replays.length > 0 && notice("warn", "It has already been replayed."),
+    ],
+    async run() {
+      const copy = await call("POST /v1/messages/{message}/replay", { path });
+      return ["Sent again as ", messageLink(copy.id), "."];
+    },
+  });
+  const receipt = quickAction({
+    route: "GET /v1/messages/{message}/receipt",
+    label: "Download receipt",
+    run: () => download("GET /v1/messages/{message}/receipt", { path }, `${id}.receipt.json`),
+  });
   return [
-    h("section", { class: `verdict ${toneOf(message.status)}` },
-      h("p", { class: "headline" }, chip(message.status), " ", headline),
-      h("p", {}, rest.filter(Boolean).join(" ")),
-      message.queue && h("p", {}, `It waits for ${message.queue.waitingFor}`,
-        new Date(message.queue.nextAttemptAt) > new Date() && [". It is due at ", time(message.queue.nextAttemptAt)], ".")),
-    !message.recordIntact && notice("bad", `This record has been altered: ${message.recordProblem}.`),
+    actions.includes("cancel") && cancel,
+    actions.includes("replay") && replay,
+    receipt,
+    to && eraseAction(to),
   ];
 }
 
-const envelope = (message) =>
-  card("Message", facts({
-    To: message.to ? h("a", { href: `#/messages?to=${encodeURIComponent(message.to)}` }, message.to) : "(erased)",
-    From: message.from,
-    Stream: message.stream,
-    Tags: message.tags.join(", "),
-    Metadata: Object.entries(message.metadata).map(([name, value]) => `${name}: ${value}`).join("\n"),
-    "Replay of": message.replayOf && messageLink(message.replayOf, message.replayOf),
-    Id: h("code", {}, message.id),
-    Record: message.recordIntact
-      ? [h("span", { class: "chip good" }, "intact"), " ", quiet("Its events and content match their hashes.")]
-      : h("span", { class: "chip bad" }, "altered"),
-  }));
-
-function step(event, message) {
-  const { detail } = event;
-  const elapsed = new Date(event.at) - new Date(message.createdAt);
-  const remarks = [
-    detail?.attempt && `attempt ${detail.attempt}`,
-    detail?.category?.replaceAll("_", " "),
-    detail?.outcome === "unknown" && "outcome unknown, so a retry may repeat it",
-    detail?.late && "recorded late",
-    detail?.report && "reported by mail",
+/** @param {Message} message */
+function verdict({ status, explanation, queue, replays, to, ...message }) {
+  const isAhead = queue && Date.parse(queue.nextAttemptAt) > Date.now();
+  const entry = message.suppression &&
+    may("GET /v1/suppressions") && [
+      " ",
+      link(href("suppressions", { search: to }), "See the entry"),
+    ];
+  const copies = commas(replays.map((id) => messageLink(id)));
+  return [
+    h(
+      "section",
+      { class: `verdict ${toneOf(status)}` },
+      h("p", { class: "headline" }, chip(status), " ", explanation.headline),
+      paragraph([explanation.cause, explanation.advice].filter(Boolean).join(" ")),
+      explanation.suppression && paragraph(explanation.suppression, entry),
+      queue && paragraph(`It waits for ${queue.waitingFor}.`),
+      isAhead && paragraph("It is due at ", time(queue.nextAttemptAt), "."),
+      copies && paragraph("Replayed as ", copies, "."),
+    ),
+    !message.recordIntact && notice("bad", `Its record does not verify: ${message.recordProblem}.`),
   ];
-  return h("li", { class: toneOf(event.type) },
-    h("div", { class: "step" },
-      h("strong", {}, event.type.replaceAll("_", " ")),
-      quiet(remarks.filter(Boolean).join(" · ")),
-      h("span", { class: "quiet when" }, time(event.at), elapsed > 0 && ` · +${duration(elapsed)}`)),
-    gist(detail) && h("p", {}, gist(detail)),
-    detail?.transcript && conversation(detail, event === message.waybill.findLast((e) => e.detail?.transcript)),
-    h("details", { class: "hashes" }, h("summary", {}, `#${event.seq} · ${event.hash.slice(0, 12)}`),
-      facts({ Hash: h("code", {}, event.hash), Follows: h("code", {}, event.prevHash) })));
 }
 
-function conversation(detail, open) {
-  const summary = [detail.host, detail.ip, detail.host && (detail.tls ?? "no TLS"), detail.latencyMs != null && duration(detail.latencyMs)];
-  return h("details", { class: "conversation", open },
-    h("summary", {}, "Conversation ", quiet(summary.filter(Boolean).join(" · "))),
-    h("div", { class: "transcript" }, detail.transcript.map((line) =>
-      h("div", { class: SPEAKERS[line.dir] + (line.dir === "S" && /^[45]/.test(line.text) ? " refusal" : "") },
-        h("span", { class: "ms" }, `${line.ms} ms`),
-        h("span", { class: "who" }, line.dir),
-        h("span", { title: line.base64 && `Exact bytes, in base64: ${line.base64}` }, line.text)))));
+/** @param {Message} message */
+function envelope(message) {
+  const headerId = /** @type {Loose | null} */ (message.waybill[0]?.detail)?.headerId;
+  const metadata = Object.entries(message.metadata).map(([name, value]) => `${name}: ${value}`);
+  const record = message.recordIntact
+    ? [chip("intact"), " ", quiet("Its events and content match their hashes.")]
+    : chip("altered");
+  return card(
+    "Message",
+    facts({
+      To: message.to ? link(href("messages", { to: message.to }), message.to) : "(erased)",
+      From: message.from,
+      Stream: message.stream,
+      Tags: message.tags.join(", "),
+      Metadata: metadata.join("\n"),
+      Template: message.template && `${message.template.slug}, version ${message.template.version}`,
+      Expires: time(message.expiresAt),
+      "Replay of": message.replayOf && messageLink(message.replayOf),
+      Id: code(message.id),
+      "Message-ID": headerId && code(`<${headerId}>`),
+      Record: record,
+    }),
+  );
 }

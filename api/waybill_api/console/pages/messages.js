@@ -1,59 +1,83 @@
 // The message log.
 
-import { get } from "../lib/api.js";
+import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { words } from "../lib/format.js";
-import { choice, field, filters } from "../ui/forms.js";
-import { STATUSES, card, chip, heading, messageLink, quiet, time } from "../ui/layout.js";
-import { pagedTable } from "../ui/tables.js";
+import { midnight } from "../lib/format.js";
+import {
+  domainChoice,
+  readDomains,
+  statusesIn,
+  statusFilter,
+  streamChoice,
+} from "../ui/choices.js";
+import { field, listField } from "../ui/fields.js";
+import { filters } from "../ui/forms.js";
+import { card, chip, disclosure, heading, messageLink, quiet, time } from "../ui/layout.js";
+import { PAGE_ROWS, pagedTable } from "../ui/tables.js";
 
+const RARE_FILTERS = ["to", "stream", "tag", "metadata", "domain", "from", "until"];
+
+/** @type {Columns<Api["MessageSummary"]>} */
 const COLUMNS = {
   Accepted: (message) => time(message.createdAt),
-  Status: (message) => chip(message.status),
+  Status: (message) => [chip(message.status), " ", quiet(message.smtpCode)],
   To: (message) => messageLink(message.id, message.to || "(erased)"),
   Subject: (message) => message.subject,
   Tags: (message) => quiet(message.tags.join(", ")),
-  Reply: (message) => quiet(message.smtpCode),
 };
 
-/** Midnight in the reader's time zone, `daysLater` days after `date`. */
-function midnight(date, daysLater) {
-  if (!date) return null;
-  const moment = new Date(`${date}T00:00`);
-  moment.setDate(moment.getDate() + daysLater);
-  return moment.toJSON() ?? date;
-}
-
-export function messagesPage({ query }) {
+/** @param {PageAddress} address */
+export async function messagesPage({ query }) {
   const wanted = {
-    ...query,
-    tag: words(query.tag ?? ""),
-    from: midnight(query.from, 0),
-    until: midnight(query.until, 1),
-    limit: 50,
+    search: query.get("search"),
+    to: query.get("to"),
+    status: statusesIn(query),
+    stream: query.get("stream"),
+    tag: query.getAll("tag"),
+    metadata: query.getAll("metadata"),
+    domain: query.get("domain"),
+    from: midnight(query.get("from")),
+    until: midnight(query.get("until"), 1),
+    limit: PAGE_ROWS,
   };
-  const text = (label, name, more) => field(label, { name, value: query[name], ...more });
-  const rare = ["stream", "tag", "metadata", "domain", "from", "until"];
-  const filtered = Object.keys(query).length > 0;
+  const log = pagedTable({
+    label: "Messages",
+    columns: COLUMNS,
+    load: (before) => call("GET /v1/messages", { query: { ...wanted, before } }),
+    ifEmpty: query.size
+      ? "No message matches these filters."
+      : "This account has sent nothing yet.",
+  });
+  const [stream, domains] = await Promise.all([
+    streamChoice(wanted.stream, "Every stream"),
+    readDomains(),
+  ]);
+  const rare = [
+    field("Exact recipient", "to", { value: wanted.to }),
+    stream,
+    domainChoice(domains, wanted.domain),
+    listField("Tags", "tag", wanted.tag),
+    listField("Metadata", "metadata", wanted.metadata, { placeholder: "key:value" }),
+    field("First day", "from", { type: "date", value: query.get("from") }),
+    field("Last day", "until", { type: "date", value: query.get("until") }),
+  ];
+  const open = RARE_FILTERS.some((name) => query.has(name));
+  const placeholder = "Recipient, subject, id or Message-ID";
   return [
-    heading("Messages", filtered && h("a", { href: "#/messages" }, "Clear filters")),
-    filters("messages", [
-      text("Search", "search", { type: "search", placeholder: "Recipient or subject" }),
-      text("Exact recipient", "to"),
-      choice("Status", "status", query.status, [["", "Any"], ...STATUSES]),
-      h("details", { open: rare.some((name) => query[name]) }, h("summary", {}, "More filters"),
-        h("div", { class: "inline" },
-          text("Stream", "stream"),
-          text("Tags", "tag", { placeholder: "a, b" }),
-          text("Metadata", "metadata", { placeholder: "key:value" }),
-          text("Domain id", "domain", { placeholder: "dom_…" }),
-          text("First day", "from", { type: "date" }),
-          text("Last day", "until", { type: "date" }))),
+    heading("Messages"),
+    filters([
+      field("Search", "search", {
+        type: "search",
+        value: wanted.search,
+        placeholder,
+        maxlength: 200,
+      }),
+      statusFilter(query),
+      disclosure(
+        { key: "filters", summary: "More filters", open },
+        h("div", { class: "inline" }, rare),
+      ),
     ]),
-    card(null, pagedTable(
-      COLUMNS,
-      (before) => get("messages", { ...wanted, before }),
-      filtered ? "No message matches these filters." : "This account has sent nothing yet.",
-    )),
+    card(null, log),
   ];
 }

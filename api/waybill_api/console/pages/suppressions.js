@@ -1,48 +1,156 @@
 // Addresses that get no mail.
 
-import { get, send } from "../lib/api.js";
-import { h, put } from "../lib/dom.js";
-import { action, choice, field, filters, form } from "../ui/forms.js";
-import { card, chip, heading, messageLink, notice, quiet, time } from "../ui/layout.js";
-import { pagedTable } from "../ui/tables.js";
+import { call, download } from "../lib/api.js";
+import { counted, spoken, ZONE } from "../lib/format.js";
+import { visit } from "../lib/visit.js";
+import { action, ask, quickAction } from "../ui/actions.js";
+import { requiredStream, streamChoice } from "../ui/choices.js";
+import { checkbox, choice, field, listField } from "../ui/fields.js";
+import { filters } from "../ui/forms.js";
+import { card, chip, facts, heading, messageLink, paragraph, quiet, time } from "../ui/layout.js";
+import { PAGE_ROWS, pagedTable } from "../ui/tables.js";
 
 const REASONS = ["hard_bounce", "complaint", "unsubscribe", "manual", "spam_trap"];
 
-export function suppressionsPage({ query }) {
-  const [list, outcome] = [h("div"), h("div")];
-  const remove = (entry) => async () => {
-    if (!confirm(`Let mail go to ${entry.address} again?`)) return null;
-    await send("DELETE", `suppressions/${encodeURIComponent(entry.address)}`, null, { stream: entry.stream ?? "*" });
-    draw();
-    return notice("good", `Removed ${entry.address}.`);
-  };
-  const columns = {
-    Since: (entry) => time(entry.createdAt),
-    Address: (entry) => (entry.message ? messageLink(entry.message.id, entry.address) : entry.address),
-    Reason: (entry) => chip(entry.reason),
-    Stream: (entry) => entry.stream ?? quiet("all"),
-    Detail: (entry) => h("span", { class: "quiet clipped" }, entry.detail),
-    Action: (entry) => (entry.reason === "complaint" ? quiet("Permanent") : action("Remove", outcome, remove(entry))),
-  };
-  const draw = () => put(list, pagedTable(
-    columns,
-    (before) => get("suppressions", { ...query, before, limit: 50 }),
-    Object.keys(query).length ? "No suppression matches these filters." : "No address is suppressed.",
-  ));
-  const add = async ({ address }, element) => {
-    await send("POST", "suppressions", { address });
-    element.reset();
-    draw();
-  };
-  draw();
+/** @param {PageAddress} address */
+export async function suppressionsPage({ query }) {
+  const stream = requiredStream(query);
+  const wanted = { search: query.get("search"), reason: query.get("reason"), stream };
+  const list = pagedTable({
+    label: "Suppressions",
+    load: (before) =>
+      call("GET /v1/suppressions", { query: { ...wanted, before, limit: PAGE_ROWS } }),
+    columns: {
+      Since: (entry) => time(entry.createdAt),
+      Address: (entry) =>
+        entry.message ? messageLink(entry.message.id, entry.address) : entry.address,
+      Reason: (entry) => chip(entry.reason),
+      Stream: (entry) => entry.stream ?? quiet("all"),
+      Detail: (entry) => quiet(entry.detail),
+      Action: (entry) => removeAction(entry),
+    },
+    ifEmpty: query.size ? "No suppression matches these filters." : "No address is suppressed.",
+  });
+  const exporting = quickAction({
+    route: "GET /v1/suppression-files",
+    label: "Export",
+    run: () => download("GET /v1/suppression-files", {}, "suppressions.csv"),
+  });
   return [
-    heading("Suppressions"),
-    filters("suppressions", [
-      field("Search", { name: "search", type: "search", value: query.search }),
-      choice("Reason", "reason", query.reason, [["", "Any"], ...REASONS.map((r) => [r, r.replace("_", " ")])]),
+    heading("Suppressions", addAction(stream), importAction(), exporting),
+    filters([
+      field("Search", "search", { type: "search", value: wanted.search }),
+      choice("Reason", "reason", wanted.reason, [["", "Any"], ...REASONS]),
+      await streamChoice(stream, null),
     ]),
-    outcome,
     card(null, list),
-    card("Suppress an address", form("Suppress", field("Address", { name: "address", required: true }), add)),
   ];
+}
+
+/**
+ * @param {Api["SuppressionView"]} entry
+ * @param {string} [account]
+ */
+export function removeAction({ address, reason, stream }, account) {
+  const isComplaint = reason === "complaint";
+  if (isComplaint && !visit.caller?.operator) {
+    return quiet("Its owner reported mail as spam, so it cannot be removed.");
+  }
+  const warning = isComplaint
+    ? "Its owner reported mail as spam. That can be removed only if the report was not authenticated."
+    : `It was suppressed for this reason: ${spoken(reason)}.`;
+  return action({
+    route: "DELETE /v1/suppressions/{address}",
+    label: "Remove",
+    of: address,
+    title: `Let mail go to ${address} again?`,
+    ask: () => paragraph(warning),
+    async run() {
+      const options = { path: { address }, query: { stream: stream ?? "*" }, account };
+      await call("DELETE /v1/suppressions/{address}", options);
+      return `Removed ${address}.`;
+    },
+  });
+}
+
+/** @param {string | null} current */
+const addAction = (current) =>
+  action({
+    route: "POST /v1/suppressions",
+    label: "Suppress an address",
+    title: "Suppress an address",
+    confirm: "Suppress",
+    primary: true,
+    repeatable: true,
+    ask: async () => [
+      field("Address", "address", { required: true }),
+      await streamChoice(current, null),
+      field("Note", "reason"),
+    ],
+    async run({ address, stream, reason }) {
+      const body = { address, stream: stream || null, reason };
+      const added = await call("POST /v1/suppressions", { body });
+      return `${added.address} is suppressed in ${stream || "every stream"}.`;
+    },
+  });
+
+const importAction = () =>
+  action({
+    route: "POST /v1/suppression-files",
+    label: "Import",
+    title: "Import suppressions",
+    confirm: "Check the file",
+    repeatable: true,
+    ask: async () => [
+      field("File", "file", {
+        type: "file",
+        required: true,
+        hint: "CSV or JSON, as your last provider exports it, or one address on each line.",
+      }),
+      choice("Reason, where a row has none", "reason", null, [["", "None"], ...REASONS]),
+      await streamChoice(null, null),
+      listField("Rename streams", "mapStream", [], { placeholder: "theirs=ours" }),
+      choice("01/02/2026 means", "dateOrder", null, [
+        ["", "What the file shows"],
+        ["day-first", "1 February"],
+        ["month-first", "January 2"],
+      ]),
+      field("Zone of times that have none", "timezone", { value: "UTC", placeholder: ZONE }),
+      choice("Encoding", "encoding", "utf-8", ["utf-8", "utf-16", "cp1252"]),
+      checkbox("Skip malformed addresses", "skipInvalid"),
+    ],
+    async run({ file, ...query }) {
+      const found = await call("POST /v1/suppression-files", {
+        file,
+        query: { ...query, dryRun: true },
+      });
+      ask({
+        title: `Import ${file.name}?`,
+        confirm: "Import",
+        repeatable: true,
+        ask: () => importFacts(found),
+        async run() {
+          const { added, raised } = await call("POST /v1/suppression-files", { file, query });
+          return `Imported ${counted(added + raised, "suppression")}.`;
+        },
+      });
+    },
+  });
+
+/** @param {Api["ImportReport"]} report */
+function importFacts(report) {
+  /** @param {number} [value] */
+  const rows = (value) => Boolean(value) && counted(value ?? 0, "row");
+  const reasons = Object.entries(report.reasons).map(([name, n]) => `${spoken(name)}: ${n}`);
+  return facts({
+    Read: rows(report.rows),
+    Reasons: reasons.join("\n"),
+    "To add": counted(report.added, "row"),
+    "To become complaints": rows(report.raised),
+    "Already suppressed": rows(report.present),
+    Repeated: rows(report.repeated),
+    "Skipped as malformed": rows(report.invalid),
+    "Skipped as soft bounces": rows(report.soft),
+    "Skipped as still active": rows(report.active),
+  });
 }

@@ -1,98 +1,215 @@
-// Endpoints, the outbox, and one outbox message with its attempts.
+// Webhook endpoints.
 
-import { get, send } from "../lib/api.js";
-import { h, put } from "../lib/dom.js";
-import { duration, words } from "../lib/format.js";
-import { action, choice, field, filters, form } from "../ui/forms.js";
-import { card, chip, copyable, empty, heading, loaded, messageLink, notice, quiet, time } from "../ui/layout.js";
-import { pagedTable, table } from "../ui/tables.js";
+import { call, everyRow } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { fieldError } from "../lib/errors.js";
+import { counted } from "../lib/format.js";
+import { visit } from "../lib/visit.js";
+import { watch } from "../lib/watch.js";
+import { action } from "../ui/actions.js";
+import { showSecrets } from "../ui/dialogs.js";
+import { checkboxes, choice, field } from "../ui/fields.js";
+import {
+  card,
+  chip,
+  disclosure,
+  empty,
+  heading,
+  notice,
+  paragraph,
+  quiet,
+  time,
+  tools,
+} from "../ui/layout.js";
+import { table } from "../ui/tables.js";
+import { outbox } from "./outbox.js";
 
-const DAY_MS = 86_400_000;
+/** @typedef {Api["WebhookView"]} Endpoint */
 
-const secretNotice = ({ signingSecret }) =>
-  notice("good", h("p", {}, "Store the signing secret. It is shown only now."), copyable(signingSecret));
+const HOUR_MS = 3_600_000;
 
-const queuedNotice = ({ enqueued }) => notice("good", `Deliveries queued again: ${enqueued}.`);
+/** @type {Columns<Endpoint>} */
+const COLUMNS = {
+  Status: ({ status }) => chip(status),
+  URL: ({ url, failingSince }) => [
+    url,
+    failingSince && h("div", { class: "over" }, "Failing since ", time(failingSince)),
+  ],
+  Events: ({ eventTypes, format }) =>
+    quiet(
+      eventTypes.length > 6 ? `${eventTypes.length} types` : eventTypes.join(", "),
+      format !== "waybill" && ` (as ${format})`,
+    ),
+  Actions: (endpoint) =>
+    tools(
+      editAction(endpoint),
+      endpoint.status === "active" && replayAction(endpoint),
+      switchAction(endpoint),
+      rotateAction(endpoint),
+      deleteAction(endpoint),
+    ),
+};
 
+/** @param {PageAddress} address */
 export function webhooksPage({ query }) {
-  const [list, outcome] = [h("div"), h("div")];
-  const change = (method, path, body, question) => async () => {
-    if (question && !confirm(question)) return null;
-    const result = await send(method, path, body);
-    draw();
-    return result?.signingSecret ? secretNotice(result) : result?.enqueued != null && queuedNotice(result);
-  };
-  const tools = ({ id, status }) => h("div", { class: "tools" },
-    status === "active"
-      ? [
-        action("Replay a day", outcome, change("POST", "outbox/replay",
-          { endpointId: id, since: new Date(Date.now() - DAY_MS) }, "Send the last 24 hours' events again?")),
-        action("Disable", outcome, change("PATCH", `webhooks/${id}`, { status: "disabled" })),
-      ]
-      : action("Enable", outcome, change("PATCH", `webhooks/${id}`, { status: "active" })),
-    action("Rotate", outcome, change("POST", `webhooks/${id}/rotate-secret`, null, "Make a new signing secret?")),
-    action("Delete", outcome, change("DELETE", `webhooks/${id}`, null, "Delete this endpoint?")));
-  const draw = () => put(list, pagedTable({
-    Status: (hook) => chip(hook.status),
-    URL: (hook) => [hook.url, hook.failingSince && h("div", { class: "over" }, "Failing since ", time(hook.failingSince))],
-    Events: ({ eventTypes }) => quiet(eventTypes.length > 6 ? `${eventTypes.length} types` : eventTypes.join(", ")),
-    Actions: tools,
-  }, (before) => get("webhooks", { before }), "There are no endpoints. Add one, and it is told of events as they happen."));
-  const add = async ({ url, types }, element) => {
-    const created = await send("POST", "webhooks", { url, eventTypes: words(types) });
-    element.reset();
-    draw();
-    return secretNotice(created);
-  };
-  draw();
+  const endpoints = watch(() =>
+    everyRow((before) => call("GET /v1/webhooks", { query: { before } })),
+  );
+  /** @param {Endpoint[]} rows */
+  const draw = (rows) =>
+    rows.length
+      ? table("Endpoints", COLUMNS, rows)
+      : empty("There are no endpoints. Add one, and it is told of events as they happen.");
   return [
-    heading("Webhooks"),
-    form("Add endpoint", [
-      field("URL", { name: "url", type: "url", required: true, placeholder: "https://" }),
-      field("Events, or blank for all", { name: "types", placeholder: "delivered, bounced" }),
-    ], add),
-    outcome,
-    card("Endpoints", list),
-    card("Outbox",
-      filters("webhooks", [
-        choice("Status", "status", query.status, [["", "Any"], "pending", "dispatched", "expired"]),
-        field("Event", { name: "type", value: query.type }),
-      ]),
-      pagedTable({
-        Time: (item) => time(item.createdAt),
-        Status: (item) => chip(item.status),
-        Event: (item) => h("a", { href: `#/webhooks/${item.id}` }, item.type),
-        To: ({ data }) => data.message?.to,
-        Attempts: (item) => String(item.attemptNumber),
-      }, (cursor) => get("outbox/messages", { ...query, cursor, limit: 25 }), "Nothing is in the outbox.")),
+    heading("Webhooks", addAction()),
+    card("Endpoints", endpoints.view(draw)),
+    card("Outbox", outbox(query)),
   ];
 }
 
-export const outboxPage = ({ id }) =>
-  loaded(async () => {
-    const [item, hooks] = await Promise.all([get(`outbox/messages/${id}`), get("webhooks")]);
-    const [attempts, outcome] = [h("div"), h("div")];
-    const draw = () => loaded(async () => {
-      const { data } = await get(`outbox/messages/${id}/attempts`);
-      return data.length ? table({
-        Time: (call) => time(call.at),
-        Attempt: (call) => [String(call.attemptNumber), call.replayOf && quiet(" replay")],
-        Status: (call) => chip(call.status),
-        Endpoint: (call) => hooks.data.find((hook) => hook.id === call.endpointId)?.url ?? quiet("deleted"),
-        Answer: (call) => call.error ?? `HTTP ${call.responseCode}`,
-        Latency: (call) => duration(call.latencyMs),
-      }, data).element : empty("There has been no attempt yet.");
-    }, attempts);
-    const replay = async () => {
-      const result = await send("POST", "outbox/replay", { messageId: id });
-      setTimeout(draw, 1000);
-      return queuedNotice(result);
-    };
-    return [
-      heading(`Webhook: ${item.type}`,
-        item.data.message && messageLink(item.data.message.id, "See the message"), action("Replay", outcome, replay)),
-      outcome,
-      card("Attempts", draw()),
-      card("Payload", h("pre", { tabindex: 0 }, JSON.stringify(item.data, null, 2))),
-    ];
+/**
+ * @param {Endpoint} [endpoint]
+ * @returns {Promise<Child>}
+ */
+async function eventFields(endpoint) {
+  const types = await call("GET /v1/webhooks/event-types");
+  const own = types.formats[endpoint?.format ?? ""];
+  const chosen = endpoint?.eventTypes ?? [];
+  const ofAccount = chosen.filter((type) => types.account.includes(type));
+  const ofMessages = chosen.filter((type) => !ofAccount.includes(type));
+  const hint = !endpoint && "With none chosen, it gets them all.";
+  const isTied = visit.caller?.streams || visit.caller?.domains;
+  return [
+    checkboxes("Message events", "eventTypes", ofMessages, own ?? types.message, hint),
+    !own &&
+      !isTied &&
+      disclosure(
+        { key: `events ${endpoint?.id}`, summary: "More events", open: ofAccount.length > 0 },
+        checkboxes("Account events", "eventTypes", ofAccount, types.account),
+      ),
+  ];
+}
+
+/** @param {Api["WebhookWithSecret"]} endpoint */
+const showSecret = ({ url, signingSecret, verificationKey }) =>
+  showSecrets(`The signing secret of ${url}`, {
+    Secret: signingSecret,
+    "Verification key": verificationKey,
+  });
+
+const addAction = () =>
+  action({
+    route: "POST /v1/webhooks",
+    label: "Add an endpoint",
+    title: "Add a webhook endpoint",
+    confirm: "Add",
+    primary: true,
+    ask: async () => [
+      field("URL", "url", { type: "url", required: true, placeholder: "https://" }),
+      choice("Format", "format", "waybill", ["waybill", "resend", "sendgrid"]),
+      await eventFields(),
+    ],
+    run: async ({ url, format, eventTypes }) =>
+      showSecret(await call("POST /v1/webhooks", { body: { url, format, eventTypes } })),
+  });
+
+/** @param {Endpoint} endpoint */
+const editAction = (endpoint) =>
+  action({
+    route: "PATCH /v1/webhooks/{webhook}",
+    label: "Edit",
+    of: endpoint.url,
+    title: "Edit the endpoint",
+    confirm: "Save",
+    repeatable: true,
+    ask: async () => [
+      field("URL", "url", { type: "url", required: true, value: endpoint.url }),
+      await eventFields(endpoint),
+    ],
+    async run({ url, eventTypes }) {
+      if (!eventTypes.length) throw fieldError("eventTypes", "Choose at least one.");
+      const options = { path: { webhook: endpoint.id }, body: { url, eventTypes } };
+      return `Saved ${(await call("PATCH /v1/webhooks/{webhook}", options)).url}.`;
+    },
+  });
+
+/** @param {string} webhook */
+async function whatExpires(webhook) {
+  const { waiting } = await call("GET /v1/webhooks/{webhook}", { path: { webhook } });
+  if (!waiting) return paragraph("No call is waiting, so none expires.");
+  return notice("warn", `${counted(waiting, "waiting call")} will expire.`);
+}
+
+/** @param {Endpoint} endpoint */
+function switchAction({ id, url, status }) {
+  const isActive = status === "active";
+  const label = isActive ? "Disable" : "Enable";
+  return action({
+    route: "PATCH /v1/webhooks/{webhook}",
+    label,
+    of: url,
+    title: `${label} ${url}?`,
+    danger: isActive,
+    repeatable: true,
+    ask: async () => [
+      isActive && (await whatExpires(id)),
+      paragraph("Events that happen while it is disabled are sent only if you replay them."),
+    ],
+    async run() {
+      const changed = await call("PATCH /v1/webhooks/{webhook}", {
+        path: { webhook: id },
+        body: { status: isActive ? "disabled" : "active" },
+      });
+      return `${url} is ${changed.status}.`;
+    },
+  });
+}
+
+/** @param {Endpoint} endpoint */
+const replayAction = ({ id, url }) =>
+  action({
+    route: "POST /v1/outbox/replay",
+    label: "Replay",
+    of: url,
+    title: `Send events to ${url} again?`,
+    ask: () =>
+      choice("Those of the last", "since", "24", [
+        ["1", "Hour"],
+        ["24", "Day"],
+        ["168", "Week"],
+      ]),
+    async run({ since }) {
+      const body = { endpointId: id, since: new Date(Date.now() - since * HOUR_MS).toISOString() };
+      const { enqueued } = await call("POST /v1/outbox/replay", { body });
+      return `Queued ${counted(enqueued, "call")} again.`;
+    },
+  });
+
+/** @param {Endpoint} endpoint */
+const rotateAction = ({ id, url }) =>
+  action({
+    route: "POST /v1/webhooks/{webhook}/rotate-secret",
+    label: "Rotate",
+    of: url,
+    title: `Make a new signing secret for ${url}?`,
+    ask: () => paragraph("For one day, calls are signed with both the old and the new secret."),
+    run: async () =>
+      showSecret(
+        await call("POST /v1/webhooks/{webhook}/rotate-secret", { path: { webhook: id } }),
+      ),
+  });
+
+/** @param {Endpoint} endpoint */
+const deleteAction = ({ id, url }) =>
+  action({
+    route: "DELETE /v1/webhooks/{webhook}",
+    label: "Delete",
+    of: url,
+    title: `Delete ${url}?`,
+    danger: true,
+    ask: () => whatExpires(id),
+    async run() {
+      await call("DELETE /v1/webhooks/{webhook}", { path: { webhook: id } });
+      return `Deleted ${url}.`;
+    },
   });

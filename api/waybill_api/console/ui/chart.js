@@ -1,44 +1,117 @@
-// Daily charts. They are drawn at their element's own width, so their text keeps its size.
+// Daily charts. A day's figures are read by pointing at it, by touch or with the arrow keys.
 
-import { h, put, svg } from "../lib/dom.js";
+import { h, svg } from "../lib/dom.js";
 import { count, day } from "../lib/format.js";
+import { place } from "../lib/place.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [46, 8, 12, 22];
-
+/** @param {number} value */
 function roundUp(value) {
   const magnitude = 10 ** Math.floor(Math.log10(value));
-  return [1, 2, 4, 6, 8, 10].map((step) => step * magnitude).find((top) => top >= value);
+  return (
+    [1, 2, 4, 6, 8].map((step) => step * magnitude).find((top) => top >= value) ?? 10 * magnitude
+  );
 }
 
-/** `stack` gives a day's parts as [class, value], and `line` is an optional horizontal marker. */
-export function dailyChart({ title, days, stack, describe, line, height, unit = "" }) {
+/**
+ * @template {{day: string}} Day
+ * @param {object} chart
+ * @param {string} chart.title
+ * @param {Day[]} chart.days
+ * @param {(row: Day) => [tone: string, value: number][]} chart.stack
+ * @param {(row: Day) => string} chart.describe
+ * @param {{value: number, label: string} | false} chart.line a horizontal marker
+ * @param {() => void} chart.redraw
+ * @param {string} [chart.unit]
+ */
+export function dailyChart({ title, days, stack, describe, line, redraw, unit = "" }) {
   const totals = days.map((row) => stack(row).reduce((sum, [, value]) => sum + value, 0));
-  const top = roundUp(Math.max(...totals, (line?.value ?? 0) * 1.2, unit ? 0.1 : 2));
-  const y = (value) => TOP + (height - TOP - BOTTOM) * (1 - value / top);
+  const top = roundUp(Math.max(...totals, line ? line.value * 1.2 : 0, unit ? 0.1 : 2));
+  const last = days.length - 1;
+  const chosen = Math.min(place.day ?? last, last);
+  const reading = `${day(days[chosen].day)}: ${describe(days[chosen])}`;
 
-  function draw(width) {
-    const step = (width - LEFT - RIGHT) / days.length;
-    const level = (value, kind) => svg("line", { class: kind, x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) });
-    const bar = (row, index) => {
-      let base = 0;
-      const place = { x: LEFT + step * (index + 0.12), width: step * 0.76 };
-      return svg("g", {}, svg("title", {}, `${day(row.day)}: ${describe(row)}`), stack(row).map(([kind, value]) =>
-        svg("rect", { class: kind, ...place, height: y(0) - y(value), y: y((base += value)) })));
-    };
-    const labelled = Math.ceil(70 / step);
-    return svg("svg", { width, height, role: "img", "aria-label": title },
-      [0, top / 2, top].map((value) => [level(value, "grid"),
-        svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, count(value) + unit)]),
-      days.map(bar),
-      days.map((row, index) => index % labelled === 0 && step * (days.length - index - 0.5) > 16 &&
-        svg("text", { x: LEFT + step * (index + 0.5), y: height - 5, "text-anchor": "middle" }, day(row.day))),
-      line && [level(line.value, "limit"), svg("text", { class: "limit", x: LEFT + 4, y: y(line.value) - 5 }, line.label)]);
+  /** @param {number} value */
+  const y = (value) => `${100 * (1 - value / top)}%`;
+  /** @param {number} slots */
+  const across = (slots) => `${(100 * slots) / days.length}%`;
+  /** @type {(value: number, kind: string) => SVGElement} */
+  const level = (value, kind) =>
+    svg("line", { class: kind, x2: "100%", y1: y(value), y2: y(value) });
+
+  /** @param {number} index */
+  function choose(index) {
+    const within = Math.max(0, Math.min(index, last));
+    if (within === chosen) return;
+    place.day = within;
+    redraw();
   }
 
-  const frame = h("div", { class: "chart" });
-  let drawn = 0;
-  new ResizeObserver(() => {
-    if (frame.clientWidth && frame.clientWidth !== drawn) put(frame, draw((drawn = frame.clientWidth)));
-  }).observe(frame);
-  return frame;
+  /** @param {PointerEvent} event */
+  function point({ currentTarget, clientX }) {
+    const { left, width } = /** @type {Element} */ (currentTarget).getBoundingClientRect();
+    choose(Math.floor(((clientX - left) / width) * days.length));
+  }
+
+  /** @param {KeyboardEvent} event */
+  function onkeydown(event) {
+    /** @type {Record<string, number>} */
+    const targets = { ArrowLeft: chosen - 1, ArrowRight: chosen + 1, Home: 0, End: last };
+    if (!(event.key in targets)) return;
+    event.preventDefault();
+    choose(targets[event.key]);
+  }
+
+  const bars = days.map((row, index) => {
+    let base = 0;
+    return stack(row).map(([tone, value]) => {
+      base += value;
+      const box = {
+        x: across(index + 0.12),
+        width: across(0.76),
+        y: y(base),
+        height: y(top - value),
+      };
+      return value > 0 && svg("rect", { class: tone, ...box });
+    });
+  });
+  const plot = svg(
+    "svg",
+    { "aria-hidden": "true" },
+    svg("rect", { class: "chosen", x: across(chosen), width: across(1), height: "100%" }),
+    [0, top / 2, top].map((value) => level(value, "grid")),
+    bars,
+    line && level(line.value, "limit"),
+    line && svg("text", { x: 4, y: y(line.value), dy: -5 }, line.label),
+  );
+  const slider = {
+    class: "plot",
+    role: "slider",
+    tabindex: 0,
+    "aria-label": title,
+    "aria-valuemin": 0,
+    "aria-valuemax": last,
+    "aria-valuenow": chosen,
+    "aria-valuetext": reading,
+  };
+  /** @type {(kind: string, labels: string[]) => HTMLElement} */
+  const axis = (kind, labels) =>
+    h(
+      "div",
+      { class: kind, "aria-hidden": "true" },
+      labels.map((text) => h("span", {}, text)),
+    );
+  return h(
+    "div",
+    { class: "chart" },
+    axis(
+      "values",
+      [top, top / 2, 0].map((value) => count(value) + unit),
+    ),
+    h("div", { ...slider, onkeydown, onpointerdown: point, onpointermove: point }, plot),
+    axis(
+      "days",
+      [days[0], days[last]].map((row) => day(row.day)),
+    ),
+    h("p", { class: "reading" }, reading),
+  );
 }

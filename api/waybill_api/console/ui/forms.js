@@ -1,48 +1,142 @@
-// Fields, buttons and forms.
+// Forms: reading them, submitting each only once at a time, and putting an error beside its field.
 
-import { queryOf } from "../lib/api.js";
 import { h, put } from "../lib/dom.js";
-import { notice } from "./layout.js";
+import { ApiError, fieldError, fieldFor, messageOf } from "../lib/errors.js";
+import { words } from "../lib/format.js";
+import { place } from "../lib/place.js";
+import { go, href, visit } from "../lib/visit.js";
+import { button, link, notice, tools } from "./layout.js";
+import { announce } from "./notices.js";
 
-export const field = (label, attributes, tag = "input") =>
-  h("label", {}, h("span", {}, label), h(tag, { autocomplete: "off", ...attributes }, tag === "textarea" && attributes.value));
+/** @param {HTMLFormElement} element */
+const controlsOf = (element) =>
+  /** @type {HTMLInputElement[]} */ ([...element.querySelectorAll("input, select, textarea")]);
 
-/** `options` are values, or pairs of a value and its label. */
-export const choice = (label, name, current, options) =>
-  h("label", {}, h("span", {}, label), h("select", { name }, options.map((option) => {
-    const [value, text] = Array.isArray(option) ? option : [option, option];
-    return h("option", { value, selected: String(value) === String(current ?? "") }, text);
-  })));
-
-/** Runs `work` unless it is already running, and shows in `outcome` what it returns or throws. */
-async function attempt(button, outcome, work) {
-  if (button.ariaDisabled) return;
-  button.ariaDisabled = "true";
-  try {
-    put(outcome, await work());
-  } catch (error) {
-    put(outcome, notice("bad", error.message));
+/** @param {HTMLFormElement} element */
+export function valuesOf(element) {
+  /** @type {Loose} */
+  const values = {};
+  for (const control of controlsOf(element)) {
+    const { name, value, checked, dataset } = control;
+    if ("many" in dataset) values[name] = [...(values[name] ?? []), ...(checked ? [value] : [])];
+    else if (control.type === "checkbox") values[name] = checked;
+    else if (control.type === "file") values[name] = control.files?.[0];
+    else if (control.type === "textarea") values[name] = value;
+    else if (!dataset.list) values[name] = value.trim();
+    else values[name] = value === control.defaultValue ? JSON.parse(dataset.list) : words(value);
   }
-  button.ariaDisabled = null;
+  return values;
 }
 
-export const action = (label, outcome, work) =>
-  h("button", { type: "button", onclick: (event) => attempt(event.currentTarget, outcome, work) }, label);
+/** @param {HTMLFormElement} element */
+export function clearError(element) {
+  for (const control of controlsOf(element)) control.ariaInvalid = null;
+  for (const each of element.querySelectorAll(".problem")) put(each);
+}
 
-export function form(label, fields, work, layout = "inline") {
-  const button = h("button", { class: "primary" }, label);
-  const outcome = h("div", { class: "outcome" });
-  const onsubmit = (event) => {
+/**
+ * Show an error beside the field that it names. Return that field, or null if there is none.
+ * @param {HTMLFormElement} element
+ * @param {unknown} error
+ */
+export function showAtField(element, error) {
+  const [named] = error instanceof ApiError ? error.fields : [];
+  const controls = controlsOf(element);
+  const names = controls.map((control) => control.name);
+  const control = named && controls.find(({ name }) => name === fieldFor(named.path, names));
+  const slot = control?.closest(".field")?.querySelector(".problem");
+  if (!control || !slot) return null;
+  control.ariaInvalid = "true";
+  put(slot, named.message[0].toUpperCase() + named.message.slice(1));
+  return control;
+}
+
+/** @param {HTMLElement} element */
+function bringToReader(element) {
+  element.closest("details")?.setAttribute("open", "");
+  element.focus({ preventScroll: true });
+  (element.closest(".field") ?? element).scrollIntoView({ block: "nearest" });
+}
+
+/**
+ * @param {object} options
+ * @param {string} options.label of the button
+ * @param {Child} options.fields
+ * @param {(values: Loose) => Promise<Child | void> | void} options.submit may return an outcome
+ * @param {string} [options.kind] the form's class
+ * @param {boolean} [options.danger]
+ * @param {boolean} [options.repeatable] whether a retry cannot do the work twice
+ * @param {boolean} [options.keepsDraft] what is typed then belongs to the reader's place
+ * @param {Child} [options.before] other buttons
+ * @param {Child} [options.after]
+ */
+export function form({ label, fields, submit, kind = "stacked", ...options }) {
+  const outcome = h("div", { class: "outcome", tabindex: -1 });
+  const style = options.danger ? "primary danger" : "primary";
+  const submitter = label && button(label, () => {}, { type: "submit", class: style });
+
+  /** @param {SubmitEvent} event */
+  async function onsubmit(event) {
     event.preventDefault();
-    attempt(button, outcome, () => work(Object.fromEntries(new FormData(event.target)), event.target));
-  };
-  return h("form", { class: layout, onsubmit }, fields, button, outcome);
+    if (!submitter || submitter.ariaDisabled) return;
+    submitter.ariaDisabled = "true";
+    clearError(element);
+    put(outcome);
+    try {
+      const missing = controlsOf(element).find((each) => each.required && !each.value.trim());
+      if (missing) throw fieldError(missing.name, "This is required.");
+      const result = await submit(valuesOf(element));
+      if (result) put(outcome, result);
+      if (result) bringToReader(outcome);
+    } catch (error) {
+      const control = showAtField(element, error);
+      const text = explain(error, options.repeatable);
+      if (!element.isConnected) announce("bad", text);
+      else if (!control) put(outcome, h("div", { role: "alert" }, notice("bad", text)));
+      bringToReader(control ?? outcome);
+    }
+    submitter.ariaDisabled = null;
+  }
+
+  const buttons = tools(options.before, submitter, options.after);
+  const element = h("form", { class: kind, novalidate: true, onsubmit }, fields, buttons, outcome);
+  if (options.keepsDraft) keepDraft(element);
+  return element;
 }
 
-/** Filters are kept in the URL, so that a link to a page includes them. */
-export const filters = (page, fields) =>
-  form("Apply", fields, (values) => {
-    const target = `#/${page}${queryOf(values)}`;
-    if (location.hash === target) dispatchEvent(new Event("hashchange"));
-    else location.hash = target;
+/**
+ * @param {unknown} error
+ * @param {boolean} [repeatable]
+ */
+export function explain(error, repeatable) {
+  if (!(error instanceof ApiError && error.isUncertain)) return messageOf(error);
+  const advice = repeatable
+    ? "Trying again is safe."
+    : "Look whether it was, before you try again.";
+  return `${error.message} It may have been done all the same. ${advice}`;
+}
+
+/** @param {HTMLFormElement} element */
+function keepDraft(element) {
+  const kept = place;
+  for (const control of controlsOf(element)) {
+    control.value = kept.draft?.[control.name] ?? control.value;
+  }
+  element.addEventListener("input", () => {
+    kept.draft = Object.fromEntries(controlsOf(element).map(({ name, value }) => [name, value]));
   });
+}
+
+/**
+ * Filters are kept in the URL, so that a link to a page includes them.
+ * @param {Child} fields
+ */
+export function filters(fields, label = "Apply") {
+  const { page, id, query } = visit.address;
+  const path = id ? `${page}/${id}` : page;
+  /** @param {Loose} values */
+  const submit = (values) =>
+    go(href(path, Object.fromEntries(Object.entries(values).filter(([, value]) => value))));
+  const after = query.size > 0 && link(href(path), "Clear");
+  return form({ label, fields, submit, kind: "inline", after });
+}

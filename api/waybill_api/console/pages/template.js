@@ -1,0 +1,217 @@
+// Writing a template, beside a preview that the server renders as a send would.
+
+import { call } from "../lib/api.js";
+import { h, patch } from "../lib/dom.js";
+import { messageOf } from "../lib/errors.js";
+import { framedHtml } from "../lib/mail_html.js";
+import { place } from "../lib/place.js";
+import { parseValues, parseVariables, showVariables } from "../lib/template_text.js";
+import { go, href, may, randomId, visit } from "../lib/visit.js";
+import { awaitFirst, refreshAll, watch } from "../lib/watch.js";
+import { action } from "../ui/actions.js";
+import { htmlPreview } from "../ui/content.js";
+import { field, textArea } from "../ui/fields.js";
+import { clearError, form, showAtField, valuesOf } from "../ui/forms.js";
+import {
+  button,
+  card,
+  facts,
+  heading,
+  link,
+  notice,
+  paragraph,
+  preformatted,
+  time,
+} from "../ui/layout.js";
+import { announce } from "../ui/notices.js";
+import { table } from "../ui/tables.js";
+
+const TYPING_PAUSE_MS = 400;
+
+/** @typedef {Pick<Api["VersionView"], "subject" | "html" | "text" | "variables">} Content */
+
+/** @type {Content} */
+const EXAMPLE = {
+  subject: "Hello, {{ name }}",
+  html: "<p>Hello, {{ name }}.</p>",
+  text: null,
+  variables: [{ name: "name" }],
+};
+
+/** @param {Content} content */
+const typedForm = ({ subject, html, text, variables }) => ({
+  subject: subject ?? "",
+  html: html ?? "",
+  text: text ?? "",
+  variables: showVariables(variables),
+});
+
+/**
+ * @param {Loose} values
+ * @returns {Content}
+ */
+const contentOf = ({ subject, html, text, variables }) => ({
+  subject: subject || null,
+  html: html || null,
+  text: text || null,
+  variables: parseVariables(variables),
+});
+
+/** @param {PageAddress} address */
+export async function templatePage({ id }) {
+  if (id === "new") return [heading("A new template"), editor(null).element];
+  const path = { template: id };
+  const read = () =>
+    Promise.all([
+      call("GET /v1/templates/{template}", { path }),
+      call("GET /v1/templates/{template}/versions", { path }),
+    ]);
+  const known = await read();
+  const watched = watch(read, { known, every: 30_000 });
+  const { element, load } = editor(known[0]);
+  /** @type {Columns<Api["VersionView"]>} */
+  const columns = {
+    Version: ({ version }) => version,
+    Published: ({ publishedAt }) => time(publishedAt),
+    Subject: ({ subject }) => subject,
+    Action: (row) =>
+      button("Load", () => load(row), { "aria-label": `Load: version ${row.version}` }),
+  };
+  return [
+    watched.view(([template]) => {
+      const latest = template.latestVersion?.version ?? 0;
+      return [
+        heading(template.name, actions(template)),
+        latest > place.basis &&
+          notice("warn", `Version ${latest} was published meanwhile. The editor does not have it.`),
+      ];
+    }),
+    element,
+    card(
+      "Latest versions",
+      watched.view(([, versions]) => table("Versions", columns, versions.data)),
+    ),
+  ];
+}
+
+/** @param {Api["TemplateView"] | null} template */
+function editor(template) {
+  const kept = place;
+  if (!kept.draft) kept.basis = template?.latestVersion?.version;
+  const typed = typedForm(template?.latestVersion ?? EXAMPLE);
+  const mayWrite = may("POST /v1/templates");
+  const source = { spellcheck: "false", class: "source" };
+  const fields = [
+    field("Name", "name", { required: true, value: template?.name, readonly: !mayWrite }),
+    !template && field("Slug", "slug", { required: true, hint: "What a send names." }),
+    field("Subject", "subject", { value: typed.subject }),
+    textArea("HTML", "html", { value: typed.html, rows: 12, ...source }),
+    textArea("Text", "text", { value: typed.text, rows: 5, ...source }),
+    field("Variables", "variables", {
+      value: typed.variables,
+      hint: "With commas. A ? marks an optional one: name, plan?",
+    }),
+    textArea("Values for the preview", "values", {
+      rows: 3,
+      hint: "As JSON. They are not saved.",
+      ...source,
+    }),
+  ];
+
+  /** @param {Loose} values */
+  async function submit({ name, slug, ...values }) {
+    const content = contentOf(values);
+    if (!template) {
+      const made = await call("POST /v1/templates", { body: { name, slug, ...content } });
+      announce("good", `Published ${made.slug}.`);
+      return go(href(`templates/${made.id}`));
+    }
+    // Content that is already the latest is not published again, so a retry is harmless.
+    const path = { template: template.id };
+    const { latestVersion } = await call("GET /v1/templates/{template}", { path });
+    const isSame =
+      JSON.stringify(typedForm(latestVersion ?? EXAMPLE)) === JSON.stringify(typedForm(content));
+    const body = isSame ? { name } : { name, ...content };
+    const saved = await call("PATCH /v1/templates/{template}", { path, body });
+    kept.basis = saved.latestVersion?.version;
+    refreshAll();
+    return notice("good", `Saved. Sends now use version ${kept.basis}.`);
+  }
+
+  const label = mayWrite ? "Publish" : "";
+  const writing = form({ label, fields, submit, repeatable: true, keepsDraft: true });
+
+  /** @param {Api["VersionView"]} version */
+  function load(version) {
+    for (const [name, value] of Object.entries(typedForm(version))) {
+      /** @type {HTMLInputElement} */ (writing.elements.namedItem(name)).value = value;
+    }
+    writing.dispatchEvent(new Event("input"));
+    writing.scrollIntoView();
+    announce("good", `The editor has version ${version.version}.`);
+  }
+
+  const halves = [card("Source", writing), card("Preview", livePreview(writing))];
+  return { element: h("div", { class: "halves" }, halves), load };
+}
+
+/** @param {HTMLFormElement} writing */
+function livePreview(writing) {
+  const [problem, preview] = [h("div", { role: "status" }), h("div")];
+  let [timer, turn] = [0, 0];
+
+  async function render() {
+    const own = ++turn;
+    try {
+      const typed = valuesOf(writing);
+      const content = contentOf(typed);
+      const standIns = content.variables.map(({ name }) => [name, `[${name}]`]);
+      const values = { ...Object.fromEntries(standIns), ...parseValues("values", typed.values) };
+      const shown = await call("POST /v1/template-previews", { body: { ...content, values } });
+      if (own !== turn) return;
+      clearError(writing);
+      patch(
+        problem,
+        shown.lint.findings.map(({ message }) => notice("warn", message)),
+      );
+      patch(
+        preview,
+        facts({ Subject: shown.subject }),
+        shown.html && htmlPreview(framedHtml(shown.html, new Map()), randomId()),
+        shown.text && preformatted(shown.text),
+      );
+    } catch (error) {
+      if (own !== turn) return;
+      clearError(writing);
+      showAtField(writing, error);
+      patch(problem, notice("bad", `The preview is out of date. ${messageOf(error)}`));
+    }
+  }
+
+  writing.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(render, TYPING_PAUSE_MS);
+  });
+  visit.signal.addEventListener("abort", () => clearTimeout(timer));
+  awaitFirst(render());
+  return [problem, preview];
+}
+
+/** @param {Api["TemplateView"]} template */
+function actions({ id, slug, latestVersion }) {
+  const blanks = Object.fromEntries((latestVersion?.variables ?? []).map(({ name }) => [name, ""]));
+  const trial = href("send", { template: slug, variables: JSON.stringify(blanks) });
+  const remove = action({
+    route: "DELETE /v1/templates/{template}",
+    label: "Delete",
+    title: `Delete the template ${slug}?`,
+    danger: true,
+    ask: () => paragraph("All its versions go. A template from which mail was sent has to stay."),
+    async run() {
+      await call("DELETE /v1/templates/{template}", { path: { template: id } });
+      go(href("templates"));
+      return `Deleted ${slug}.`;
+    },
+  });
+  return [may("POST /v1/emails") && link(trial, "Send with it"), remove];
+}
