@@ -6,7 +6,6 @@ from waybill_api.cli.commands import (
     accounts,
     backup,
     chain,
-    demo,
     doctor,
     domains,
     erase,
@@ -26,6 +25,7 @@ from waybill_api.cli.commands import (
     suppressions,
     tail,
 )
+from waybill_api.cli.commands import demo as demo_command  # `demo` is the package in this folder
 from waybill_api.cli.database_access import config_option
 
 
@@ -61,6 +61,6 @@ for _command in (
     backup.restore,
     migrate.migrate,
     secret.secret,
-    demo.demo,
+    demo_command.demo,
 ):
     main.add_command(_command)

@@ -1,0 +1,1 @@
+"""What `waybill demo` runs around its node: made-up tenants, mail, DNS and receivers."""
