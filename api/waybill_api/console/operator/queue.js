@@ -65,7 +65,13 @@ export function queuePage({ query }) {
     queue.refresh();
   };
   const top = heading("Queue");
-  queue.onAnswer(({ shape }) => patch(top.children[1], queueActions(selection, shape.holds)));
+  queue.onAnswer(({ shape }) =>
+    patch(
+      top.children[1],
+      may("POST /v1/admin/queue/pause") && quiet(`For ${describe(selection)}:`),
+      queueActions(selection, shape.holds),
+    ),
+  );
   return [
     top,
     filters([

@@ -1,7 +1,7 @@
 // One sending domain: its records, the providers' requirements, and who sends in its name.
 
 import { call } from "../lib/api.js";
-import { count, counted, percent, spoken } from "../lib/format.js";
+import { count, counted, percent } from "../lib/format.js";
 import { go, href, may } from "../lib/visit.js";
 import { watch } from "../lib/watch.js";
 import { action } from "../ui/actions.js";
@@ -22,6 +22,15 @@ import {
 import { longTable, table } from "../ui/tables.js";
 
 const DMARC_ROWS = 1000;
+/** @type {Record<string, string>} */
+const REQUIREMENTS = {
+  ...RECORD_NAMES,
+  alignment: "Alignment",
+  spf_alignment: "SPF alignment",
+  reverse_dns: "Reverse DNS",
+  unsubscribe: "One-click unsubscribe",
+  complaints: "Few complaints",
+};
 const SENDERS = { us: "This server", forwarded: "A forwarder", other: "Another sender" };
 
 /** @param {PageAddress} address */
@@ -135,7 +144,7 @@ function requirements({ providers, requirements }) {
     table(
       "Requirements",
       {
-        Requirement: ({ name }) => RECORD_NAMES[name] ?? spoken(name),
+        Requirement: ({ name }) => REQUIREMENTS[name] ?? name,
         State: ({ met }) => chip(met === null ? "unknown" : met ? "met" : "missed"),
         Detail: ({ detail }) => detail,
         "Required by": ({ requiredBy }) => quiet(requiredBy.join(", ")),

@@ -49,7 +49,7 @@ export function startPage() {
 /** @param {Api["DomainView"]} [domain] */
 function domainSteps(domain) {
   const isVerified = domain?.status === "verified";
-  const page = domain && link(href(`domains/${domain.id}`), domain.name);
+  const page = () => domain && link(href(`domains/${domain.id}`), domain.name);
   const publishing = domain && [
     paragraph("Add this at your DNS host. It may take some minutes to be seen."),
     dnsRecords(
@@ -57,19 +57,19 @@ function domainSteps(domain) {
       domain.records.filter((record) => record.required),
     ),
     paragraph(verifyAction(domain)),
-    paragraph("A typing mistake in the name? Delete it on its page: ", page, "."),
+    paragraph("A typing mistake in the name? Delete it on its page: ", page(), "."),
   ];
   return [
     {
       title: "Add your domain",
       isDone: Boolean(domain),
-      content: paragraph(page ?? addDomainAction()),
+      content: paragraph(page() ?? addDomainAction()),
     },
     {
       title: "Publish its DKIM record",
       isDone: isVerified,
       content: isVerified
-        ? paragraph("Large providers also want DMARC. That record is on the page of ", page, ".")
+        ? paragraph("Large providers also want DMARC. That record is on the page of ", page(), ".")
         : publishing,
     },
   ];
