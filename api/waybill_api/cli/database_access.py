@@ -11,6 +11,7 @@ from typing import Any
 import click
 import trio
 
+from waybill_api.cli.config_option import config_option
 from waybill_api.node.logs import configure_logs
 from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_engine.admin.selectors import for_the_record
@@ -28,21 +29,6 @@ from waybill_storage.operators.actions import Action
 _EXPECTED = (BadSetting, StorageError, Refusal, click.ClickException, PermissionError)
 # `given` is a recipient, and the others may hold a secret key that was typed in place of its id.
 _UNRECORDED = ("as_json", "file", "given", "key", "key_id", "operator_id")
-
-
-def _remember_config(context: click.Context, _: click.Parameter, file: Path | None) -> None:
-    if file:
-        context.meta["config"] = file
-
-
-# The option may be given before or after the command's name.
-config_option = click.option(
-    "--config",
-    type=click.Path(path_type=Path),
-    expose_value=False,
-    callback=_remember_config,
-    help="The TOML file of settings.  [env: WAYBILL_CONFIG]",
-)
 
 
 @contextmanager

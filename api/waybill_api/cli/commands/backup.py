@@ -12,8 +12,8 @@ from zipfile import ZipFile
 import click
 import trio
 
+from waybill_api.cli.config_option import config_option
 from waybill_api.cli.database_access import (
-    config_option,
     current_action,
     current_settings,
     friendly_errors,

@@ -5,7 +5,8 @@ import sys
 
 import click
 
-from waybill_api.cli.database_access import config_option, current_settings, friendly_errors
+from waybill_api.cli.config_option import config_option
+from waybill_api.cli.database_access import current_settings, friendly_errors
 from waybill_api.cli.output import json_option, plain, print_json
 from waybill_engine.config.providers import provider_names
 from waybill_engine.errors import quoted

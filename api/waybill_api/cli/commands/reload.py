@@ -3,7 +3,8 @@
 import click
 import msgspec
 
-from waybill_api.cli.database_access import config_option, current_settings, friendly_errors
+from waybill_api.cli.config_option import config_option
+from waybill_api.cli.database_access import current_settings, friendly_errors
 from waybill_api.cli.output import json_option, plain, print_json
 from waybill_api.node.control import ask_every_server
 from waybill_api.node.reloader import ReloadReport

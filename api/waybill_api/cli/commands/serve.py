@@ -11,12 +11,13 @@ from functools import partial
 import click
 import trio
 
+from waybill_api.cli.config_option import config_option
 from waybill_api.cli.database_access import (
-    config_option,
     current_settings,
     friendly_errors,
     settings_file,
 )
+from waybill_api.cli.importing import without_collections
 from waybill_api.node.open_database import locate_database
 from waybill_api.node.reloader import Reloader, warn_about_settings
 from waybill_api.sockets import Sockets, listening
@@ -61,9 +62,10 @@ Then see what happened to it:
 def serve(workers: int) -> None:
     """Migrate the database, then run a node until SIGTERM or Ctrl-C. SIGHUP reloads it."""
     signal.signal(signal.SIGHUP, lambda *_: None)  # until the reloader listens for it
-    # Imported here, so that the other commands start without the web stack.
-    from waybill_api.node.run import run_node
-    from waybill_api.node.supervisor import run_workers
+    # Imported here, so that the help is printed without the web stack.
+    with without_collections():
+        from waybill_api.node.run import run_node
+        from waybill_api.node.supervisor import run_workers
 
     with friendly_errors():
         settings = current_settings()
