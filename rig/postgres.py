@@ -6,7 +6,7 @@ import socket
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,11 +55,17 @@ class Database:
         return subprocess.check_output(command, text=True, errors="replace", timeout=TIMEOUT)
 
 
+def empty_database(directory: Path) -> AbstractContextManager[Database]:
+    return copy_of(Database(directory, "template1"))
+
+
 @contextmanager
-def empty_database(directory: Path) -> Iterator[Database]:
+def copy_of(template: Database) -> Iterator[Database]:
+    """A new database in the same cluster. Nothing may be connected to `template`."""
+    directory = template.directory
     cluster = Database(directory, "postgres")
     name = f"test_{secrets.token_hex(6)}"
-    cluster.query(f"create database {name}")
+    cluster.query(f"create database {name} template {template.name}")
     try:
         yield Database(directory, name)
     finally:

@@ -9,17 +9,19 @@ import itertools
 import signal
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
+import trio
 import trustme
 from cryptography.hazmat.primitives import serialization
 
 from rig.dns_stub import DnsStub
 from rig.node import Node, merged, scratch_directory
-from rig.postgres import empty_database
+from rig.postgres import copy_of, empty_database
 from rig.receiver import Receiver
 from rig.sender import Sender
+from waybill_api.node.open_database import DatabaseLocation
 from waybill_engine.mail import dkim
 
 _numbers = itertools.count(1)
@@ -64,9 +66,38 @@ def base_settings(smtp_port):
 
 
 @pytest.fixture(scope="session")
-def shared_database(cluster_directory):
+def template(cluster_directory):
+    """A migrated database. Copying it is quicker than migrating another."""
     with empty_database(cluster_directory) as database:
+        trio.run(DatabaseLocation(database.url).migrate)
         yield database
+
+
+@pytest.fixture
+def database(request, cluster_directory, template):
+    empty = request.node.get_closest_marker("empty_database")
+    with empty_database(cluster_directory) if empty else copy_of(template) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def shared_database(template):
+    with copy_of(template) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def running_node(dns, base_settings, template):
+    """Run a node on a database of its own, for a fixture that several tests share."""
+
+    @contextmanager
+    def run(changes):
+        with copy_of(template) as database, scratch_directory() as directory:
+            settings = merged(base_settings | {"database_url": database.url}, changes)
+            with Node(directory, dns, settings) as node:
+                yield node
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -106,9 +137,9 @@ def sandbox(node, new_sender):
 
 
 @pytest.fixture(scope="session")
-def shop(dns, base_settings, cluster_directory, certificate):
+def shop(dns, base_settings, template, certificate):
     """A live account, sending from shop.example.com, on a node that has both SMTP listeners."""
-    with empty_database(cluster_directory) as database, scratch_directory() as directory:
+    with copy_of(template) as database, scratch_directory() as directory:
         key = dkim.new_key()
         pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
         (directory / "dkim").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))

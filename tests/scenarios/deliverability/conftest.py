@@ -5,30 +5,26 @@ import itertools
 import pytest
 
 from rig import mailauth
-from rig.node import Node, merged, scratch_directory
-from rig.postgres import empty_database
 
 _numbers = itertools.count(1)
 
 
 @pytest.fixture(scope="session")
-def watchful(dns, base_settings, cluster_directory):
+def watchful(dns, running_node):
     """Its operator has published what `waybill doctor` prints."""
-    with empty_database(cluster_directory) as database, scratch_directory() as directory:
-        changes = {
-            "database_url": database.url,
-            "public_url": "https://mail.example.com",
-            "smtp": {"inbound": "127.0.0.1:0", "bounce_domain": "back.esp.example"},
-            "sources": {"a": {"address": "127.0.0.21", "hostname": "out.esp.example"}},
-            "domains": {"check_every": "1s", "grace": "4s", "dkim_zone": "keys.esp.example"},
-            "webhooks": {"allow_networks": ["127.0.0.1/32"]},
-        }
-        with Node(directory, dns, merged(base_settings, changes)) as node:
-            dns.route("back.esp.example", "127.0.0.1")
-            dns.set_txt("back.esp.example", "v=spf1 ip4:127.0.0.21 ~all")
-            dns.set("out.esp.example", "A", "127.0.0.21")
-            dns.set("21.0.0.127.in-addr.arpa", "PTR", "out.esp.example.")
-            yield node
+    changes = {
+        "public_url": "https://mail.example.com",
+        "smtp": {"inbound": "127.0.0.1:0", "bounce_domain": "back.esp.example"},
+        "sources": {"a": {"address": "127.0.0.21", "hostname": "out.esp.example"}},
+        "domains": {"check_every": "1s", "grace": "4s", "dkim_zone": "keys.esp.example"},
+        "webhooks": {"allow_networks": ["127.0.0.1/32"]},
+    }
+    with running_node(changes) as node:
+        dns.route("back.esp.example", "127.0.0.1")
+        dns.set_txt("back.esp.example", "v=spf1 ip4:127.0.0.21 ~all")
+        dns.set("out.esp.example", "A", "127.0.0.21")
+        dns.set("21.0.0.127.in-addr.arpa", "PTR", "out.esp.example.")
+        yield node
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ import pytest
 from rig.postgres import MOVABLE_CLOCK
 from rig.waiting import wait_for
 
+pytestmark = pytest.mark.empty_database
+
 NEW, OLD = "127.0.0.41", "127.0.0.42"
 
 

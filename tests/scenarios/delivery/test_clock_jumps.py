@@ -8,6 +8,8 @@ from rig.postgres import MOVABLE_CLOCK
 from rig.sender import history
 from rig.waiting import wait_for
 
+pytestmark = pytest.mark.empty_database
+
 
 @pytest.fixture
 def node(start_node, database):

@@ -7,22 +7,18 @@ import dkim
 import pytest
 
 from rig.endpoint import Endpoint
-from rig.node import Node, merged, scratch_directory
-from rig.postgres import empty_database
 from rig.waiting import wait_for
 
 
 @pytest.fixture(scope="session")
-def host(dns, base_settings, cluster_directory):
-    with empty_database(cluster_directory) as database, scratch_directory() as directory:
-        changes = {
-            "database_url": database.url,
-            "public_url": "https://mail.example.com",
-            "smtp": {"inbound": "127.0.0.1:0", "submission": "127.0.0.1:0"},
-            "webhooks": {"allow_networks": ["127.0.0.1/32"]},
-        }
-        with Node(directory, dns, merged(base_settings, changes)) as node:
-            yield node
+def host(running_node):
+    changes = {
+        "public_url": "https://mail.example.com",
+        "smtp": {"inbound": "127.0.0.1:0", "submission": "127.0.0.1:0"},
+        "webhooks": {"allow_networks": ["127.0.0.1/32"]},
+    }
+    with running_node(changes) as node:
+        yield node
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,8 @@ from rig.sender import Sender, history
 from rig.waiting import wait_for
 from waybill_engine.proof import verify_file
 
+pytestmark = pytest.mark.empty_database
+
 
 @pytest.fixture(scope="module")
 def backup(dns, base_settings):

@@ -8,6 +8,8 @@ from rig.postgres import Database
 from rig.waiting import wait_for
 from waybill_storage.db.embedded import cluster
 
+pytestmark = pytest.mark.empty_database
+
 
 def delivers(sender, domain):
     return sender.attempt(f"a@{domain}")["status"] == "delivered"

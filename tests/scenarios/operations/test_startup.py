@@ -13,6 +13,8 @@ from rig.node import WAYBILL, Account
 from rig.sender import Sender, dialogue, history
 from rig.waiting import TIMEOUT
 
+pytestmark = pytest.mark.empty_database
+
 KEY = re.compile(r"wb_(?:live|test)_[\w-]+")
 
 

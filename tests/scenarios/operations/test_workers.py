@@ -6,7 +6,11 @@ import re
 import signal
 from pathlib import Path
 
+import pytest
+
 from rig.waiting import wait_for
+
+pytestmark = pytest.mark.empty_database
 
 MESSAGE = {"from": "a@example.com", "to": "b@example.org", "subject": "Hi", "text": "Hello"}
 

@@ -5,24 +5,20 @@ from contextlib import ExitStack
 import pytest
 
 from rig.endpoint import Endpoint
-from rig.node import Node, merged, scratch_directory
 from rig.operators import OperatorClient
-from rig.postgres import empty_database
 
 
 @pytest.fixture(scope="session")
-def office(dns, base_settings, cluster_directory):
-    with empty_database(cluster_directory) as database, scratch_directory() as directory:
-        changes = {
-            "database_url": database.url,
-            "smtp": {"submission": "127.0.0.1:0"},
-            "webhooks": {"allow_networks": ["127.0.0.1/32"]},
-            "guard": {"enabled": True, "min_messages": 4},
-            "sources": {"a": {"address": "127.0.0.11"}, "b": {"address": "127.0.0.12"}},
-            "pools": {"own": {"sources": ["b"]}},
-        }
-        with Node(directory, dns, merged(base_settings, changes)) as node:
-            yield node
+def office(running_node):
+    changes = {
+        "smtp": {"submission": "127.0.0.1:0"},
+        "webhooks": {"allow_networks": ["127.0.0.1/32"]},
+        "guard": {"enabled": True, "min_messages": 4},
+        "sources": {"a": {"address": "127.0.0.11"}, "b": {"address": "127.0.0.12"}},
+        "pools": {"own": {"sources": ["b"]}},
+    }
+    with running_node(changes) as node:
+        yield node
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,8 @@ from rig.waiting import TIMEOUT, wait_for
 from waybill_storage.db.embedded import cluster
 from waybill_storage.db.migrate import migrations
 
+pytestmark = pytest.mark.empty_database
+
 HOOKS = {"allow_networks": ["127.0.0.1/32"]}
 
 

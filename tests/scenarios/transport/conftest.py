@@ -4,9 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from rig.certificates import issue
-from rig.node import Node, merged, scratch_directory
 from rig.policy_host import PolicyHost, response
-from rig.postgres import empty_database
 from rig.transport import TRUSTED
 
 
@@ -21,16 +19,15 @@ def trust(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shop(dns, base_settings, cluster_directory, trust, new_sender):
+def shop(running_node, trust, new_sender):
     """A sender whose node asks more of any domain with an MX under `required` or `verified`."""
     destinations = {
         "required": {"mx_suffix": ["required.example.net"], "require_tls": True},
         "verified": {"mx_suffix": ["verified.example.net"], "verify_tls": True},
     }
-    with empty_database(cluster_directory) as database, scratch_directory() as directory:
-        changes = {"database_url": database.url, "delivery": trust, "destinations": destinations}
-        with Node(directory, dns, merged(base_settings, changes)) as node:
-            yield new_sender(node)
+    changes = {"delivery": trust, "destinations": destinations}
+    with running_node(changes) as node:
+        yield new_sender(node)
 
 
 @pytest.fixture
