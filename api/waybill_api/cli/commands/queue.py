@@ -25,10 +25,8 @@ from waybill_api.cli.selectors import (
 from waybill_api.node.secret import open_keyring
 from waybill_engine.accounts.cache import AccountCache
 from waybill_engine.admin import queue_control, queue_shape, selectors
-from waybill_engine.admin.bulk_replay import RESULTS, BulkReplay
 from waybill_engine.admin.selectors import Selectors
 from waybill_engine.config.refusals import Category
-from waybill_engine.intake.accept import Intake
 from waybill_engine.record.loader import WaybillLoader
 from waybill_storage.db.database import Database
 from waybill_storage.db.notifications import Notifications
@@ -197,6 +195,10 @@ async def replay(
     **given: Unpack[Selectors],
 ) -> None:
     """Send bounced mail again. Each message is replayed only once."""
+    # Imported here, so that the other queue commands start without intake and its templates.
+    from waybill_engine.admin.bulk_replay import RESULTS, BulkReplay
+    from waybill_engine.intake.accept import Intake
+
     check_scope(everything, any([categories, since, until, *given.values()]))
     if since and until and since >= until:
         raise click.ClickException("--since must be earlier than --until")
