@@ -80,11 +80,11 @@ async def _roots(database: Statements, secret: str) -> dict[int, bytes]:
     read = "select version, (salt, wrapped), (next_salt, next_wrapped) from keyring"
     rows = await database.fetch(read)
     if not rows:
-        first = _wrap(secret, os.urandom(32))
-        await database.fetch(
-            "insert into keyring values (1, $1, $2) on conflict do nothing", *first
-        )
-        rows = await database.fetch(read)
+        root = os.urandom(32)
+        insert = "insert into keyring values (1, $1, $2) on conflict do nothing returning version"
+        if await database.fetch(insert, *_wrap(secret, root)):
+            return {1: root}
+        rows = await database.fetch(read)  # another node was first
     return {version: _unwrap(secret, *wrappings) for version, *wrappings in rows}
 
 
