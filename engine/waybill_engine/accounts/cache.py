@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID
 
 import trio
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from waybill_engine.accounts.key_filter import KeyFilter
 from waybill_engine.mail import dkim
@@ -115,7 +116,8 @@ class AccountCache:
         self._domains = _Cache[SendingDomain](notifications)
         self._streams = _Cache[Stream](notifications)
         self._templates = _Cache[Template](notifications)
-        self._test_key = dkim.new_key()
+        self._test_key: RSAPrivateKey | None = None
+        self._making_test_key = trio.Lock()
 
     def forget(self, account: int | None) -> None:
         """Make a change that this node made count at once, ahead of its notification."""
@@ -155,7 +157,16 @@ class AccountCache:
                 key = dkim.load_key(self._keyring.open(b"dkim", domain.id, domain.key.sealed_key))
                 return SendingDomain(domain.id, Signer(name, domain.key.selector, key))
             if account.environment == "test":  # test mail is signed too, to cost the same work
-                return SendingDomain(None, Signer(name, "waybill-test", self._test_key))
+                return SendingDomain(
+                    None, Signer(name, "waybill-test", await self._key_for_tests())
+                )
             return None
 
         return await self._domains.get((account.number, name), load, lambda _: account.number)
+
+    async def _key_for_tests(self) -> RSAPrivateKey:
+        """Made on first use, because that takes a tenth of a second and many nodes need none."""
+        async with self._making_test_key:
+            if self._test_key is None:
+                self._test_key = await trio.to_thread.run_sync(dkim.new_key)
+            return self._test_key
