@@ -190,7 +190,7 @@ class Node:
             except httpx.TransportError:
                 return False
 
-        wait_for(ready, "the node to be ready")
+        wait_for(ready, "the node to be ready", max_pause=0.03)  # it mostly just reads a file
 
     def start(self, *arguments: str) -> None:
         self.launch(*arguments)

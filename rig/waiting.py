@@ -11,7 +11,9 @@ T = TypeVar("T")
 TIMEOUT = float(os.environ.get("TEST_TIMEOUT", 45))
 
 
-def wait_for(probe: Callable[[], T | None], what: str, timeout: float = TIMEOUT) -> T:
+def wait_for(
+    probe: Callable[[], T | None], what: str, timeout: float = TIMEOUT, max_pause: float = 0.2
+) -> T:
     """Return the first true value that `probe` gives."""
     deadline = time.monotonic() + timeout
     pause = 0.01
@@ -19,5 +21,5 @@ def wait_for(probe: Callable[[], T | None], what: str, timeout: float = TIMEOUT)
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout:g}s for {what}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.2)
+        pause = min(pause * 1.5, max_pause)
     return found
