@@ -1,10 +1,10 @@
 """Headless Chromium."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 from rig.waiting import TIMEOUT
 
@@ -24,9 +24,9 @@ def chromium() -> Iterator[Browser]:
         yield browser
 
 
-def sign_in(page: Page, key: str) -> None:
+def sign_in(page: Page, key: str, address: str | None = None) -> None:
     """Sign in to the console of the page's base URL, and wait for the first page."""
-    page.goto("./")
+    page.goto(f"./#/{address}" if address else "./")
     page.get_by_label("API key").fill(key)
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Sign out").wait_for()
@@ -54,6 +54,20 @@ def wait_until_usable(page: Page) -> None:
         look();
     })"""
     page.evaluate(script, TIMEOUT * 1000)
+
+
+def press(within: Page | Locator, name: str) -> None:
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def carry_out(page: Page, action: str, confirm: str, fields: Mapping[str, str] = {}) -> None:
+    """Press an action's button, fill in its dialog by label, confirm, and see the dialog go."""
+    press(page, action)
+    dialog = page.locator(f"[aria-labelledby={page.locator('dialog h2').get_attribute('id')}]")
+    for label, text in fields.items():
+        dialog.get_by_label(label, exact=True).fill(text)
+    press(dialog, confirm)
+    expect(dialog).to_have_count(0)
 
 
 def judge_receipt(page: Page, text: str, key: str | None, roots: str | None = None) -> object:

@@ -1,6 +1,7 @@
 """An application's webhook endpoint, which answers from a script."""
 
 import json
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -16,6 +17,7 @@ class Answer:
     code: int = 200
     headers: dict[str, str] = field(default_factory=dict)
     held: bool = False  # until the endpoint is released
+    body: bytes = b""
     excess: bytes = b""  # sent after the end of the response
 
 
@@ -34,7 +36,7 @@ class Request:
 class Endpoint:
     """Gives its answers in turn, and repeats the last."""
 
-    def __init__(self, *answers: Answer) -> None:
+    def __init__(self, *answers: Answer, tls: ssl.SSLContext | None = None) -> None:
         self.answers = list(answers) or [Answer()]
         self.requests: list[Request] = []
         self.connections = 0
@@ -61,7 +63,9 @@ class Endpoint:
 
         self._server = Server(("127.0.0.1", 0), Handler)
         self.port = self._server.server_port
-        self.url = f"http://127.0.0.1:{self.port}/hook"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/hook"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -86,5 +90,6 @@ class Endpoint:
         if answer.held:
             self._released.wait()
         fields = "".join(f"{name}: {value}\r\n" for name, value in answer.headers.items())
-        head = f"HTTP/1.1 {answer.code} Scripted\r\n{fields}Content-Length: 0\r\n\r\n"
-        return head.encode() + answer.excess
+        head = f"HTTP/1.1 {answer.code} Scripted\r\n{fields}"
+        head += f"Content-Length: {len(answer.body)}\r\n\r\n"
+        return head.encode() + answer.body + answer.excess

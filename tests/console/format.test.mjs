@@ -4,14 +4,17 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import {
+  breakPoints,
   bytes,
   count,
   day,
   duration,
+  midnight,
   moment,
   percent,
   words,
 } from "../../api/waybill_api/console/lib/format.js";
+import { chance } from "./chance.mjs";
 
 test("a count is grouped in thousands", () => {
   assert.equal(count(1234567), "1,234,567");
@@ -51,4 +54,32 @@ test("a day does not move with the time zone", () => {
 test("a list is split at commas, without spaces or empty items", () => {
   assert.deepEqual(words(" a, b c ,, "), ["a", "b c"]);
   assert.deepEqual(words(""), []);
+});
+
+test("a day's filter runs from the reader's midnight, also when the clocks change", () => {
+  assert.deepEqual(
+    [midnight("2026-03-08"), midnight("2026-03-08", 1), midnight("soon"), midnight(null)],
+    ["2026-03-08T08:00:00.000Z", "2026-03-09T07:00:00.000Z", "soon", null],
+  );
+});
+
+test("only a long word gets places to break, at its punctuation", () => {
+  assert.deepEqual(breakPoints("Your order is confirmed"), ["Your order is confirmed"]);
+  assert.deepEqual(breakPoints("to accounts.payable@example.org"), [
+    "to ",
+    "accounts.",
+    "payable@",
+    "example.",
+    "org",
+  ]);
+});
+
+test("breaking loses nothing, splits no character, and leaves no long word", () => {
+  const { text } = chance(4);
+  for (let round = 0; round < 500; round++) {
+    const given = text([..."aaaaaaaaaaaaaaaaaaaaaaaaaé📬📬.@ \n"], 200);
+    const pieces = breakPoints(given);
+    assert.equal(pieces.join(""), given);
+    assert.ok(pieces.every((piece) => piece.isWellFormed() && !/\S{24}/u.test(piece)));
+  }
 });

@@ -334,6 +334,19 @@ def test_everything_reads_as_it_did_before_the_upgrade(past, new_node):
     assert "forgotten@" not in json.dumps(views)
 
 
+def test_old_mail_is_counted_by_stream_and_by_tag(past, new_node, database):
+    database.query("select fold_shifts(8)")  # some changes are folded, and some are not
+    shop = start(new_node(TODAY), past)
+
+    def totals(query=""):
+        return get(shop, f"/v1/stats/messages?{query}")["totals"]
+
+    assert totals("tag=orders")["delivered"] == totals("tag=held")["pending"] == 1
+    news, others = totals("stream=news"), totals("stream=transactional")
+    for name in ("total", "pending", "delivered", "bounced", "rejected"):
+        assert news[name] + others[name] == totals()[name] > 0
+
+
 def test_old_receipts_and_exports_verify_unless_they_are_changed(past, new_node, tmp_path):
     node = new_node(TODAY)
     forged = tmp_path / "forged.json"

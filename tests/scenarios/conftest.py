@@ -17,7 +17,9 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from rig.dns_stub import DnsStub
+from rig.endpoint import Endpoint
 from rig.node import Node, merged, scratch_directory
+from rig.operators import OperatorClient
 from rig.postgres import copy_of, empty_database
 from rig.receiver import Receiver
 from rig.sender import Sender
@@ -248,3 +250,46 @@ def tls(certificate):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     certificate.configure_cert(context)
     return context
+
+
+@pytest.fixture(scope="session")
+def office(running_node):
+    """A node for operators, with two pools, the guard, and webhooks to loopback."""
+    changes = {
+        "smtp": {"submission": "127.0.0.1:0"},
+        "webhooks": {"allow_networks": ["127.0.0.1/32"]},
+        "guard": {"enabled": True, "min_messages": 4},
+        "sources": {"a": {"address": "127.0.0.11"}, "b": {"address": "127.0.0.12"}},
+        "pools": {"own": {"sources": ["b"]}},
+    }
+    with running_node(changes) as node:
+        yield node
+
+
+@pytest.fixture(scope="session")
+def admin(office):
+    return OperatorClient(office, "admin")
+
+
+@pytest.fixture(scope="session")
+def support(office):
+    return OperatorClient(office, "support")
+
+
+@pytest.fixture(scope="session")
+def viewer(office):
+    return OperatorClient(office, "viewer")
+
+
+@pytest.fixture
+def tenant(office, new_sender):
+    """A live account with the stream `news`."""
+    sender = new_sender(office)
+    sender.request("POST", "/v1/streams", json={"slug": "news", "name": "News"}).raise_for_status()
+    return sender
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda *answers, **options: stack.enter_context(Endpoint(*answers, **options))

@@ -95,7 +95,3 @@ def unquote(text: str) -> str:
 def may_hold_an_address(text: str) -> bool:
     """Tell whether a tag should be kept from someone who may see no addresses."""
     return "@" in text or "%40" in text
-
-
-def without_addresses(text: str) -> str:
-    return " ".join("…" if may_hold_an_address(word) else word for word in text.split(" "))

@@ -12,7 +12,7 @@ from waybill_storage.ledger.chain import Detail
 
 MessageAction = Literal["cancel", "replay"]
 
-_SUPPRESSED_FOR = {
+SUPPRESSED_FOR = {
     "hard_bounce": "after a hard bounce",
     "complaint": "after a spam complaint",
     "unsubscribe": "because its owner unsubscribed",
@@ -36,8 +36,11 @@ class Explanation(Struct):
 
 def explanation_of(waybill: Waybill) -> Explanation:
     message, detail = waybill.record.message, waybill.state.cause
-    advice, is_waiting = _advice(detail), waybill.record.waiting is not None
-    cause = advice.cause if advice else _withdrawal(waybill)
+    is_waiting = waybill.record.waiting is not None
+    # Mail that expired between two attempts failed for the reason that it was last deferred for.
+    delayed_by = waybill.state.last_outcome if detail.get("reason") == "expired" else None
+    advice = _advice(delayed_by or detail)
+    cause = " ".join(filter(None, [_withdrawal(waybill), advice and advice.cause])) or None
     remedy = advice and ((is_waiting and advice.meanwhile) or advice.remedy)
     if message.status == "delivered":
         remedy = "No sender can see what happens to it after that."
@@ -105,20 +108,19 @@ def _advice(detail: Detail) -> Advice | None:
 
 
 def _withdrawal(waybill: Waybill) -> str | None:
-    """Say why a message ended without a refusal, and what had delayed it."""
+    """Say why a message ended without an attempt, if it did."""
     detail = waybill.state.cause
     if any(event.type == "schedule_canceled" for event in waybill.record.events):
         return "Its schedule was cancelled."
-    if not (error := detail.get("error")):
-        return _WITHDRAWN_BECAUSE.get(detail.get("reason", ""))
-    delay = _advice(waybill.state.last_outcome or {})
-    return f"{str(error).removesuffix('.')}. {delay.cause if delay else ''}".strip()
+    if "category" not in detail and (error := detail.get("error")):
+        return f"{str(error).removesuffix('.')}."
+    return _WITHDRAWN_BECAUSE.get(detail.get("reason", ""))
 
 
 def _suppression(waybill: Waybill) -> str | None:
     message, reason = waybill.record.message, waybill.record.suppression
     if reason:
-        return f"The address is now suppressed {_SUPPRESSED_FOR[reason]}, and gets no more mail."
+        return f"The address is now suppressed {SUPPRESSED_FOR[reason]}, and gets no more mail."
     if not message.address:  # it was erased
         return None
     if message.suppressed or waybill.state.cause.get("reason") == "suppressed":

@@ -3,6 +3,7 @@
 What each may do is written out here, so a new route is refused until someone decides otherwise.
 """
 
+import json
 import re
 from base64 import b64encode
 from types import SimpleNamespace
@@ -27,7 +28,7 @@ VIEWER = {
     f"GET /v1/{path}"
     for path in """
         me usage streams domains domains/<domain> stats/messages analytics/delivery admin/accounts
-        admin/accounts/<account> admin/queue admin/destinations admin/sources admin/nodes
+        admin/accounts/<account> admin/queue admin/destinations admin/sources admin/nodes caller
         domains/<domain>/health domains/<domain>/setup domains/<domain>/dmarc
     """.split()
 }
@@ -36,6 +37,7 @@ SUPPORT = VIEWER | {
     "GET /v1/admin/messages",
     "GET /compat/resend/emails/<message>",
     "POST /v1/templates/<template>/preview",
+    "POST /v1/template-previews",
     "POST /v1/messages/<message>/cancel",
     "POST /v1/messages/<message>/replay",
     "DELETE /v1/emails/<message>/schedule",
@@ -126,7 +128,22 @@ def test_each_role_and_each_scope_opens_exactly_its_routes(victim, admin, suppor
         if scope == "messages:metadata":
             expected = {line for line in ROUTES if needs[line] == "messages:read"} - {ATTACHMENT}
         assert expected
-        assert passes(victim, victim.post("/v1/api-keys", scopes=[scope])["key"]) == expected, scope
+        key = victim.post("/v1/api-keys", scopes=[scope])["key"]
+        assert passes(victim, key) == expected | {"GET /v1/caller"}, scope
+
+
+def test_a_key_is_told_exactly_the_routes_that_let_it_in(victim, admin, support, viewer):
+    kinds = [{"scopes": ["emails:send"]}, {"streams": ["private"]}, {"domains": ["example.com"]}]
+    keys = [victim.post("/v1/api-keys", **kind)["key"] for kind in kinds]
+
+    for key in (*keys, admin.key, support.key, viewer.key):
+        account = victim.shop.account.id
+        told = json.loads(ask(victim, "GET /v1/caller", key, account)[1])["routes"]
+        statuses = {
+            line.replace("<", "{").replace(">", "}"): ask(victim, line, key, account, params="x=1")
+            for line in ROUTES.keys() - FOREIGN
+        }
+        assert {line for line, (status, _) in statuses.items() if status != 403} == set(told)
 
 
 def test_another_accounts_key_reaches_nothing(victim, office, new_sender):

@@ -257,3 +257,42 @@ def test_every_short_time_is_within_five_percent(new_history):
 
     measured = [rows[str(ms)]["p50Ms"] for ms in range(1, 31)]
     assert measured == pytest.approx(list(range(1, 31)), rel=0.05)
+
+
+@settings(max_examples=15)
+@given(window=windows(), folds=st.tuples(st.booleans(), st.booleans()))
+def test_every_breakdown_counts_the_same_days_in_any_zone(new_history, window, folds):
+    zone, days, today, mail = window
+    history, late, kept = new_history(), [], []
+    kinds = [("transactional", ["a"]), ("news", ["a", "b"]), ("news", [])]
+    for number, (stream, tags) in enumerate(kinds):
+        own = mail[number::3]
+        stored = [(at, "delivered" if bounces else status, 20) for at, status, bounces in own]
+        ids = history.add(stored, stream=stream, tags=tags, provider=stream)
+        late += [id for id, (_, _, bounces) in zip(ids, own, strict=True) if bounces]
+        kept += [
+            (stream, tags, "bounced" if bounces else status)
+            for at, status, bounces in own
+            if (today - at.astimezone(zone).date()).days < days
+        ]
+    for fold, bounced in zip(folds, (late, []), strict=True):
+        if fold:
+            history.fold()
+        history.bounce(bounced)
+    period = {"days": days, "tz": zone.key}
+
+    narrowed = [{"stream": "news"}, {"tag": "a"}, {"stream": "news", "tag": "a"}]
+    found = [history.get("/v1/stats/messages", **period, **each)["totals"] for each in narrowed]
+    providers, tags = (history.analytics(kind, **period) for kind in ("providers", "tags"))
+
+    assume(datetime.now(zone).date() == today)
+    assert found == [
+        totals([status for stream, _, status in kept if stream == "news"]),
+        totals([status for _, tags, status in kept if "a" in tags]),
+        totals([status for _, tags, status in kept if "b" in tags]),
+    ]
+    for row, expected in ((providers.get("news"), found[0]), (tags.get("a"), found[1])):
+        figures = ("total", "settled", "deliveryRate")
+        assert (row is None) == (expected["total"] == 0)
+        assert row is None or [row[key] for key in figures] == [expected[key] for key in figures]
+        assert row is None or row["p50Ms"] == (20 if expected["delivered"] else None)

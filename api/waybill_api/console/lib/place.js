@@ -40,20 +40,20 @@ export function leavePlace() {
 
 /**
  * @param {HTMLElement} main
- * @param {string} preferred selects what takes the focus on a first visit
+ * @param {string} preferred selects what takes the focus, unless a row had it
  */
 export function returnToPlace(main, preferred) {
   const { scrollY: top = 0, row, rowTop, focusedRow } = place.window ?? {};
   /** @param {string} [key] */
-  const rowWith = (key) => key && main.querySelector(`tr[data-key="${CSS.escape(key)}"]`);
+  const rowWith = (key) => main.querySelector(`tr[data-key="${CSS.escape(key ?? "")}"]`);
   const anchor = rowWith(row);
   if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - rowTop);
   else scrollTo(0, top);
   hasArrived = true;
   if (main !== document.activeElement && main.contains(document.activeElement)) return;
-  const link = (rowWith(focusedRow) || null)?.querySelector("a");
-  const wanted = place.window ? link : main.querySelector(preferred);
-  (wanted instanceof HTMLElement ? wanted : main).focus({ preventScroll: true });
+  const wanted = rowWith(focusedRow)?.querySelector("a") ?? main.querySelector(preferred);
+  if (wanted instanceof HTMLElement) wanted.focus({ preventScroll: Boolean(place.window) });
+  else main.focus({ preventScroll: true });
 }
 
 /** Whether the reader has scrolled down, or is about to be taken back there. */

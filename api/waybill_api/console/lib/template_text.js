@@ -25,6 +25,6 @@ export function parseValues(name, text) {
   } catch (error) {
     throw fieldError(name, `This is not JSON: ${messageOf(error)}`);
   }
-  if (values?.constructor === Object) return values;
+  if (values instanceof Object && !Array.isArray(values)) return values;
   throw fieldError(name, 'This must be a JSON object, like {"name": "Reader"}.');
 }

@@ -65,7 +65,8 @@ const change = (account, body) => call(CHANGE, { path: { account: account.id }, 
 
 /** @param {Account} account */
 const standing = ({ status, heldStreams }) => [
-  status === "suspended" && notice("bad", "It is suspended. Its mail is accepted, and held."),
+  status === "suspended" &&
+    notice("bad", "It is suspended. New mail is refused, and waiting mail is held."),
   heldStreams.length > 0 &&
     notice(
       "warn",
@@ -93,7 +94,7 @@ function statusAction(account) {
     offer(
       "Suspend",
       "suspended",
-      "Its mail is still accepted, but none leaves until you resume it.",
+      "New mail is refused, and waiting mail is held until you resume it.",
     ),
   ];
 }

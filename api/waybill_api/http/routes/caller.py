@@ -68,8 +68,7 @@ async def read_caller(call: Call | OperatorCall) -> CallerView:
 
 
 def _may_call(call: Call | OperatorCall, access: Access) -> bool:
-    if isinstance(call, OperatorCall):  # it names no account
-        return call.operator.has(access.role) and access.scope in (None, ANY_SCOPE)
     if call.operator:
         return call.operator.has(access.role)
+    assert isinstance(call, Call)
     return refusal_of_key(call.caller, access) is None

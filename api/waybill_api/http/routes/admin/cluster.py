@@ -9,7 +9,6 @@ from waybill_api.http.paging import Page
 from waybill_api.http.resource import Input, Resource, View
 from waybill_engine.admin import source_control
 from waybill_engine.admin.source_control import SourceSwitch, SourceView
-from waybill_engine.mail.addresses import without_addresses
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
 from waybill_storage.queue import cluster
 from waybill_storage.queue.cluster import ServedDestination
@@ -83,11 +82,7 @@ async def list_destinations(call: OperatorCall, query: DestinationsQuery) -> Pag
         query.search.lower(),
         query.troubled,
     )
-    page = Page.of(rows, query.limit, _destination)
-    if not call.operator.has("support"):
-        for view in page.data:
-            view.last_error = view.last_error and without_addresses(view.last_error)
-    return page
+    return Page.of(rows, query.limit, _destination)
 
 
 @resource.for_operators("GET /v1/admin/nodes", "viewer")

@@ -15,7 +15,7 @@ from waybill_engine.admin.queue_shape import QueueHold, QueueShape
 from waybill_engine.config.refusals import Category
 from waybill_engine.config.units import parse_time_or_age
 from waybill_engine.errors import invalid
-from waybill_engine.mail.addresses import may_hold_an_address, without_addresses
+from waybill_engine.mail.addresses import may_hold_an_address
 from waybill_storage.accounts import accounts
 from waybill_storage.messages.bounces import BounceFilter
 from waybill_storage.operators import actions
@@ -93,8 +93,6 @@ async def show_queue(call: OperatorCall, query: ShapeQuery) -> QueueShape:
     if not call.operator.has("support"):
         for hold in shape.holds:
             hold.tag = "…" if may_hold_an_address(hold.tag or "") else hold.tag
-        for source in (source for each in shape.destinations for source in each.sources):
-            source.last_error = source.last_error and without_addresses(source.last_error)
     return shape
 
 

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { frames } from "../../api/waybill_api/console/lib/event_stream.js";
+import { frames } from "../../api/waybill_api/console/lib/frames.js";
 
 const encode = (text) => new TextEncoder().encode(text);
 

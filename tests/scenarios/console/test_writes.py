@@ -1,0 +1,130 @@
+"""A write happens once, and its outcome or error is where the reader looks."""
+
+import re
+
+from playwright.sync_api import expect
+
+from rig.browser import carry_out, open_page, press
+from rig.endpoint import Answer
+
+PHONE = {"viewport": {"width": 375, "height": 500}}
+
+
+def lose_the_next_answer(page, path):
+    page.route(f"**{path}", lambda route: (route.fetch(), route.abort()), times=1)
+
+
+def stored(sender):
+    return sender.request("GET", "/v1/messages").json()["data"]
+
+
+def test_a_lost_answer_and_a_retry_send_one_message_even_across_a_reload(trial, console_of):
+    page = console_of(trial, "send")
+    lose_the_next_answer(page, "/v1/emails")
+    press(page, "Send")
+    expect(page.locator(".outcome")).to_contain_text("Trying again is safe")
+    page.reload()
+    press(page, "Send")
+    expect(page.locator(".verdict")).to_contain_text("delivered")
+    assert len(stored(trial)) == 1
+
+    lose_the_next_answer(page, "/replay")
+    press(page, "Replay")
+    press(dialog := page.get_by_role("dialog"), "Replay")
+    expect(dialog).to_contain_text("Trying again is safe")
+    press(dialog, "Replay")
+    expect(page.locator("#announcements")).to_contain_text("Sent again as msg_")
+    assert len(stored(trial)) == 2
+
+
+def test_changing_the_form_after_a_lost_answer_says_that_the_first_was_sent(trial, console_of):
+    page = console_of(trial, "send")
+    lose_the_next_answer(page, "/v1/emails")
+    press(page, "Send")
+    expect(page.locator(".outcome")).to_contain_text("did not answer")
+
+    page.get_by_label("Subject").fill("Another")
+    press(page, "Send")
+
+    expect(page.locator(".outcome")).to_contain_text("Your last try was sent after all")
+    assert len(stored(trial)) == 1
+
+
+def test_a_send_to_two_addresses_shows_both_outcomes(trial, console_of):
+    trial.sdk.suppressions.create("b@example.org")
+    page = console_of(trial, "send")
+    page.get_by_label("To", exact=True).fill("a@example.org, b@example.org")
+
+    page.get_by_role("button", name="Send").dblclick(delay=150)
+
+    outcomes = page.locator(".outcome p")
+    expect(outcomes).to_contain_text(["accepted a@example.org", "b@example.org is suppressed"])
+    assert len(stored(trial)) == 1
+
+
+def test_an_error_is_beside_its_field_and_has_the_focus_on_a_phone(trial, console_of):
+    page = console_of(trial, "send", **PHONE)
+    sender = page.get_by_label("From")
+    sender.fill("no address")
+
+    press(page, "Send")
+
+    expect(sender).to_be_focused()
+    expect(sender).to_have_accessible_description(re.compile("no address"))
+    expect(page.locator(".problem:visible")).to_be_in_viewport(ratio=1)
+
+    open_page(page, "streams")
+    press(page, "Add a stream")
+    for label, text in {"Slug": "a", "Name": "A", "Mail expires after": "soon"}.items():
+        page.get_by_role("dialog").get_by_label(label).fill(text)
+    press(page, "Add")
+    expect(page.locator("[name=maxAge][aria-invalid]")).to_be_focused()
+
+
+def test_double_clicks_disable_an_endpoint_once_after_a_warning(trial, serve, console_of):
+    endpoint = serve(Answer(503, {"Retry-After": "3600"}))
+    hook = trial.sdk.webhooks.create(url=endpoint.url, event_types=["delivered"])
+    trial.attempt("a@example.org")
+    page = console_of(trial, "webhooks")
+    changes = []
+    page.on("request", lambda request: request.method != "GET" and changes.append(request))
+
+    page.get_by_role("button", name="Disable").dblclick(delay=100)
+    expect(dialog := page.get_by_role("dialog")).to_contain_text("1 waiting call will expire")
+    assert changes == []
+    dialog.get_by_role("button", name="Disable").dblclick(delay=150)
+
+    expect(page.get_by_role("button", name="Enable")).to_be_visible()
+    assert (len(changes), dialog.count()) == (1, 0)
+    assert trial.request("GET", f"/v1/webhooks/{hook['id']}").json()["status"] == "disabled"
+
+
+def test_a_new_secret_is_shown_once_by_name_until_it_is_dismissed(trial, serve, console_of):
+    url = serve().url
+    trial.sdk.webhooks.create(url=url)
+    page = console_of(trial, "webhooks")
+
+    carry_out(page, f"Rotate: {url}", "Rotate")
+    page.mouse.click(5, 5)
+    for _ in range(2):
+        page.keyboard.press("Escape")
+    open_page(page, "streams")
+
+    expect(page.get_by_role("dialog", name=f"The signing secret of {url}")).to_be_visible()
+    expect(page.get_by_text("whsec_")).to_have_count(1)
+    press(page, "I have stored it")
+    expect(page.get_by_text("whsec_")).to_have_count(0)
+
+
+def test_suppressions_give_reasons_and_whole_details_and_confirm_an_addition(trial, console_of):
+    trial.after(trial.send("complaint@example.org")["id"], "complained")
+    page = console_of(trial, "suppressions")
+    expect(page.locator("tbody")).to_contain_text("reported mail as spam, so it cannot be removed")
+
+    note = "Asked us by letter. " * 30 + "The end."
+    carry_out(page, "Suppress an address", "Suppress", {"Address": " A@Example.org", "Note": note})
+
+    expect(page.locator("#announcements")).to_contain_text("a@example.org is suppressed")
+    detail = page.locator("[data-label=Detail] > div").first
+    expect(detail).to_have_text(note)
+    assert detail.evaluate("box => box.scrollHeight === box.clientHeight && box.clientHeight > 60")
