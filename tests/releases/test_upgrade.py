@@ -20,6 +20,7 @@ from standardwebhooks import Webhook
 from rig.browser import PROGRAM, chromium, judge_receipt
 from rig.endpoint import Answer, Endpoint
 from rig.node import Account, Node, scratch_directory
+from rig.operators import OperatorClient
 from rig.postgres import Database, empty_database
 from rig.receiver import Receiver
 from rig.release import TODAY
@@ -345,6 +346,8 @@ def test_old_mail_is_counted_by_stream_and_by_tag(past, new_node, database):
     news, others = totals("stream=news"), totals("stream=transactional")
     for name in ("total", "pending", "delivered", "bounced", "rejected"):
         assert news[name] + others[name] == totals()[name] > 0
+    (listed,) = OperatorClient(shop.node, "viewer").get("/v1/admin/accounts", days=30)["data"]
+    assert listed["totals"] == totals()
 
 
 def test_old_receipts_and_exports_verify_unless_they_are_changed(past, new_node, tmp_path):

@@ -124,6 +124,23 @@ begin
             complained = t.complained + excluded.complained,
             failed = t.failed + excluded.failed,
             rejected = t.rejected + excluded.rejected
+    ), by_day as (
+        insert into daily_tallies as t
+        select account, quarter / 96,
+               sum(amount * (status = 'pending')::integer),
+               sum(amount * (status = 'delivered')::integer),
+               sum(amount * (status = 'bounced')::integer),
+               sum(amount * (status = 'complained')::integer),
+               sum(amount * (status = 'failed')::integer),
+               sum(amount * (status = 'rejected')::integer)
+        from facts group by 1, 2
+        on conflict (account, day) do update set
+            pending = t.pending + excluded.pending,
+            delivered = t.delivered + excluded.delivered,
+            bounced = t.bounced + excluded.bounced,
+            complained = t.complained + excluded.complained,
+            failed = t.failed + excluded.failed,
+            rejected = t.rejected + excluded.rejected
     ), by_stream as (
         insert into stream_tallies as t
         select account, quarter, stream, status, sum(amount) from facts group by 1, 2, 3, 4

@@ -41,6 +41,10 @@ def _quarter(moment: datetime) -> int:
     return int(moment.timestamp()) // 900
 
 
+def _first_whole_day(start: datetime) -> int:
+    return math.ceil(_quarter(start) / 96)
+
+
 async def fold(database: Database) -> None:
     while await database.value("select fold_shifts($1)", FOLD_ROWS) == FOLD_ROWS:
         pass
@@ -93,8 +97,11 @@ async def by_account(
     rows = await database.fetch(
         f"""
         select account, {_SUMS} from (
+            select account, {_STATUSES} from daily_tallies where account = any ($1) and day >= $3
+            union all
             select account, {_STATUSES} from tallies
-            where account = any ($1) and domain_id = every_domain() and quarter >= $2
+            where account = any ($1) and domain_id = every_domain()
+              and quarter >= $2 and quarter < $3 * 96
             union all
             select s.account, {_STATUSES_OF_A_SHIFT} from shifts s, shift_facts(s) f
             where s.account = any ($1) and f.quarter >= $2
@@ -103,6 +110,7 @@ async def by_account(
         """,
         accounts,
         _quarter(start),
+        _first_whole_day(start),
     )
     return dict.fromkeys(accounts, Tally()) | {number: Tally(*counts) for number, *counts in rows}
 
@@ -146,7 +154,7 @@ async def histograms(
 
     Whole UTC days come from `histograms`. The quarters before the first come from `breakdowns`.
     """
-    first_day = math.ceil(_quarter(start) / 96)
+    first_day = _first_whole_day(start)
     rows = await database.fetch(
         f"""
         with wanted as not materialized (

@@ -18,6 +18,19 @@ create table breakdowns (
     times jsonb not null       -- a count for each bucket of time to delivery
 ) with (fillfactor = 90);
 
+-- For the figures of every account at once, which quarters would make slow.
+create table daily_tallies (
+    account integer not null,
+    day integer not null,  -- in UTC, since 1970
+    pending integer not null,
+    delivered integer not null,
+    bounced integer not null,
+    complained integer not null,
+    failed integer not null,
+    rejected integer not null,
+    primary key (account, day)
+) with (fillfactor = 90);
+
 create or replace function breakdowns_of(provider text, tags text[]) returns table (kind text, name text)
 language sql immutable rows 3 as $$
     select 'all', '' union all select * from names_of(provider, tags)
@@ -25,6 +38,11 @@ $$;
 
 -- Count what has been folded so far. Nothing is folded, or pruned, until this commits.
 select pg_advisory_xact_lock(hashtext('shifts'), 0);
+insert into daily_tallies
+select account, quarter / 96, sum(pending), sum(delivered), sum(bounced), sum(complained),
+       sum(failed), sum(rejected)
+from tallies where domain_id = every_domain() group by 1, 2 order by 1, 2;
+
 insert into breakdowns
 with changes as (
     select (delivered_at, account, id, 1, status, provider)::shifts as shift from statuses
@@ -84,6 +102,23 @@ begin
                sum(amount * (status = 'rejected')::integer)
         from scoped group by 1, 2, 3
         on conflict (account, domain_id, quarter) do update set
+            pending = t.pending + excluded.pending,
+            delivered = t.delivered + excluded.delivered,
+            bounced = t.bounced + excluded.bounced,
+            complained = t.complained + excluded.complained,
+            failed = t.failed + excluded.failed,
+            rejected = t.rejected + excluded.rejected
+    ), by_day as (
+        insert into daily_tallies as t
+        select account, quarter / 96,
+               sum(amount * (status = 'pending')::integer),
+               sum(amount * (status = 'delivered')::integer),
+               sum(amount * (status = 'bounced')::integer),
+               sum(amount * (status = 'complained')::integer),
+               sum(amount * (status = 'failed')::integer),
+               sum(amount * (status = 'rejected')::integer)
+        from facts group by 1, 2
+        on conflict (account, day) do update set
             pending = t.pending + excluded.pending,
             delivered = t.delivered + excluded.delivered,
             bounced = t.bounced + excluded.bounced,

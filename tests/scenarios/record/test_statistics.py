@@ -11,6 +11,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from rig.operators import OperatorClient
 from waybill_storage.ids import first_id_at, parse_id, time_of
 
 SETTLED = ["delivered", "bounced", "complained", "failed", "rejected"]
@@ -296,3 +297,19 @@ def test_every_breakdown_counts_the_same_days_in_any_zone(new_history, window, f
         assert (row is None) == (expected["total"] == 0)
         assert row is None or [row[key] for key in figures] == [expected[key] for key in figures]
         assert row is None or row["p50Ms"] == (20 if expected["delivered"] else None)
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Pago_Pago", "UTC", "Pacific/Chatham"])
+def test_the_list_of_accounts_has_the_totals_of_their_statistics(
+    node, new_sender, shared_database, zone
+):
+    history, now = History(new_sender(node, test=True), shared_database), datetime.now(UTC)
+    ids = history.add([(now - timedelta(hours=n), "delivered", 20) for n in range(100)])
+    history.fold()
+    history.bounce(ids[::3])
+    period = {"days": 3, "tz": zone}
+
+    accounts = OperatorClient(node, "viewer").get("/v1/admin/accounts", limit=1, **period)
+
+    assert accounts["data"][0]["totals"] == history.get("/v1/stats/messages", **period)["totals"]
+    assert 48 <= accounts["data"][0]["totals"]["total"] <= 72
