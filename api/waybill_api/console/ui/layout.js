@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { messageOf } from "../lib/errors.js";
-import { moment, spoken } from "../lib/format.js";
+import { breakPoints, moment, spoken } from "../lib/format.js";
 import { place } from "../lib/place.js";
 import { href, may } from "../lib/visit.js";
 
@@ -88,13 +88,26 @@ export const card = (title, ...content) =>
 export const tile = (label, figure, remark) =>
   h("div", { class: "card tile" }, quiet(label), h("strong", {}, figure), quiet(remark));
 
+/**
+ * A long word may break, at its punctuation, so that it widens nothing. Other words stay whole.
+ * @param {Element} element
+ */
+export function withBreaks(element) {
+  for (const node of [...element.childNodes]) {
+    const pieces = node instanceof Text ? breakPoints(node.data) : [];
+    if (pieces.length > 1) node.replaceWith(...pieces.flatMap((piece) => [piece, h("wbr")]));
+    else if (node instanceof Element) withBreaks(node);
+  }
+  return element;
+}
+
 /** @param {Record<string, Child>} entries those without a value are left out */
 export const facts = (entries) =>
   h(
     "dl",
     { class: "facts" },
     Object.entries(entries).map(
-      ([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)],
+      ([name, value]) => value && [h("dt", {}, name), withBreaks(h("dd", {}, value))],
     ),
   );
 

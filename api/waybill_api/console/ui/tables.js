@@ -1,26 +1,13 @@
 // Tables, and lists that go on for pages.
 
 import { h } from "../lib/dom.js";
-import { breakPoints, count } from "../lib/format.js";
+import { count } from "../lib/format.js";
 import { readRows } from "../lib/paging.js";
 import { isScrolled, place } from "../lib/place.js";
 import { watch } from "../lib/watch.js";
-import { button, empty, notice } from "./layout.js";
+import { button, empty, notice, withBreaks } from "./layout.js";
 
 export const PAGE_ROWS = 50;
-
-/**
- * A long word may break, so that it cannot widen its table. Other words stay whole.
- * @param {Element} element
- */
-function withBreaks(element) {
-  for (const node of [...element.childNodes]) {
-    const pieces = node instanceof Text ? breakPoints(node.data) : [];
-    if (pieces.length > 1) node.replaceWith(...pieces.flatMap((piece) => [piece, h("wbr")]));
-    else if (node instanceof Element) withBreaks(node);
-  }
-  return element;
-}
 
 /**
  * @template Row
