@@ -26,7 +26,7 @@ async def test_every_module_is_reached_from_app_js_and_is_served(client):
         assert (response.status_code, response.mimetype) == (200, "text/javascript"), path
         assert "script-src 'self'" in response.headers["Content-Security-Policy"]
         served.add(path)
-        imports = re.findall(r'^import .* from "(.*)";', await response.get_data(True), re.M)
+        imports = re.findall(r'^import [^;]* from "(.*)";', await response.get_data(True), re.M)
         waiting |= {urljoin(path, target) for target in imports} - served
 
     assert served == {f"/console/{file.relative_to(CONSOLE)}" for file in CONSOLE.rglob("*.js")}

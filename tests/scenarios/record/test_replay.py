@@ -124,7 +124,7 @@ def test_a_replay_is_the_same_content_newly_dated_named_and_signed(live, mx, dom
     assert copy["replayOf"] == attempts(live, copy["id"])[0]["replayOf"] == original["id"]
     for key in ("from", "to", "subject", "stream", "tags", "metadata"):
         assert copy[key] == original[key]
-    assert live.read(original["id"]) == original
+    assert live.read(original["id"]) == original | {"replays": [copy["id"]]}
     first, second = mx.mail
     assert first.data.partition(b"\r\n\r\n")[2] == second.data.partition(b"\r\n\r\n")[2]
     assert sorted(first.parsed.keys()) == sorted(second.parsed.keys())
@@ -172,7 +172,7 @@ def test_bodies_of_settled_mail_age_out_and_the_record_stays(start_node, new_sen
     aged(message["id"])
     aged(group[1]["id"])
 
-    assert sender.read(message["id"]) == message | {"content": None}
+    assert sender.read(message["id"]) == message | {"content": None, "actions": []}
     assert sender.sdk.account.verify()["intact"] is True
     assert outline(attempts(sender, message["id"])) == [(1, "success", 250)]
     assert replay(sender, message["id"]).status_code == 409

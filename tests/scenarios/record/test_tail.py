@@ -91,7 +91,7 @@ def test_live_events_are_the_waybills_and_account_events_stay_off(sandbox, follo
     assert not any(frame.data["type"].startswith("domain") for frame in frames)
     events = [frame.data for frame in frames if frame.data["message"]["id"] == message["id"]]
     assert [{key: event[key] for key in event if key != "message"} for event in events] == [
-        {key: entry[key] for key in ("seq", "id", "type", "at", "detail")}
+        {key: entry[key] for key in ("seq", "id", "type", "at", "detail", "summary")}
         for entry in message["waybill"]
     ]
     assert events[-1]["message"] == {
