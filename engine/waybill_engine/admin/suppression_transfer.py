@@ -11,9 +11,11 @@ from msgspec import Struct
 
 from waybill_engine.concurrency.workers import in_thread, share_of
 from waybill_engine.errors import quoted
+from waybill_engine.mail.charsets import is_charset
 from waybill_engine.record.statistics import find_zone
 from waybill_engine.suppression_files import write
 from waybill_engine.suppression_files.dates import Order
+from waybill_engine.suppression_files.errors import BadSuppressionFile, Problem
 from waybill_engine.suppression_files.read import (
     MAX_ROWS,
     ImportOptions,
@@ -21,7 +23,7 @@ from waybill_engine.suppression_files.read import (
     read_suppression_file,
     slug_of,
 )
-from waybill_engine.suppression_files.tables import BadSuppressionFile, is_json
+from waybill_engine.suppression_files.tables import is_json
 from waybill_storage.accounts import streams, suppressions
 from waybill_storage.accounts.accounts import Account
 from waybill_storage.db.database import Database
@@ -66,12 +68,15 @@ async def import_file(
     """Import all of a file, or raise `BadSuppressionFile` and import none of it."""
     slugs = {each.slug for each in await streams.every(database, account.number)}
     if (zone := find_zone(request.timezone.strip())) is None:
-        problem = f"--timezone: {quoted(request.timezone)} is not a zone like Europe/Berlin"
-        raise BadSuppressionFile(problem)
+        problem = f"{quoted(request.timezone)} is not a zone like Europe/Berlin"
+        raise BadSuppressionFile(Problem(problem, "timezone"))
+    if not is_charset(request.encoding):
+        problem = f"{quoted(request.encoding)} is not a text encoding"
+        raise BadSuppressionFile(Problem(problem, "encoding"))
     options = ImportOptions(
         streams=slugs,
         reason=request.reason,
-        stream=_our_stream("--stream", request.stream, slugs),
+        stream=_our_stream("stream", request.stream, slugs),
         renamed=dict(_renaming(pair, slugs) for pair in request.map_stream),
         order=request.date_order,
         zone=zone,
@@ -100,11 +105,10 @@ def _read(
 ) -> SuppressionFile:
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
-    except LookupError:
-        raise BadSuppressionFile(f"--encoding: {quoted(encoding)} is not a text encoding") from None
-    except UnicodeError as error:
-        advice = "save it as CSV in UTF-8, or give --encoding, such as cp1252 or utf-16"
-        raise BadSuppressionFile(f"the file is not {encoding} text ({error}); {advice}") from None
+    except UnicodeDecodeError as error:
+        advice = "save it as CSV in UTF-8, or give its encoding, such as cp1252 or utf-16"
+        problem = f"the file is not {encoding} text at byte {error.start:,}; {advice}"
+        raise BadSuppressionFile(Problem(problem, "encoding")) from None
     if is_json(text) and sum(map(text.count, ",[{")) > max_json_values:
         raise BadSuppressionFile(f"the file has more than {max_json_values:,} values; split it")
     rows, counts = read_suppression_file(text, options)
@@ -116,12 +120,12 @@ def _read(
 def _our_stream(option: str, text: str, slugs: Collection[str]) -> str:
     slug = slug_of(text)
     if slug != EVERY_STREAM and slug not in slugs:
-        raise BadSuppressionFile(f"{option}: the account has no stream {quoted(slug)}")
+        raise BadSuppressionFile(Problem(f"the account has no stream {quoted(slug)}", option))
     return slug
 
 
 def _renaming(pair: str, slugs: Collection[str]) -> tuple[str, str]:
     theirs, _, ours = pair.rpartition("=")
     if not theirs.strip() or not ours.strip():
-        raise BadSuppressionFile(f"--map-stream: {quoted(pair)} is not like outbound=news")
-    return slug_of(theirs), _our_stream("--map-stream", ours, slugs)
+        raise BadSuppressionFile(Problem(f"{quoted(pair)} is not like outbound=news", "map-stream"))
+    return slug_of(theirs), _our_stream("map-stream", ours, slugs)

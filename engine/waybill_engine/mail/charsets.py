@@ -64,6 +64,15 @@ def in_pieces(data: bytes, label: str | None, errors: str) -> Iterator[str]:
     yield decoder.decode(b"", final=True)
 
 
+def is_charset(name: str) -> bool:
+    """Return whether Python has a codec of this name, and it is a charset."""
+    try:
+        codec = encodings.normalize_encoding(codecs.lookup(name).name)
+    except (LookupError, ValueError):
+        return False
+    return codec == "ascii" or codec.startswith(_FAMILIES)
+
+
 def without_surrogates(text: str) -> str:
     """Replace halves of surrogate pairs, which UTF-7 can spell but JSON and SQL cannot hold."""
     return text if text.isascii() else _SURROGATE.sub(REPLACEMENT, text)

@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Literal
 
+from waybill_engine.suppression_files.errors import NeedsOption
+
 Order = Literal["day-first", "month-first"]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -23,8 +25,10 @@ _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _DAY = re.compile(rf"{_PART}[-/., ]+{_PART}[-/., ]+(\d{{1,4}})\.?")
 
 
-class Ambiguous(ValueError):
+class Ambiguous(NeedsOption):
     """Either number could be the month."""
+
+    option = "date-order"
 
 
 class Dates:
@@ -88,14 +92,14 @@ class Dates:
         if (first > 12) != (second > 12):
             shown: Order = "day-first" if first > 12 else "month-first"
             if self._order not in (None, shown):
-                source = "--date-order says" if self._given else "earlier rows are"
+                source = "the given order is" if self._given else "earlier rows are"
                 raise ValueError(f"is {shown}, but {source} {self._order}")
             self._order = shown
         if self._order:
             return self._order
         if first == second or first > 12:
             return "day-first"
-        raise Ambiguous("could be day-first or month-first; say which with --date-order")
+        raise Ambiguous("could be day-first or month-first; say which")
 
 
 def _from_number(whole: str, fraction: str) -> datetime:

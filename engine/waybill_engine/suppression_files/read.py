@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
+from itertools import takewhile
 from typing import NamedTuple
 
 from waybill_engine.errors import quoted
 from waybill_engine.mail.mailboxes import parse_mailbox
-from waybill_engine.mail.pieces import stop_if_cancelled
 from waybill_engine.suppression_files.dates import Ambiguous, Dates, Order
+from waybill_engine.suppression_files.errors import BadSuppressionFile, NeedsOption, Problem
 from waybill_engine.suppression_files.tables import (
     ADDRESS_COLUMNS,
-    BadSuppressionFile,
     FileRow,
     normal_name,
     read_rows,
@@ -131,8 +131,16 @@ class SuppressionFile(NamedTuple):
     counts: Counter[str]  # rows, repeated, invalid, soft, active and undated
 
 
-class _NoAddress(ValueError):
-    pass
+class _NoAddress(NeedsOption):
+    option = "skip-invalid"
+
+
+class _NoReason(NeedsOption):
+    option = "reason"
+
+
+class _NoStream(NeedsOption):
+    option = "map-stream"
 
 
 def slug_of(text: str) -> str:
@@ -142,20 +150,22 @@ def slug_of(text: str) -> str:
 def read_suppression_file(text: str, options: ImportOptions) -> SuppressionFile:
     """Read every row, or raise with the first few that are wrong."""
     reader = _Reader(options)
-    # A later row may show whether days or months come first.
-    ambiguous = []
+    # A later row may show whether days or months come first. Rows can be wide, so those that wait
+    # for it are read again and not kept.
+    ambiguous = set()
     for number, row in read_rows(text, _DECIDING_COLUMNS):
         reader.counts["rows"] += 1
         if reader.counts["rows"] > options.max_rows:
             raise BadSuppressionFile(f"the file has more than {options.max_rows:,} rows; split it")
-        if reader.counts["rows"] % 1000 == 0:
-            stop_if_cancelled()
         if not reader.take(number, row, may_wait=True):
-            ambiguous.append((number, row))
-    for number, row in ambiguous:
-        reader.take(number, row, may_wait=False)
+            ambiguous.add(number)
+    if ambiguous:
+        for number, row in takewhile(lambda _: ambiguous, read_rows(text, _DECIDING_COLUMNS)):
+            if number in ambiguous:
+                ambiguous.remove(number)
+                reader.take(number, row, may_wait=False)
     if reader.problems:
-        raise BadSuppressionFile("\n".join(reader.problems))
+        raise BadSuppressionFile(*reader.problems)
     return SuppressionFile(list(reader.suppression_rows.values()), reader.counts)
 
 
@@ -166,7 +176,7 @@ class _Reader:
         self._dates = Dates(options.zone, self._now, options.order)
         self.suppression_rows: dict[tuple[str, str], SuppressionRow] = {}
         self.counts = Counter[str]()
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
 
     def take(self, number: int, row: FileRow, *, may_wait: bool) -> bool:
         if cause := _cause_to_skip(row, self._options.reason):
@@ -181,8 +191,9 @@ class _Reader:
                 self.counts["invalid"] += 1
                 return True
             if len(self.problems) == MAX_PROBLEMS:
-                raise BadSuppressionFile("\n".join([*self.problems, "and more"])) from None
-            self.problems.append(f"row {number}: {error}")
+                raise BadSuppressionFile(*self.problems, "and more") from None
+            option = error.option if isinstance(error, NeedsOption) else None
+            self.problems.append(Problem(f"row {number}: {error}", option))
         return True
 
     def _keep(self, row: SuppressionRow) -> None:
@@ -222,9 +233,9 @@ class _Reader:
         slug = slug_of(name)
         slug = self._options.renamed.get(slug, slug)
         if slug != EVERY_STREAM and slug not in self._options.streams:
-            raise ValueError(
-                f"the account has no stream {quoted(slug)}; create it, or give "
-                "--map-stream THEIRS=OURS, where * means every stream"
+            raise _NoStream(
+                f"the account has no stream {quoted(slug)}; create it, or rename it as "
+                "THEIRS=OURS, where * means every stream"
             )
         return slug
 
@@ -256,7 +267,7 @@ def _address(row: FileRow) -> str:
             return parse_mailbox(text.removeprefix("mailto:")).address.key
         except ValueError as error:
             problems.append(f"{quoted(text)} is not an address ({error})")
-    raise _NoAddress(f"{problems[0]}; mend it, or give --skip-invalid")
+    raise _NoAddress(f"{problems[0]}; mend it, or have such rows skipped")
 
 
 def _cause_to_skip(row: FileRow, given: SuppressionReason | None) -> str | None:
@@ -321,7 +332,7 @@ def _implied_reason(row: FileRow, detail: str) -> SuppressionReason:
         if row.keys() - {""} == {"email", "created", "ip"}:
             return "complaint"
     problem = f"the reason {quoted(said)} is unknown" if said else "it gives no reason"
-    raise ValueError(f"{problem}; say what such rows are with --reason")
+    raise _NoReason(f"{problem}; give a reason for such rows")
 
 
 def _kind_of_mail(row: FileRow) -> str:

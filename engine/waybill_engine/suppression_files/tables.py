@@ -9,9 +9,14 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from waybill_engine.mail.pieces import stop_if_cancelled
+from waybill_engine.suppression_files.errors import BadSuppressionFile
+
 # Best first: beside a column that says "email", one named "address" is usually postal.
 ADDRESS_COLUMNS = ("email", "emailaddress", "address", "recipient", "recipientemail")
 MAX_TITLE_ROWS = 50
+MAX_COLUMNS = 2000
+MAX_ROW_LENGTH = 1_000_000
 
 # Matches a cell that a spreadsheet would run as a formula, even if apostrophes already escape it.
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
@@ -20,10 +25,6 @@ _LISTS += ["members", "unsubscribes", "contacts"]
 _SPACE = re.compile(r"\s*")
 
 FileRow = dict[str, str]
-
-
-class BadSuppressionFile(Exception):
-    """The file cannot be imported, and this says why."""
 
 
 @lru_cache(maxsize=1024)
@@ -86,6 +87,8 @@ def _records(document: Any) -> Iterator[Any]:
 
 
 def _json_row(number: int, record: Any) -> FileRow:
+    if number % 1000 == 0:
+        stop_if_cancelled()
     if record is None or isinstance(record, str):
         return {"address": (record or "").strip()}
     if not isinstance(record, dict):
@@ -99,14 +102,25 @@ def _json_row(number: int, record: Any) -> FileRow:
 
 def _csv_rows(text: str, used: Collection[str]) -> Iterator[tuple[int, FileRow]]:
     separator, skipped, names = _layout(text[:100_000])
+    if len(blank := dict.fromkeys(names, "")) > MAX_COLUMNS:
+        raise BadSuppressionFile(f"row {skipped}: the header has more than {MAX_COLUMNS:,} names")
     unique = set(used) - ({"address"} if {"email", "emailaddress"} & set(names) else set())
     lines = io.StringIO(text, newline="")
     for _ in range(skipped):
         lines.readline()
-    number = skipped
+    number, row_start = skipped, lines.tell()
+
+    def bounded_lines() -> Iterator[str]:
+        for line in lines:
+            if lines.tell() - row_start > MAX_ROW_LENGTH:
+                raise BadSuppressionFile(f"row {number + 1}: over {MAX_ROW_LENGTH:,} characters")
+            yield line
+
     try:
-        for cells in _reader(lines, separator):
-            number += 1
+        for cells in _reader(bounded_lines(), separator):
+            number, row_start = number + 1, lines.tell()
+            if number % 1000 == 0:
+                stop_if_cancelled()
             cells = [unescape_formula(cell.strip()) for cell in cells]
             if any(cells[len(names) :]):
                 raise BadSuppressionFile(
@@ -115,13 +129,14 @@ def _csv_rows(text: str, used: Collection[str]) -> Iterator[tuple[int, FileRow]]
                 )
             # Files that were joined repeat their header.
             if any(cells) and not all(map(_is_name, cells, names)):
-                yield number, _csv_row(number, names, cells, unique)
+                yield number, _filled(blank.copy(), number, names, cells, unique)
     except csv.Error as error:
         raise BadSuppressionFile(f"row {number + 1}: not valid CSV: {error}") from None
 
 
-def _csv_row(number: int, names: list[str], cells: list[str], unique: set[str]) -> FileRow:
-    row = dict.fromkeys(names, "")
+def _filled(
+    row: FileRow, number: int, names: list[str], cells: list[str], unique: set[str]
+) -> FileRow:
     for name, cell in zip(names, cells, strict=False):
         if not row[name]:
             row[name] = cell

@@ -1,6 +1,7 @@
 """Reading other providers' suppression lists, and our own."""
 
 import json
+import tracemalloc
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -9,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waybill_engine.suppression_files import write
+from waybill_engine.suppression_files.errors import BadSuppressionFile
 from waybill_engine.suppression_files.read import ImportOptions, read_suppression_file
-from waybill_engine.suppression_files.tables import BadSuppressionFile
 from waybill_storage.accounts.suppressions import SuppressionRow
 from waybill_storage.ids import show_time
 
@@ -123,12 +124,32 @@ def test_only_a_time_without_an_offset_is_in_the_given_zone():
         ("a@example.org,,", "row 2: it gives no reason"),
         ("nobody,manual,", "row 2: 'nobody' is not an address"),
         ("a@example.org,manual,,b@example.org", "row 2: it has more cells"),
+        pytest.param('"\n",' * 300_000, "row 2: over 1,000,000 characters", id="a long row"),
         ('a@example.org,"manual,\nb@example.org,manual,', "row 2: not valid CSV"),
     ],
 )
 def test_a_doubtful_row_is_named_with_its_cause(rows, complaint):
     with pytest.raises(BadSuppressionFile, match=complaint):
         read("email,reason,date\n" + rows)
+
+
+def test_memory_does_not_grow_with_columns_times_rows():
+    def file(columns):
+        header = ",".join(["email", "date", *(f"c{number}" for number in range(columns))])
+        rows = "".join(f"a{number}@example.org,01/02/2024\n" for number in range(1000))
+        return f"{header}\n{rows}b@example.org,13/02/2024"
+
+    tracemalloc.start()
+    try:
+        rows = read(file(1900), reason="manual")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert (len(rows), {row.created_at.month for row in rows}) == (1001, {2})
+    assert peak < 5_000_000
+    with pytest.raises(BadSuppressionFile, match="more than 2,000 names"):
+        read(file(2000), reason="manual")
 
 
 def test_a_status_is_found_in_a_reply_pasted_from_a_web_page():

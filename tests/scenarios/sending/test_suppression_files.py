@@ -27,10 +27,18 @@ def test_an_export_is_imported_without_loss(node, new_sender, format):
     ("content", "options", "field", "cause"),
     [
         (b"", {}, "file", "the file is empty"),
-        (b"a@example.org", {}, "reason", "say what such rows are with reason"),
+        (b"a@example.org", {}, "reason", "give a reason for such rows"),
         (b"email\nnobody", {"reason": "manual"}, "skipInvalid", "row 2: 'nobody' is not"),
         (b"email\n\xe9@example.org", {}, "encoding", "is not utf-8 text"),
         (b"email\n", {"encoding": "zlib"}, "encoding", "is not a text encoding"),
+        (b"email\n", {"encoding": "punycode"}, "encoding", "is not a text encoding"),
+        (b"email,date\na@example.org,--stream", {"reason": "manual"}, "file", "date '--stream'"),
+        (
+            b"[" + b'{"email":"a@b.org","type":"soft"},' * 250_000 + b'"a"]',
+            {},
+            "file",
+            "250,000 rows",
+        ),
         (b"email\n", {"timezone": "Mars"}, "timezone", "is not a zone"),
         (b"email\n", {"mapStream": "a=b"}, "mapStream", "has no stream 'b'"),
         (b"[" + b"[]," * 1_100_000, {}, "file", "more than 2,000,000 values"),
@@ -44,4 +52,4 @@ def test_a_bad_file_is_refused_with_the_parameter_that_helps(
 
     (problem,) = response.json()["error"]["fields"]
     assert (response.status_code, problem["path"]) == (400, field)
-    assert cause in problem["message"] and "--" not in problem["message"]
+    assert cause in problem["message"] and "(--" not in problem["message"]

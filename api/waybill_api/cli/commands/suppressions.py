@@ -19,7 +19,7 @@ from waybill_engine.admin.suppression_review import doubtful_suppressions
 from waybill_engine.admin.suppression_transfer import ImportRequest, exported, import_file
 from waybill_engine.errors import quoted
 from waybill_engine.suppression_files.dates import Order
-from waybill_engine.suppression_files.tables import BadSuppressionFile
+from waybill_engine.suppression_files.errors import BadSuppressionFile
 from waybill_storage.accounts import accounts
 from waybill_storage.accounts import suppressions as stored
 from waybill_storage.db.database import Database

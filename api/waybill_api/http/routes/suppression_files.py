@@ -19,7 +19,7 @@ from waybill_engine.admin.suppression_transfer import (
 )
 from waybill_engine.errors import Refusal, invalid
 from waybill_engine.suppression_files.dates import Order
-from waybill_engine.suppression_files.tables import BadSuppressionFile
+from waybill_engine.suppression_files.errors import BadSuppressionFile
 from waybill_storage.ledger.entries import SuppressionReason
 
 resource = Resource("suppression_files")
@@ -28,9 +28,6 @@ MAX_ROWS = 250_000
 MAX_JSON_VALUES = 2_000_000
 
 Word = Annotated[str, Meta(max_length=200)]
-
-# The reader's errors name the command's options. Here they are parameters.
-_OPTION = re.compile(r"--(date-order|encoding|map-stream|reason|skip-invalid|stream|timezone)\b")
 
 
 class ImportQuery(Input):
@@ -66,7 +63,7 @@ async def import_suppressions(call: Call, query: ImportQuery, body: UploadedFile
             call.services.database, account, body.data, request, MAX_ROWS, MAX_JSON_VALUES
         )
     except BadSuppressionFile as error:
-        raise _refusal(str(error)) from None
+        raise _refusal(error) from None
 
 
 @resource.route("GET /v1/suppression-files", "suppressions:read", media="*/*")
@@ -82,11 +79,7 @@ async def export_suppressions(call: Call, query: ExportQuery) -> Response:
     return Response(await call.hold(aclosing(pieces())), mimetype=media)
 
 
-def _refusal(problem: str) -> Refusal:
-    def parameter(option: re.Match[str]) -> str:
-        return re.sub("-(.)", lambda letter: letter[1].upper(), option[1])
-
-    first = _OPTION.search(problem)
-    text = _OPTION.sub(parameter, problem)
-    name = parameter(first) if first else "file"
-    return invalid(name, text.removeprefix(f"{name}: "))
+def _refusal(error: BadSuppressionFile) -> Refusal:
+    """Blame the parameter that would mend the first problem, or else the file."""
+    parameter = re.sub("-(.)", lambda letter: letter[1].upper(), error.problems[0].option or "file")
+    return invalid(parameter, "\n".join(problem.text for problem in error.problems))
