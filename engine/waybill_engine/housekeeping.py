@@ -139,12 +139,16 @@ async def run_housekeeping(
     async def sweep_reports() -> None:
         await dmarc_reports.remove_old(database, await clock.read())
 
+    async def sweep_rollups() -> None:
+        await rollups.remove_old(database, await clock.read())
+
     async with trio.open_nursery() as nursery:
         nursery.start_soon(every, lease.seconds / 3, recover)
         nursery.start_soon(every, 2 * lease.seconds, expire)
         nursery.start_soon(every, 2 * lease.seconds, undo_clock_jumps)
         nursery.start_soon(every, 3600, forget_destinations)
         nursery.start_soon(every, 3600, sweep_reports)
+        nursery.start_soon(every, 12 * 3600, sweep_rollups)
         nursery.start_soon(every, FOLD_SECONDS, fold)
         nursery.start_soon(every, EXPIRY_SECONDS, expire_by_their_own_time)
         nursery.start_soon(every, RETENTION_SECONDS, old_data.remove_content)

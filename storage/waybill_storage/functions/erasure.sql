@@ -62,6 +62,7 @@ begin
     perform empty_erased_groups();
 
     -- An endpoint may quote the payload in its answer.
+    perform pg_advisory_xact_lock(hashtext('answers'), 0);
     update calls set response_body = null
     where account = any (array(select number from accounts where name = '(operators)') || owner)
       and id = any (array(select id from events where account = owner and seq = any (seqs)))

@@ -112,12 +112,18 @@ declare
     working boolean := exists (select from unnest(finished) f where f.status = 'success');
     since timestamptz;
 begin
+    -- An erasure either sees these answers, or has been committed before they are looked at.
+    perform pg_advisory_xact_lock_shared(hashtext('answers'), 0);
     update endpoints set failing_since = case when not working then coalesce(failing_since, now()) end
     where id = target returning failing_since into since;
     insert into calls
     select at, id, target, owner, number, latency_ms, code, replayed, status, error,
-           bodies[ordinality]
-    from unnest(finished) with ordinality on conflict do nothing;
+           case when bodies[ordinality] is not null and not exists (
+               select from outbox o, events e
+               where (o.account, o.id) = (owner, f.id) and e.seq = o.seq and e.erased_by is not null
+                 and e.account = coalesce((select a.number from accounts a where a.id = o.origin), owner)
+           ) then bodies[ordinality] end
+    from unnest(finished) with ordinality f on conflict do nothing;
     -- A replay that came while the call was open is still owed a call of its own.
     update deliveries d set attempts = f.number from unnest(finished) f
     where d.account = owner and d.id = f.id and d.endpoint = target and d.attempts < f.number

@@ -7,7 +7,7 @@ adds the rows that are not folded yet, so it is exact.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
@@ -16,6 +16,7 @@ from waybill_storage.db.database import Database
 from waybill_storage.ids import first_id_at
 
 FOLD_ROWS = 20_000
+BREAKDOWNS_KEPT = timedelta(days=732)  # a read covers two periods of a year, in any zone
 PENDING, UNDELIVERED = -1, -2  # the buckets that are not times
 EXACT_BELOW, BUCKET_RATIO = 32, 1.08  # as `bucket_of` in the schema
 
@@ -48,6 +49,11 @@ def _first_whole_day(start: datetime) -> int:
 async def fold(database: Database) -> None:
     while await database.value("select fold_shifts($1)", FOLD_ROWS) == FOLD_ROWS:
         pass
+
+
+async def remove_old(database: Database, now: datetime) -> None:
+    sql = "delete from breakdowns where quarter < $1"
+    await database.fetch(sql, _quarter(now - BREAKDOWNS_KEPT), seconds=600)
 
 
 async def tallies(

@@ -52,7 +52,7 @@ with changes as (
     select (shift).account, quarter, coalesce(domain_id, every_domain()) as domain_id, kind, name,
            stream, f.status, bucket, sum((shift).amount) as amount
     from changes, shift_facts(shift) f, breakdowns_of(f.provider, f.tags)
-    group by 1, 2, 3, 4, 5, 6, 7, 8
+    group by 1, 2, 3, 4, 5, 6, 7, 8 having sum((shift).amount) <> 0
 )
 select account, quarter, domain_id, kind, name, stream,
        sum(amount * (status = 'pending')::integer),
@@ -180,6 +180,19 @@ end $$;
 create or replace trigger forget after delete on histograms for each row
     when (old.kind = 'tag' and old.span = 32 and old.stream = '') execute function forget_tag();
 
+-- Giving up at the first wait for this lock would throw away the counting above.
+do $$
+begin
+    for try in 1..60 loop
+        begin
+            lock table calls;
+            exit;
+        exception when lock_not_available then
+            perform pg_sleep(0.5);
+        end;
+    end loop;
+end $$;
+
 alter table calls add column response_body text;
 create index failed_calls on calls (account, id) where status <> 'success';
 
@@ -195,12 +208,18 @@ declare
     working boolean := exists (select from unnest(finished) f where f.status = 'success');
     since timestamptz;
 begin
+    -- An erasure either sees these answers, or has been committed before they are looked at.
+    perform pg_advisory_xact_lock_shared(hashtext('answers'), 0);
     update endpoints set failing_since = case when not working then coalesce(failing_since, now()) end
     where id = target returning failing_since into since;
     insert into calls
     select at, id, target, owner, number, latency_ms, code, replayed, status, error,
-           bodies[ordinality]
-    from unnest(finished) with ordinality on conflict do nothing;
+           case when bodies[ordinality] is not null and not exists (
+               select from outbox o, events e
+               where (o.account, o.id) = (owner, f.id) and e.seq = o.seq and e.erased_by is not null
+                 and e.account = coalesce((select a.number from accounts a where a.id = o.origin), owner)
+           ) then bodies[ordinality] end
+    from unnest(finished) with ordinality f on conflict do nothing;
     -- A replay that came while the call was open is still owed a call of its own.
     update deliveries d set attempts = f.number from unnest(finished) f
     where d.account = owner and d.id = f.id and d.endpoint = target and d.attempts < f.number
@@ -241,6 +260,7 @@ begin
     perform empty_erased_groups();
 
     -- An endpoint may quote the payload in its answer.
+    perform pg_advisory_xact_lock(hashtext('answers'), 0);
     update calls set response_body = null
     where account = any (array(select number from accounts where name = '(operators)') || owner)
       and id = any (array(select id from events where account = owner and seq = any (seqs)))

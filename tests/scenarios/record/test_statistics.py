@@ -8,11 +8,14 @@ from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
+import trio
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from rig.operators import OperatorClient
+from waybill_api.node.open_database import DatabaseLocation
 from waybill_storage.ids import first_id_at, parse_id, time_of
+from waybill_storage.messages import rollups
 
 SETTLED = ["delivered", "bounced", "complained", "failed", "rejected"]
 ZONES = [
@@ -313,3 +316,18 @@ def test_the_list_of_accounts_has_the_totals_of_their_statistics(
 
     assert accounts["data"][0]["totals"] == history.get("/v1/stats/messages", **period)["totals"]
     assert 48 <= accounts["data"][0]["totals"]["total"] <= 72
+
+
+def test_breakdowns_go_once_no_read_can_reach_them(new_history, shared_database):
+    history, now = new_history(), datetime.now(UTC)
+    history.add([(now - days * DAY, "delivered", 20) for days in (728, 735)], tags=["aged"])
+    history.fold()
+
+    async def sweep():
+        async with DatabaseLocation(shared_database.url).open() as database:
+            await rollups.remove_old(database, now)
+
+    trio.run(sweep)
+
+    assert len(shared_database.query("select from breakdowns where name = 'aged'")) == 1
+    assert history.get("/v1/stats/messages", days=365, tag="aged")["previous"]["total"] == 1

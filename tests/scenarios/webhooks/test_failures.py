@@ -49,3 +49,17 @@ def test_an_erasure_takes_the_address_out_of_answers_and_of_the_counts_by_tag(
     shop.request("POST", "/v1/erasures", json={"address": address}).raise_for_status()
 
     assert address not in str(failures(shop)) and counted() == 0
+
+
+def test_an_answer_that_comes_after_the_erasure_is_not_kept(office, new_sender, serve):
+    shop, address = new_sender(office, test=True), "private@example.org"
+    endpoint = serve(Answer(422, body=f"Who is {address}?".encode(), held=True))
+    shop.sdk.webhooks.create(url=endpoint.url, event_types=["delivered"])
+    shop.attempt(address)
+    endpoint.request(1)
+
+    shop.request("POST", "/v1/erasures", json={"address": address}).raise_for_status()
+    endpoint.release()
+
+    (item,) = wait_for(lambda: failures(shop), "the failure")
+    assert item["failure"]["responseBody"] is None
