@@ -41,11 +41,12 @@ def explanation_of(waybill: Waybill) -> Explanation:
     delayed_by = waybill.state.last_outcome if detail.get("reason") == "expired" else None
     advice = _advice(delayed_by or detail)
     cause = " ".join(filter(None, [_withdrawal(waybill), advice and advice.cause])) or None
-    remedy = advice and ((is_waiting and advice.meanwhile) or advice.remedy)
+    is_retried = is_waiting and not _coming_end(waybill)
+    remedy = advice and ((is_retried and advice.meanwhile) or advice.remedy)
     if message.status == "delivered":
         remedy = "No sender can see what happens to it after that."
     elif waybill.record.replays and not is_waiting:
-        remedy = "It has already been sent again, as a new message."
+        remedy = f"{remedy or ''} It has been replayed: look at what became of that.".lstrip()
     elif message.status == "failed" and "replay" in actions_on(waybill):
         remedy = f"{remedy} Then replay it." if remedy else "Replay it if it is still wanted."
     return Explanation(_headline(waybill), cause, remedy, _suppression(waybill))
@@ -91,9 +92,21 @@ def _headline(waybill: Waybill) -> str:
             return "It was stopped before it was delivered."
         case "sending":
             return "It is being sent."
+    if end := _coming_end(waybill):
+        return end
     if message.attempts:
         return "It has not been delivered yet, and will be tried again."
     return "It has not been tried yet."
+
+
+def _coming_end(waybill: Waybill) -> str | None:
+    """Say why waiting mail will get no further attempt, if it will not."""
+    record, expiry = waybill.record, waybill.record.message.expires_at
+    if record.waiting and expiry and expiry <= record.waiting.due_at:
+        return "It will expire before its next try."
+    if record.waiting and record.suppression:
+        return "It will be stopped when it is due, unless the suppression is lifted first."
+    return None
 
 
 def _is_from_dns(detail: Detail) -> bool:
@@ -120,7 +133,11 @@ def _withdrawal(waybill: Waybill) -> str | None:
 def _suppression(waybill: Waybill) -> str | None:
     message, reason = waybill.record.message, waybill.record.suppression
     if reason:
-        return f"The address is now suppressed {SUPPRESSED_FOR[reason]}, and gets no more mail."
+        where = (
+            "" if waybill.record.is_suppressed_everywhere else f" in the stream {message.stream}"
+        )
+        why = SUPPRESSED_FOR[reason]
+        return f"The address is now suppressed {why}, and gets no more mail{where}."
     if not message.address:  # it was erased
         return None
     if message.suppressed or waybill.state.cause.get("reason") == "suppressed":

@@ -121,6 +121,7 @@ class StoredMessage(NamedTuple):
     waiting: QueuePosition | None
     content_may_be_gone: bool
     suppression: str | None  # why its recipient gets no mail in its stream now
+    is_suppressed_everywhere: bool
     replays: list[UUID]
 
 
@@ -215,13 +216,14 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
             message.tags,
             message.stream,
         )
-        may_be_gone, suppression, replays = await snapshot.value(
+        may_be_gone, suppression, is_everywhere, replays = await snapshot.value(
             f"""
             select (
                 $4 < greatest((select at from content_horizon),
                               (select at from account_horizons where account = $1))
                     or exists (select from erased_groups where account = $1 and group_id = $3),
                 (select reason from suppression_of($1, $5, $6)),
+                exists (select from suppression_of($1, $5, '')),
                 array(select id from messages where account = $1 and replay_of = $2
                       order by uuid_send(id) desc  -- keeps the planner off the primary key
                       limit {MAX_REPLAYS_SHOWN})
@@ -241,6 +243,7 @@ async def record(database: Database, account: int, id: UUID) -> StoredMessage | 
             QueuePosition(*waiting) if waiting else None,
             may_be_gone,
             suppression,
+            is_everywhere,
             replays[::-1],
         )
 

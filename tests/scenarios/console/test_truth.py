@@ -86,7 +86,7 @@ def test_an_old_bounce_shows_the_present_suppression_and_its_replay(trial, conso
 
     carry_out(page, "Replay", "Replay")
     page.reload()
-    expect(verdict).to_contain_text("It has already been sent again")
+    expect(verdict).to_contain_text("It has been replayed")
     verdict.get_by_role("link", name=re.compile("msg_")).click()
     expect(page.locator(".facts").last).to_contain_text(f"Replay of{bounce.partition('/')[2]}")
 

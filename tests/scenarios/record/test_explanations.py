@@ -40,7 +40,8 @@ def test_a_suppression_is_told_as_it_is_now_and_show_agrees(live, mx, domain):
 
     now = live.read(bounce["id"])
     assert (now["suppression"], now["actions"], now["replays"]) == ("manual", [], [replay])
-    assert "now suppressed by hand" in now["explanation"]["suppression"]
+    assert now["explanation"]["suppression"].endswith("by hand, and gets no more mail.")
+    assert now["explanation"]["advice"].startswith(bounce["explanation"]["advice"])
     shown = live.node.run("show", now["id"], env={"WAYBILL_API_KEY": live.account.key}).stdout
     said = [*now["explanation"].values(), replay, now["waybill"][-1]["summary"]]
     assert [text for text in said if text not in " ".join(shown.split())] == []
@@ -54,3 +55,19 @@ def test_content_can_be_left_out(sandbox):
 
     assert (message["content"], message["contentWithheld"]) == (None, True)
     assert "reaches nobody" in message["explanation"]["headline"]
+
+
+def test_mail_that_will_get_no_further_try_is_not_promised_one(live, mx, domain):
+    mx.script["RCPT"] = b"450 4.2.0 Greylisted, try again later"
+    draft = live.draft(f"a@{domain}", expiresAt="10m")
+    expiring = live.tried(live.request("POST", "/v1/emails", json=draft).json()["id"])
+    assert expiring["explanation"]["headline"] == "It will expire before its next try."
+    assert expiring["explanation"]["advice"] != "There is nothing to do."
+
+    id = live.attempt(address := f"b@{domain}")["id"]
+    entry = {"address": address, "stream": "transactional"}
+    live.request("POST", "/v1/suppressions", json=entry).raise_for_status()
+
+    words = live.read(id)["explanation"]
+    assert words["headline"].startswith("It will be stopped when it is due")
+    assert words["suppression"].endswith("no more mail in the stream transactional.")
