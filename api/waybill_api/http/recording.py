@@ -11,7 +11,7 @@ from waybill_api.http.calls import Call, OperatorCall
 from waybill_api.http.errors import JsonReply, refusal_for
 from waybill_engine.errors import ErrorType
 from waybill_storage.db.errors import StorageError
-from waybill_storage.ids import show_id
+from waybill_storage.ids import now, show_id
 from waybill_storage.ledger.chain import acting_operator
 from waybill_storage.operators import actions
 from waybill_storage.operators.actions import Action
@@ -26,8 +26,9 @@ async def on_record(
 ) -> Reply:
     """Record a request. If it cannot be recorded, it is not carried out, or not answered.
 
-    A request that is cancelled keeps its entry, without an outcome. A read that would only repeat
-    an answer that is on record gets a 304 and no entry, so an open page does not flood the record.
+    A request that is cancelled keeps its entry, without an outcome. The exception is a conditional
+    read, which is recorded only once it has something to show. If it would repeat an answer that
+    was recorded today, it gets a 304 and no entry, so an open page does not flood the record.
     """
     assert action.operator is not None
     database, is_read = call.services.database, call.asgi_scope["method"] == "GET"
@@ -60,5 +61,5 @@ def _entity_tag(call: Call | OperatorCall, body: bytes) -> str:
     """It is keyed, so an operator can have it only from a recorded answer to the same request."""
     scope, keyring = call.asgi_scope, call.services.keyring
     request = (call.token, call.header("Waybill-Account"), scope["path"], scope["query_string"])
-    digest = sha256(repr(request).encode()).digest() + sha256(body).digest()
+    digest = sha256(repr((request, now().date())).encode()).digest() + sha256(body).digest()
     return f'"{keyring.derive(keyring.version, b"entity tag", digest)[:16].hex()}"'

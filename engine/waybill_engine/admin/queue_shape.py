@@ -10,11 +10,22 @@ from waybill_storage.accounts import accounts
 from waybill_storage.db.database import Database
 from waybill_storage.ids import show_id, show_optional_id, show_optional_time, show_time
 from waybill_storage.queue import backlog, holds
-from waybill_storage.queue.backlog import AGE_MINUTES, DestinationState, QueueBucket, QueueShare
+from waybill_storage.queue.backlog import (
+    AGE_MINUTES,
+    DestinationState,
+    QueueBucket,
+    QueueShare,
+    SourceStop,
+)
 from waybill_storage.queue.holds import Hold, Reason
 from waybill_storage.queue.selection import Selection
 
 _BANDS = [*map(str, AGE_MINUTES), f"{AGE_MINUTES[-1]}+"]
+_STOPPED: dict[SourceStop, str] = {
+    "disabled": "is disabled, so its mail waits until its pool has a source that is not",
+    "capped": "has reached its daily cap, and goes on at midnight UTC",
+    "warming": "has reached today's warm-up cap there, and goes on at midnight UTC",
+}
 
 
 class QueueCounts(Struct, rename="camel"):
@@ -80,12 +91,16 @@ async def shape(database: Database, selection: Selection, limit: int) -> QueueSh
         :limit
     ]
     states = await backlog.destination_states(database, names)
+    pairs = {(name, bucket.source) for name in names for bucket in grouped[name]}
+    stops = await backlog.stopped_sources(database, pairs)
     senders: dict[str | None, list[QueueSender]] = defaultdict(list)
     for share in await backlog.largest_shares(database, selection, names, limit):
         senders[share.destination].append(_sender(share))
     return QueueShape(
         total=QueueCounts(**_counts(buckets)),
-        destinations=[_destination(name, grouped[name], states, senders[name]) for name in names],
+        destinations=[
+            _destination(name, grouped[name], states, stops, senders[name]) for name in names
+        ],
         has_more=len(grouped) > limit,
         senders=senders[None],
         holds=await described(database, await holds.in_force(database)),
@@ -131,6 +146,7 @@ def _destination(
     name: str,
     buckets: list[QueueBucket],
     states: dict[tuple[str, str], DestinationState],
+    stops: dict[tuple[str, str], SourceStop],
     senders: list[QueueSender],
 ) -> QueueDestination:
     sources = []
@@ -156,15 +172,19 @@ def _destination(
         domains=domains[:3],
         sources=sources,
         senders=senders,
-        reasons=_reasons(buckets, sources),
+        reasons=_reasons(buckets, [(each, stops.get((name, each.source))) for each in sources]),
         next_retry_at=show_optional_time(min(retries, default=None)),
     )
 
 
-def _reasons(buckets: Sequence[QueueBucket], sources: Sequence[QueueSource]) -> list[str]:
+def _reasons(
+    buckets: Sequence[QueueBucket], sources: Sequence[tuple[QueueSource, SourceStop | None]]
+) -> list[str]:
     reasons = []
-    for source in sources:
-        if source.suspended_until:
+    for source, stop in sources:
+        if stop:
+            reasons.append(f"The source {source.source} {_STOPPED[stop]}.")
+        elif source.suspended_until:
             reasons.append(f"The source {source.source} is suspended there because {source.cause}.")
         elif source.cause:
             reasons.append(f"The source {source.source} is slowed there: {source.cause}.")
@@ -175,7 +195,5 @@ def _reasons(buckets: Sequence[QueueBucket], sources: Sequence[QueueSource]) -> 
         "Waiting for a retry": sum(bucket.deferred for bucket in buckets),
         "Scheduled for later": sum(bucket.messages for bucket in buckets if not bucket.band),
     }
-    amounts["Due, and waiting for its turn"] = sum(b.messages for b in buckets) - sum(
-        amounts.values()
-    )
+    amounts["Due"] = sum(b.messages for b in buckets) - sum(amounts.values())
     return reasons + [f"{what}: {amount:,}." for what, amount in amounts.items() if amount > 0]

@@ -1,21 +1,19 @@
 """Finding messages and suppressions in every account."""
 
-import re
 from contextlib import suppress
 from typing import NamedTuple
 from uuid import UUID
 
 from waybill_engine.errors import invalid, quoted
 from waybill_engine.mail.addresses import normal_domain
-from waybill_engine.mail.mailboxes import parse_mailbox
+from waybill_engine.mail.pasted import pasted_address, unwrapped
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.accounts.find import Wanted, of_messages, of_suppressions
+from waybill_storage.accounts.find import of_messages, of_suppressions
 from waybill_storage.accounts.suppressions import Suppression
 from waybill_storage.db.connection import Statements
 from waybill_storage.ids import parse_id
 from waybill_storage.messages.messages import Message
-
-_LABEL = re.compile(r"\A\s*(?:message-id|mailto|to):", re.IGNORECASE)
+from waybill_storage.messages.search import Wanted
 
 
 class Findings(NamedTuple):
@@ -24,17 +22,26 @@ class Findings(NamedTuple):
 
 
 def parse_wanted(field: str | None, given: str) -> Wanted:
-    text = _LABEL.sub("", given).strip()
-    id, address = parse_id("msg", text), None
     with suppress(ValueError):
-        return Wanted(domain=normal_domain(text.removeprefix("@")))
-    if not (id or "@" in text) or not text.isprintable():
-        problem = "is not an address, a domain, a Message-ID or a msg_ id"
-        raise invalid(field, f"{quoted(given)} {problem}")
+        return Wanted(domain=normal_domain(unwrapped(given).removeprefix("@")))
+    if wanted := named_in(given):
+        return wanted
+    problem = "is not an address, a domain, a Message-ID or a msg_ id"
+    raise invalid(field, f"{quoted(given)} {problem}")
+
+
+def named_in(given: str) -> Wanted | None:
+    """Return the messages that a pasted id, link, address or Message-ID would name."""
+    text, address = unwrapped(given), None
+    if "@" not in text:
+        id = parse_id("msg", text.rpartition("/")[2])
+        return Wanted(id=id) if id else None
+    if not text.isprintable():
+        return None
     # An address and a Message-ID look alike, so both are tried.
     with suppress(ValueError):
-        address = parse_mailbox(text).address.key
-    return Wanted(address, text.strip("<> "), id)
+        address = pasted_address(given).key
+    return Wanted(address, (text, text.lower(), given.strip().strip("<>")))
 
 
 async def find(

@@ -1,5 +1,6 @@
 """Accepting drafts into the queue. A draft counts as accepted only once it is committed."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
@@ -333,7 +334,8 @@ def _over_limit(reason: str) -> Refusal | None:
     if limit is None:
         return None
     seconds, whose = rest.split()
-    problem = f"This would pass the {whose}'s {limit}. Try again in {seconds} s."
+    wait = f"{seconds} s" if int(seconds) < 7200 else f"{math.ceil(int(seconds) / 3600)} hours"
+    problem = f"This would pass the {whose}'s {limit}. Try again in {wait}."
     return Refusal(ErrorType(type), problem, retryAfterSeconds=int(seconds))
 
 

@@ -24,7 +24,7 @@ class HealthTracker:
             return None
         if self.breaker.tripped:
             return self.trouble.value
-        return f"the window is narrowed to {self.width} after refused or failed connections"
+        return f"the window is narrowed to {self.width} after throttling or failed connections"
 
     def record_connection_limit(self, result: Result, sessions: int) -> None:
         """Record that a connection failed while others to the same host work."""

@@ -12,23 +12,11 @@ from waybill_storage.db.database import Arguments
 from waybill_storage.ids import first_id_at, now, time_of
 from waybill_storage.messages import messages
 from waybill_storage.messages.messages import Message
-from waybill_storage.messages.search import MAX_MATCHES
+from waybill_storage.messages.search import MAX_MATCHES, Wanted
 
 _LAST_ID = UUID(int=2**128 - 1)
 _SPANS = [timedelta(minutes=10 * 8**step) for step in range(8)]  # the last is forty years
 _ENDS_IN = "right(address, length($3::text)) = $3"
-
-
-class Wanted(NamedTuple):
-    """A message matches if it has this recipient, this Message-ID or this id.
-
-    A recipient's domain stands alone.
-    """
-
-    address: str | None = None
-    header_id: str | None = None
-    id: UUID | None = None
-    domain: str | None = None
 
 
 class OwnedDomain(NamedTuple):
@@ -46,8 +34,8 @@ async def of_messages(
     bind = Arguments([limit, before or _LAST_ID])
     tests = ["true"]
     if wanted:
-        forms = {wanted.header_id, wanted.header_id and wanted.header_id.lower()}
-        pairs = [("address", wanted.address), ("id", wanted.id), *(("header_id", f) for f in forms)]
+        pairs = [("address", wanted.address), ("id", wanted.id)]
+        pairs += [("header_id", form) for form in set(wanted.header_ids)]
         tests = [f"{column} = {bind(value)}" for column, value in pairs if value]
     return await _newest(database, _probes(tests), bind)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.connection import Statements
-from waybill_storage.db.database import Database
+from waybill_storage.db.database import Arguments, Database
 from waybill_storage.ids import first_id_at, new_id, now, show_id
 from waybill_storage.ledger import events
 from waybill_storage.ledger.chain import AccountRef, NewEvent, new_event
@@ -91,22 +91,20 @@ async def page(
     before: UUID | None,
     *,
     search: str = "",
+    address: str | None = None,
     reason: SuppressionReason | None = None,
     stream: str | None = None,
 ) -> list[Suppression]:
+    bind = Arguments([account, limit, before or UUID(int=2**128 - 1), search])
+    equal = {"address": address, "reason": reason, "stream": stream}
+    tests = "".join(f" and {name} = {bind(v)}" for name, v in equal.items() if v is not None)
     rows = await database.fetch(
         f"""
         select {COLUMNS} from suppressions
-        where account = $1 and id < $3 and strpos(address, $4) > 0
-          and ($5::text is null or reason = $5) and ($6::text is null or stream = $6)
+        where account = $1 and id < $3 and strpos(address, $4) > 0 {tests}
         order by id desc limit $2
         """,
-        account,
-        limit,
-        before or UUID(int=2**128 - 1),
-        search,
-        reason,
-        stream,
+        *bind,
     )
     return [Suppression(*row) for row in rows]
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.connection import Statements
 from waybill_storage.db.database import SNAPSHOT, Arguments, Database
-from waybill_storage.ids import parse_id
 from waybill_storage.ledger.entries import Status
 from waybill_storage.messages import letter_case
 from waybill_storage.messages.messages import Message
@@ -31,6 +30,18 @@ _PART_OF_A_STATUS = {
 }
 
 
+class Wanted(NamedTuple):
+    """A message matches if it has this recipient, one of these Message-IDs or this id.
+
+    A recipient's domain stands alone.
+    """
+
+    address: str | None = None
+    header_ids: Sequence[str] = ()
+    id: UUID | None = None
+    domain: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class MessageFilter:
     statuses: Sequence[StatusFilter] = ()
@@ -40,6 +51,7 @@ class MessageFilter:
     address: str | None = None
     domain: UUID | None = None
     search: str | None = None
+    named: Wanted | None = None  # what `search` may stand for, besides being a phrase
     since: UUID | None = None  # inclusive
     before: UUID | None = None  # exclusive
     ties: Ties = UNTIED
@@ -84,16 +96,15 @@ async def page(
 async def _named(
     database: Statements, account: int, filter: MessageFilter, limit: int
 ) -> list[Message]:
-    """Return the messages whose id or Message-ID is what was searched for."""
-    text = (filter.search or "").strip("<> ")
-    if id := parse_id("msg", text):
-        ids = [id]
-    elif "@" in text:
-        sql = "select array(select id from messages where account = $1 and header_id = $2)"
-        ids = await database.value(sql, account, text)
-    else:
-        ids = []
-    return await _select(database, account, replace(filter, search=None), limit, ids) if ids else []
+    if not (named := filter.named):
+        return []
+    others = replace(filter, search=None)
+    sql = "select array(select id from messages where account = $1 and header_id = any ($2))"
+    ids = [named.id] if named.id else await database.value(sql, account, list(named.header_ids))
+    found = await _select(database, account, others, limit, ids) if ids else []
+    if named.address and filter.address in (None, named.address):
+        found += await _select(database, account, replace(others, address=named.address), limit)
+    return found
 
 
 async def _page(

@@ -1,8 +1,8 @@
 """The queue for an operator: counting mail, listing it in batches, and retrying it now."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 from waybill_storage.db.connection import Row
@@ -15,6 +15,8 @@ SCAN_SECONDS = 300
 
 # `since` is when mail was first due, so it lies ahead for just as long as `scheduledAt` does.
 _DEFERRED = "q.node is null and q.due_at > now() and q.since <= now()"
+
+SourceStop = Literal["disabled", "capped", "warming"]
 
 
 class QueueBucket(NamedTuple):
@@ -143,6 +145,28 @@ async def destination_states(
         f"select name, source, {STATE_COLUMNS} from destinations where name = any ($1)", names
     )
     return {(name, source): DestinationState(*rest) for name, source, *rest in rows}
+
+
+async def stopped_sources(
+    database: Database, pairs: Collection[tuple[str, str]]
+) -> dict[tuple[str, str], SourceStop]:
+    """Return why a source sends nothing, or no bulk mail, to a destination, where that is so."""
+    bind = Arguments()
+    rows = await database.fetch(
+        f"""
+        select p.destination, p.source, case
+            when disabled then 'disabled'
+            when spent and day = current_date then 'capped'
+            when (select day = current_date and full_priorities <> '{{}}' from warm_ups w
+                  where w.source = p.source and provider in (p.destination, 'Other')
+                  order by provider = 'Other' limit 1) then 'warming'
+        end
+        from {bind.rows(pairs, "text text")} p (destination, source)
+        left join sources s on s.name = p.source
+        """,
+        *bind,
+    )
+    return {(destination, source): stop for destination, source, stop in rows if stop}
 
 
 async def by_account(database: Database, selection: Selection) -> dict[int, int]:

@@ -1,11 +1,14 @@
 """Searching by domain, accounts' figures, and what a repeated read leaves on the record."""
 
+import httpx
 import psycopg
 import pytest
 import trio
 
+from rig.waiting import wait_for
 from waybill_api.node.open_database import DatabaseLocation
 from waybill_storage.accounts import find
+from waybill_storage.messages.search import Wanted
 
 
 def test_a_domain_finds_its_recipients_and_the_accounts_that_send_from_it(
@@ -51,7 +54,7 @@ def test_old_mail_to_a_domain_is_found_with_or_without_the_index(
 
     async def search():
         async with DatabaseLocation(url).open() as database:
-            return await find.of_messages(database, find.Wanted(domain=domain), 2)
+            return await find.of_messages(database, Wanted(domain=domain), 2)
 
     assert [message.address for _, message in trio.run(search)] == [f"1@{domain}", f"2@{domain}"]
 
@@ -90,3 +93,37 @@ def test_only_a_read_that_repeats_a_recorded_answer_is_left_off_the_record(
     assert read(admin, path, read(admin, path)[2])[:2] == (200, 5)  # content always is
     shop.sdk.suppressions.create("a@example.org")
     assert read(support, path, tag)[:2] == (200, 6)
+
+
+def test_pasted_text_finds_the_same_message_for_an_operator_and_for_its_account(
+    office, new_sender, support, domain
+):
+    shop = new_sender(office, test=True)
+    message = shop.attempt(address := f"pasted@{domain}")
+    id, header_id = message["id"], message["waybill"][0]["detail"]["headerId"]
+    pasted = [f"{address}<mailto:{address}>", f"`{id}`.", f"{office.url}/#/messages/{id}"]
+
+    for text in [*pasted, f"Message-ID: <{header_id.upper()}>"]:
+        own = shop.request("GET", "/v1/messages", params={"search": text}).json()
+        for found in (own, support.get("/v1/admin/messages", search=text)):
+            assert [each["id"] for each in found["data"]] == [id], text
+
+
+def test_a_viewer_cannot_test_for_an_address_by_its_tag(tenant, viewer, support):
+    assert support.get("/v1/stats/messages", tenant, tag="a@example.org")["totals"]["total"] == 0
+    assert viewer.get("/v1/stats/messages", tenant, tag="orders")["totals"]["total"] == 0
+    with pytest.raises(httpx.HTTPStatusError, match="403"):
+        viewer.get("/v1/stats/messages", tenant, tag="a@example.org")
+
+
+def test_the_queue_names_a_disabled_source(tenant, admin, domain):
+    def reasons():
+        return str(admin.get("/v1/admin/queue", account=tenant.account.id)["destinations"])
+
+    admin.change(tenant, pool="own")
+    admin.post("/v1/admin/sources/b/disable")
+    try:
+        wait_for(lambda: tenant.send(f"a@{domain}") and "source b is disabled" in reasons(), "it")
+    finally:
+        admin.post("/v1/admin/queue/cancel", account=tenant.account.id)
+        admin.post("/v1/admin/sources/b/enable")

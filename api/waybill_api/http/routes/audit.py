@@ -14,7 +14,7 @@ from waybill_api.http.errors import not_found
 from waybill_api.http.resource import Input, Resource, View
 from waybill_api.http.routes.message_views import EventView
 from waybill_engine.errors import ErrorType, Refusal
-from waybill_engine.mail.mailboxes import parse_mailbox
+from waybill_engine.mail.pasted import pasted_address
 from waybill_engine.proof import export
 from waybill_engine.proof.signatures import checkpoint_json
 from waybill_storage.db.errors import Unavailable
@@ -116,7 +116,7 @@ async def read_receipt(call: Call, message: UUID) -> dict[str, Any]:
 async def erase_recipient(call: Call, body: ErasureRequest) -> Erasure:
     """Cancel a recipient's waiting mail, erase them from the record, and record the erasure."""
     try:
-        address = parse_mailbox(body.address).address
+        address = pasted_address(body.address)
     except ValueError as error:
         raise Refusal(
             ErrorType.INVALID_ADDRESS, f"is not an address: {error}", field="address"

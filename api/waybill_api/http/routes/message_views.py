@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, Raw, UnsetType, field, json
 from waybill_api.http.resource import View
 from waybill_engine.errors import invalid
 from waybill_engine.mail import charsets, parse
-from waybill_engine.mail.mailboxes import parse_mailbox
+from waybill_engine.mail.pasted import pasted_address
 from waybill_engine.mail.pieces import PIECE_BYTES, joined, slices
 from waybill_engine.proof.export import event_fields
 from waybill_engine.record.explanation import (
@@ -167,7 +167,7 @@ def message_view(waybill: Waybill, account_ref: AccountRef, with_content: bool) 
 
 def address_parameter(name: str, text: str) -> str:
     try:
-        return parse_mailbox(text).address.key
+        return pasted_address(text).key
     except ValueError as error:
         raise invalid(name, f"is not an address: {error}") from None
 

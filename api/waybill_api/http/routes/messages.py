@@ -15,6 +15,7 @@ from waybill_api.http.paging import Page, id_parameter, time_parameter
 from waybill_api.http.resource import Input, Resource, View
 from waybill_api.http.routes import message_views
 from waybill_api.http.routes.message_views import MessageSummary, MessageView
+from waybill_engine.admin.search import named_in
 from waybill_engine.errors import invalid
 from waybill_engine.intake.from_stored import draft_from_stored
 from waybill_engine.intake.request import Tag
@@ -184,6 +185,7 @@ def _filter(query: LogQuery, ties: Ties) -> search.MessageFilter:
         address=address,
         domain=id_parameter("domain", "dom", query.domain),
         search=query.search,
+        named=named_in(query.search or ""),
         since=first_id_at(since) if since else None,
         before=min(filter(None, bounds), default=None),
         ties=ties,

@@ -10,7 +10,7 @@ from msgspec import Meta, field
 from waybill_api.http.calls import Call
 from waybill_api.http.paging import id_parameter
 from waybill_api.http.resource import Input, Resource, View
-from waybill_engine.errors import invalid
+from waybill_engine.errors import ErrorType, Refusal, invalid
 from waybill_engine.intake.request import Tag
 from waybill_engine.mail.addresses import may_hold_an_address
 from waybill_engine.record import statistics
@@ -128,6 +128,9 @@ class Usage(UsageCounts):
 @resource.route("GET /v1/stats/messages", "messages:read", role="viewer", tied=True)
 async def daily_statistics(call: Call, query: StatsQuery) -> Stats:
     """Daily volume, compared with the previous period. Rates are percentages of settled mail."""
+    if query.tag and _is_hidden(call, query.tag):
+        problem = "A tag that may hold an address needs the role support."
+        raise Refusal(ErrorType.FORBIDDEN, problem, field="tag")
     days, bounds = period(2 * query.days, query.tz)
     domain, stream = await _domain_and_stream(call, query)
     database = call.services.database
@@ -158,8 +161,7 @@ async def delivery_analytics(call: Call, query: AnalyticsQuery) -> Analytics:
     _, (start, *_) = period(query.days, query.tz)
     domain, stream = await _domain_and_stream(call, query)
     found = await rollups.histograms(call.services.database, call.account, start, domain, stream)
-    if call.operator and not call.operator.has("support"):
-        found = {key: h for key, h in found.items() if not may_hold_an_address(key[1])}
+    found = {key: each for key, each in found.items() if not _is_hidden(call, key[1])}
 
     def rows(wanted: str) -> list[Performance]:
         every = [_performance(name, h) for (kind, name), h in found.items() if kind == wanted]
@@ -192,6 +194,11 @@ def period(count: int, tz: str) -> tuple[list[date], list[datetime]]:
     zone = _zone(tz)
     days = days_until(now().astimezone(zone).date(), count)
     return days, midnights(days, zone)
+
+
+def _is_hidden(call: Call, name: str) -> bool:
+    """A viewer sees no addresses, and may not test for one either."""
+    return bool(call.operator and not call.operator.has("support") and may_hold_an_address(name))
 
 
 def _zone(tz: str) -> ZoneInfo:

@@ -10,9 +10,11 @@ from waybill_api.http.calls import Call
 from waybill_api.http.errors import not_found
 from waybill_api.http.paging import Page, PageQuery, id_parameter
 from waybill_api.http.resource import Input, Resource, View
+from waybill_api.http.routes.message_views import address_parameter
 from waybill_engine.errors import ErrorType, Refusal, invalid, quoted
 from waybill_engine.mail.addresses import normal_host
-from waybill_engine.mail.mailboxes import MAX_MAILBOX_LENGTH, parse_mailbox
+from waybill_engine.mail.mailboxes import MAX_MAILBOX_LENGTH
+from waybill_engine.mail.pasted import pasted_address
 from waybill_storage.accounts import suppressions
 from waybill_storage.accounts.suppressions import Suppression
 from waybill_storage.ids import show_id, show_time, time_of
@@ -30,6 +32,7 @@ class SuppressionQuery(PageQuery):
     search: Annotated[
         str, Meta(max_length=MAX_MAILBOX_LENGTH, description="Part of an address")
     ] = ""
+    address: Annotated[str, Meta(max_length=MAX_MAILBOX_LENGTH)] | None = None
     reason: SuppressionReason | None = None
     stream: StreamFilter | None = None
 
@@ -76,6 +79,7 @@ async def list_suppressions(call: Call, query: SuppressionQuery) -> Page[Suppres
         query.limit + 1,
         id_parameter("before", "sup", query.before),
         search=_part_of_key(query.search),
+        address=None if query.address is None else address_parameter("address", query.address),
         reason=query.reason,
         stream=_stream(query.stream),
     )
@@ -91,7 +95,7 @@ async def create_suppression(call: Call, body: NewSuppression) -> CreatedSuppres
         problem = f"this account has no stream {quoted(stream)}"
         raise Refusal(ErrorType.UNKNOWN_STREAM, problem, field="stream")
     try:
-        address = parse_mailbox(body.address).address.key
+        address = pasted_address(body.address).key
     except ValueError as error:
         raise invalid("address", f"{quoted(body.address)} is not an address: {error}") from None
     detail = (body.reason or "").strip() or None
@@ -109,7 +113,7 @@ async def delete_suppression(call: Call, address: str, query: RemovalQuery) -> N
     """
     await call.require_within_ties(_stream(query.stream), None)
     try:
-        key = parse_mailbox(address).address.key
+        key = pasted_address(address).key
     except ValueError:
         raise not_found("suppression") from None
     database, account_ref = call.services.database, call.caller.account_ref
@@ -155,7 +159,7 @@ def _stream(text: str | None) -> str | None:
 def _part_of_key(text: str) -> str:
     """Normalise part of an address in the same way as the stored addresses, for searching."""
     with suppress(ValueError):
-        return parse_mailbox(text).address.key
+        return pasted_address(text).key
     local, at, domain = unicodedata.normalize("NFC", text.lower()).rpartition("@")
     if at and not domain.isascii():
         with suppress(ValueError):

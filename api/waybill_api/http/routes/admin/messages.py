@@ -15,9 +15,10 @@ from waybill_engine.admin import search
 from waybill_engine.errors import invalid
 from waybill_engine.mail.mailboxes import MAX_MAILBOX_LENGTH
 from waybill_storage.accounts.accounts import Account
-from waybill_storage.accounts.find import Wanted, of_sending_domains
+from waybill_storage.accounts.find import of_sending_domains
 from waybill_storage.ids import show_id
 from waybill_storage.messages.messages import Message
+from waybill_storage.messages.search import Wanted
 
 resource = Resource("admin_messages")
 
