@@ -16,7 +16,9 @@ class Demo:
     url: str
     test_key: str
     live_key: str
+    empty_key: str
     operator_key: str
+    support_key: str
 
 
 @contextmanager
@@ -26,8 +28,7 @@ def demo() -> Iterator[Demo]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             banner = _read_banner(process)
-            starts = "http://", "wb_test_", "wb_live_", "wb_op_"
-            yield Demo(*(re.findall(rf"{start}\S+", banner)[0] for start in starts))
+            yield Demo(*re.findall(r"(?:http://|wb_)\S+", banner))
         finally:
             process.terminate()
             try:

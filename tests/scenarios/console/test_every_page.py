@@ -90,33 +90,55 @@ def faults_of(page):
     return faults
 
 
-@pytest.mark.skipif(not AXE.exists(), reason="axe-core is not installed")
-def test_the_demo_fills_every_page_and_each_is_accessible_and_fits(open_console):
-    faults, bare = {}, set()
+@pytest.fixture(scope="module")
+def running():
     with demo() as running:
-        for key, details in addresses_in(running).items():
-            page = open_console(running.url, key, viewport={"width": 1400, "height": 800})
-            page.evaluate(AXE.read_text("utf-8"))
-            listed = [link.get_attribute("href")[2:] for link in page.locator("nav a").all()]
-            for address in [*listed, *details]:
-                open_page(page, address)
-                if address == "live":
-                    page.locator("tbody tr").first.wait_for()
-                if page.locator("main .empty:visible, main [role=alert]").count():
-                    bare.add(address)
-                faults[address] = faults_of(page)
-                if address in DIALOGS:
-                    press(page, DIALOGS[address])
-                    page.locator("dialog form").wait_for()
-                    faults[DIALOGS[address]] = faults_of(page)
-        press(page, "Sign out")
-        page.get_by_label("API key").wait_for()
-        faults["sign in"] = faults_of(page)
+        yield running
 
-        page.evaluate(SPOILED)
-        spoiled = " ".join(faults_of(page))
+
+@pytest.mark.skipif(not AXE.exists(), reason="axe-core is not installed")
+def test_the_demo_fills_every_page_and_each_is_accessible_and_fits(running, open_console):
+    faults, bare = {}, set()
+    for key, details in addresses_in(running).items():
+        page = open_console(running.url, key, viewport={"width": 1400, "height": 800})
+        page.evaluate(AXE.read_text("utf-8"))
+        listed = [link.get_attribute("href")[2:] for link in page.locator("nav a").all()]
+        for address in [*listed, *details]:
+            open_page(page, address)
+            if address == "live":
+                page.locator("tbody tr").first.wait_for()
+            if page.locator("main .empty:visible, main [role=alert]").count():
+                bare.add(address)
+            faults[address] = faults_of(page)
+            if address in DIALOGS:
+                press(page, DIALOGS[address])
+                page.locator("dialog form").wait_for()
+                faults[DIALOGS[address]] = faults_of(page)
+    press(page, "Sign out")
+    page.get_by_label("API key").wait_for()
+    faults["sign in"] = faults_of(page)
+
+    page.evaluate(SPOILED)
+    spoiled = " ".join(faults_of(page))
 
     assert {address: found for address, found in faults.items() if found} == {}
     assert len(faults) > 30 and bare == {"search", "search?q=bookshop.example"}
     for finding in ("button-name", "color-contrast", 'tabindex="-1"', "is wide", "is broken"):
         assert finding in spoiled
+
+
+def test_the_demos_newcomer_can_send_a_first_message_and_its_help_desk_finds_it(running):
+    with httpx.Client(base_url=running.url, trust_env=False) as api:
+        api.headers["Authorization"] = f"Bearer {running.empty_key}"
+        domain = api.post("/v1/domains", json={"name": "first.example"}).json()["id"]
+        draft = {"from": "a@first.example", "to": "b@first.example", "subject": "Hi", "text": "Hi"}
+
+        def send():
+            api.post(f"/v1/domains/{domain}/verify")
+            return api.post("/v1/emails", json=draft).json().get("id")
+
+        id = wait_for(send, "the domain's records")
+        api.headers["Authorization"] = f"Bearer {running.support_key}"
+        (found,) = api.get("/v1/admin/messages", params={"search": id}).json()["data"]
+
+    assert found["account"] == "newcomer"

@@ -5,6 +5,7 @@ import socket
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
@@ -19,7 +20,7 @@ from waybill_api.cli.demo.name_server import DemoNameServer
 from waybill_api.cli.demo.receiver import DemoReceiver
 from waybill_api.cli.demo.settings import demo_settings
 from waybill_api.cli.demo.tenants import DemoTenants
-from waybill_api.cli.demo.traffic import keep_sending
+from waybill_api.cli.demo.traffic import keep_sending, repeat
 from waybill_api.node.logs import configure_logs
 from waybill_api.node.open_database import DatabaseLocation, locate_database
 from waybill_api.node.run import run_node
@@ -36,10 +37,13 @@ Open that address, and sign in with one of these keys:
 
   Test account "demo"     {test}
   Live tenant "bookshop"  {live}
+  Empty "newcomer"        {empty}
   Operator, role admin    {operator}
+  Operator, role support  {support}
 
 The mail is made up, and none of it leaves this machine. Send to any address you like.
 Try bounce@, full@ or complaint@ as bookshop, or the domain {missing}.
+The DNS records of a domain that you add as newcomer are published for you.
 Ctrl-C stops the demo and deletes its data."""
 
 
@@ -101,8 +105,8 @@ async def _run(
 async def _populate(url: str, tenants: DemoTenants) -> None:
     operator = tenants.operator
     try:
-        await operator.post("/v1/admin/operators", name="help-desk", role="support")
-        await tenants.empty()
+        help_desk = await operator.post("/v1/admin/operators", name="help-desk", role="support")
+        newcomer = await tenants.empty()
         await tenants.suspended()
         demo = await tenants.demo()
         newsletter = await tenants.newsletter()
@@ -112,5 +116,8 @@ async def _populate(url: str, tenants: DemoTenants) -> None:
         await trio.sleep(STOP_SECONDS)
         raise
     keys = {"test": demo.key, "live": bookshop.key, "operator": operator.key}
+    keys |= {"empty": newcomer.key, "support": help_desk["key"]}
     click.echo(_BANNER.format(url=url, missing=names.MISSING_DOMAIN, **keys))
-    await keep_sending(operator, demo, bookshop, newsletter)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(repeat, 1, partial(tenants.publish_domains_of, newcomer))
+        await keep_sending(operator, demo, bookshop, newsletter)

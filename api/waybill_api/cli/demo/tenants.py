@@ -14,7 +14,7 @@ DMARC_DAYS = 10
 
 @dataclass(frozen=True, slots=True)
 class DemoTenants:
-    """Each public method opens one account, and returns a client with its first key."""
+    """Each method that opens an account returns a client with its first key."""
 
     operator: DemoClient
     name_server: DemoNameServer
@@ -72,16 +72,24 @@ class DemoTenants:
     async def empty(self) -> DemoClient:
         return await self._open("newcomer")
 
+    async def publish_domains_of(self, api: DemoClient) -> None:
+        """Do what the visitor would do at their DNS host."""
+        for domain in (await api.call("GET", "/v1/domains"))["data"]:
+            self._publish(domain)
+
     async def _open(self, name: str, environment: str = "live") -> DemoClient:
         account = await self.operator.post("/v1/admin/accounts", name=name, environment=environment)
         return DemoClient(self.operator.http, account["key"])
 
     async def _add_verified_domain(self, api: DemoClient, name: str) -> Json:
         domain = await api.post("/v1/domains", name=name)
-        for record in domain["records"]:
-            self.name_server.publish(record["name"], record["type"], record["value"])
+        self._publish(domain)
         await api.post(f"/v1/domains/{domain['id']}/verify")
         return domain
+
+    def _publish(self, domain: Json) -> None:
+        for record in domain["records"]:
+            self.name_server.publish(record["name"], record["type"], record["value"])
 
     async def _add_webhook(self, api: DemoClient, path: str, *event_types: str) -> None:
         url = f"http://{names.WEBHOOK_HOST}:{self.webhook_port}{path}"

@@ -22,14 +22,14 @@ async def keep_sending(
             await newsletter.send([messages.digest() for _ in range(4)])
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(_repeat, 1.2, lambda: demo.send([messages.simulated()]))
+        nursery.start_soon(repeat, 1.2, lambda: demo.send([messages.simulated()]))
         nursery.start_soon(
-            _repeat, 1.2, lambda: bookshop.send([messages.from_bookshop(messages.recipient())])
+            repeat, 1.2, lambda: bookshop.send([messages.from_bookshop(messages.recipient())])
         )
-        nursery.start_soon(_repeat, 3, send_digests)
+        nursery.start_soon(repeat, 3, send_digests)
 
 
-async def _repeat(mean_seconds: float, send: Callable[[], Awaitable[None]]) -> None:
+async def repeat(mean_seconds: float, send: Callable[[], Awaitable[None]]) -> None:
     while True:
         await trio.sleep(mean_seconds * random.uniform(0.3, 1.7))
         # The node may be stopping, or the visitor may have revoked a key or suspended a tenant.
