@@ -24,9 +24,11 @@ def chromium() -> Iterator[Browser]:
         yield browser
 
 
-def sign_in(page: Page, key: str, address: str | None = None) -> None:
+def sign_in(page: Page, key: str, address: str | None = None, *, remember: bool = False) -> None:
     """Sign in to the console of the page's base URL, and wait for the first page."""
     page.goto(f"./#/{address}" if address else "./")
+    if remember:
+        page.get_by_label("Remember").check()
     page.get_by_label("API key").fill(key)
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Sign out").wait_for()

@@ -25,17 +25,17 @@ test("with nothing held, the newest page is read", async () => {
 });
 
 test("a few new rows go above the stretch, which keeps its end", async () => {
-  const found = await readRows(listOf(downFrom(22)), { first: row(20), count: 10 });
+  const found = await readRows(listOf(downFrom(22)), { first: "20", count: 10 });
   assert.deepEqual([numbers(found), found.isBehind], [downFrom(22, 11), false]);
 });
 
 test("a page of new rows is left out, and the reader is told", async () => {
-  const found = await readRows(listOf(downFrom(900)), { first: row(20), count: 10 });
-  assert.deepEqual([numbers(found), found.isBehind], [downFrom(20, 11), true]);
+  const found = await readRows(listOf(downFrom(900)), { first: "20", count: 10 });
+  assert.deepEqual([numbers(found), found.isBehind], [downFrom(19, 11), true]);
 });
 
 test("a first row that was removed goes", async () => {
-  const found = await readRows(listOf(downFrom(19)), { first: row(20), count: 10 });
+  const found = await readRows(listOf(downFrom(19)), { first: "20", count: 10 });
   assert.deepEqual([numbers(found), found.isBehind], [downFrom(19, 10), false]);
 });
 
@@ -45,9 +45,9 @@ test("whatever comes and goes, no row of the stretch is skipped or repeated", as
     const [first, count] = [1 + below(30), PAGE * (1 + below(4))];
     const stored = downFrom(first + below(12)).filter((number) => number === first || below(5));
 
-    const found = await readRows(listOf(stored), { first: row(first), count });
+    const found = await readRows(listOf(stored), { first: String(first), count });
 
-    const start = found.isBehind ? stored.indexOf(first) : 0;
+    const start = found.isBehind ? stored.indexOf(first) + 1 : 0;
     const end = stored.indexOf(first) + count;
     assert.deepEqual(numbers(found), stored.slice(start, end));
     assert.equal(found.hasMore, stored.length > end);

@@ -4,10 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
-from rig.browser import open_page, press
+from rig.browser import open_page, press, sign_in, wait_until_usable
 
 READING = "account domains messages streams suppressions templates webhooks".split()
-HARMLESS = re.compile("Apply|Copy|Download|Export|Verify|Pause|HTML|Text|Source|Search")
+HARMLESS = re.compile("Apply|Copy|Download.*|Export .*|Verify the chain|HTML|Text|Source|Search")
 
 
 def new_key(sender, **fields):
@@ -21,9 +21,10 @@ def tour(page, *others):
     links = [link.get_attribute("href")[2:] for link in page.locator("nav a").all()]
     for address in [*links, *others]:
         open_page(page, address)
-        buttons |= {*page.locator("main button").all_text_contents()}
+        if not address.endswith("live"):  # its Pause changes nothing on the server
+            buttons |= {*page.locator("main button").all_text_contents()}
     assert refusals == []
-    return {text for text in buttons if not HARMLESS.match(text)}
+    return {text for text in buttons if not HARMLESS.fullmatch(text)}
 
 
 def test_a_wrong_key_is_turned_away(office, open_console):
@@ -95,3 +96,21 @@ def test_every_tab_follows_a_sign_out_and_a_sign_in(trial, tenant, console_of):
     second.get_by_label("API key").fill(tenant.account.key)
     second.keyboard.press("Enter")
     expect(first.locator("#caller")).to_have_text(f"{tenant.account.name}Sign out")
+
+
+def test_a_tab_that_was_elsewhere_keeps_nothing_of_the_last_key(trial, tenant, console_of):
+    trial.attempt("private@example.org")
+    first = console_of(trial, "live")
+    expect(first.locator("tbody")).to_contain_text("private@example.org")
+    second = first.context.new_page()
+    second.goto("/")
+    expect(second.locator("#caller")).to_contain_text(trial.account.name)
+    first.goto("/verify")
+
+    press(second, "Sign out")
+    sign_in(second, tenant.account.key, remember=True)
+    first.go_back()
+
+    expect(first.locator("#caller")).to_contain_text(tenant.account.name)
+    wait_until_usable(first)
+    assert "private@" not in first.content() + first.evaluate("JSON.stringify(sessionStorage)")

@@ -73,7 +73,28 @@ def test_a_template_is_previewed_as_it_is_typed_and_published_once(trial, consol
     for _ in range(2):
         with page.expect_response(lambda response: response.request.method == "PATCH"):
             press(page, "Publish")
-        expect(page.locator(".outcome")).to_contain_text("Sends now use version 2")
+        expect(page.locator(".outcome")).to_contain_text("Published as version 2")
+
+    trial.request("PATCH", "/v1/templates/welcome", json={"subject": "Theirs"}).raise_for_status()
+    html.fill("<p>Mine</p>")
+    press(page, "Publish")
+    expect(page.locator(".outcome")).to_contain_text("Version 3 was published meanwhile")
+    carry_out(page, "Load: version 3", "Load")
+    expect(page.get_by_label("Subject")).to_have_value("Theirs")
+
+
+def test_a_pasted_address_finds_its_mail_and_only_its_own_suppression(trial, console_of):
+    trial.attempt("bounce@bücher.example")
+    trial.sdk.suppressions.create("no-bounce@bücher.example")
+    page = console_of(trial, "messages")
+
+    page.get_by_label("Search").fill("Ann [mailto:Bounce@bücher.example];")
+    press(page, "Apply")
+
+    expect(page.locator("main")).to_contain_text("is suppressed in every stream")
+    expect(page.locator("tbody tr")).to_contain_text(["bounced"])
+    page.get_by_role("link", name="See the entry").click()
+    expect(page.locator("td[data-label=Address]")).to_have_text([re.compile("^bounce@")])
 
 
 def test_suppressions_are_checked_imported_and_exported(trial, console_of):
@@ -88,13 +109,15 @@ def test_suppressions_are_checked_imported_and_exported(trial, console_of):
         expect(page.get_by_label(label)).to_be_focused()  # the error is beside it
         page.get_by_label(label).select_option(option)
     press(page, "Check the file")
-    expect(dialog := page.get_by_role("dialog", name="Import list.csv?")).to_contain_text("1 row")
+    expect(
+        dialog := page.get_by_role("dialog", name=f"Import list.csv into {trial.account.name}?")
+    ).to_contain_text("1 row")
     assert trial.request("GET", "/v1/suppressions").json()["data"] == []
     press(dialog, "Import")
 
     expect(page.locator("tbody")).to_contain_text("b@example.orgunsubscribe")
     with page.expect_download() as download:
-        press(page, "Export")
+        press(page, "Export all")
     assert '"b@example.org","unsubscribe","","2026-02-01T' in download.value.path().read_text()
 
 

@@ -39,7 +39,7 @@ def test_back_and_reload_return_to_the_same_row_even_after_much_new_mail(trial, 
     page.reload()
     wait_until_usable(page)
     assert link.bounding_box()["y"] == height
-    expect(page.locator("tbody tr")).to_have_count(150)
+    expect(page.locator("tbody tr")).to_have_count(149)  # the first is among the newer rows
     press(page, "Show them")
     expect(page.locator("tbody tr").first).to_contain_text("new59@example.org")
 

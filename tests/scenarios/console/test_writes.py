@@ -1,10 +1,11 @@
 """A write happens once, and its outcome or error is where the reader looks."""
 
 import re
+from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-from rig.browser import carry_out, open_page, press
+from rig.browser import carry_out, open_page, press, sign_in
 from rig.endpoint import Answer
 
 PHONE = {"viewport": {"width": 375, "height": 500}}
@@ -35,6 +36,68 @@ def test_a_lost_answer_and_a_retry_send_one_message_even_across_a_reload(trial, 
     press(dialog, "Replay")
     expect(page.locator("#announcements")).to_contain_text("Sent again as msg_")
     assert len(stored(trial)) == 2
+
+
+def test_a_retry_is_still_safe_in_a_remembered_tab_and_after_a_refusal(trial, open_console):
+    first = open_console(trial.node.url, None)
+    sign_in(first, trial.account.key, remember=True)
+    (page := first.context.new_page()).goto("/#/send")
+    lose_the_next_answer(page, "/v1/emails")
+    press(page, "Send")
+    expect(page.locator(".outcome")).to_contain_text("Trying again is safe")
+    page.reload()
+    page.route("**/v1/emails", lambda route: route.fulfill(status=429), times=1)
+    press(page, "Send")
+    expect(page.locator(".outcome")).to_contain_text("429")
+
+    press(page, "Send")
+
+    expect(page.locator(".verdict")).to_be_visible()
+    assert len(stored(trial)) == 1
+
+
+@contextmanager
+def answered_late(page, path):
+    """Hold back the next request until the block ends, and then wait for its answer."""
+    held = []
+    page.route(f"**{path}", lambda route: held.append(route), times=1)
+    yield
+    with page.expect_event("requestfinished", lambda request: request is held[0].request):
+        held[0].continue_()
+    page.evaluate("new Promise((resolve) => setTimeout(resolve, 200))")
+
+
+def test_a_late_answer_opens_nothing_on_another_page_or_for_another_key(trial, console_of):
+    page = console_of(trial, "send")
+    with answered_late(page, "/v1/emails"):
+        press(page, "Send")
+        open_page(page, "keys")
+    expect(page.locator("#announcements")).to_contain_text("accepted reader@example.org")
+    assert page.url.endswith("#/keys")
+
+    with answered_late(page, "/v1/api-keys"):
+        press(page, "Create a key")
+        page.get_by_role("dialog").get_by_label("Name").fill("Late")
+        press(page, "Create")
+        press(page, "Close")
+        press(page, "Sign out")
+    assert "wb_test_" not in page.locator("body").inner_text()
+    assert page.get_by_role("dialog").count() == 0
+
+
+def test_a_file_checked_for_one_account_is_not_offered_to_another(
+    trial, tenant, admin, open_console
+):
+    page = open_console(trial.node.url, admin.key, f"as/{trial.account.id}/suppressions")
+    press(page, "Import")
+    file = {"name": "a.csv", "mimeType": "text/csv", "buffer": b"email,reason\na@x.org,complaint"}
+    page.get_by_label("File", exact=True).set_input_files(file)
+
+    with answered_late(page, "/v1/suppression-files*"):
+        press(page, "Check the file")
+        open_page(page, f"as/{tenant.account.id}/suppressions")
+
+    assert page.get_by_role("dialog").count() == 0
 
 
 def test_changing_the_form_after_a_lost_answer_says_that_the_first_was_sent(trial, console_of):

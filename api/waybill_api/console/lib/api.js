@@ -1,8 +1,8 @@
 // The public API. The key is sent only in a header.
 
 import { queryOf } from "./address.js";
-import { ApiError } from "./errors.js";
-import { currentKey } from "./session.js";
+import { ApiError, isAbandoned } from "./errors.js";
+import { currentKey, tabStorage } from "./session.js";
 import { randomId, visit } from "./visit.js";
 
 const READ_TIMEOUT_MS = 15_000;
@@ -22,16 +22,19 @@ const answersOfVisits = new WeakMap();
  */
 export async function call(route, options = {}) {
   if (route.startsWith("GET")) return read(route, options);
-  // The key lasts until there is an answer, even over a reload. So a retry cannot send twice.
+  // The key lasts, even over a reload, until we know what became of every try that used it.
+  // So a retry cannot send twice.
   const slot = `pending ${accountOf(options)} ${route} ${urlOf(route, options)}`;
-  const key = sessionStorage.getItem(slot) ?? randomId();
-  sessionStorage.setItem(slot, key);
+  const earlier = tabStorage().getItem(slot);
+  const key = earlier ?? randomId();
+  tabStorage().setItem(slot, key);
   try {
     const answer = await jsonOf(await request(route, options, { "Idempotency-Key": key }));
-    sessionStorage.removeItem(slot);
+    tabStorage().removeItem(slot);
     return answer;
   } catch (error) {
-    if (error instanceof ApiError && !error.isUncertain) sessionStorage.removeItem(slot);
+    const isRefusal = error instanceof ApiError && !error.isUncertain;
+    if (isRefusal && (!earlier || error.isReusedKey)) tabStorage().removeItem(slot);
     throw error;
   }
 }
@@ -77,8 +80,9 @@ export async function request(route, options, fields = {}) {
     signal: options.signal,
     cache: "no-store",
   }).catch(noAnswer);
+  if (key !== currentKey()) throw new DOMException("Its reader has signed out.", "AbortError");
   if (response.status < 400) return response;
-  if (response.status === 401 && key === currentKey()) dispatchEvent(new Event("unauthorized"));
+  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
   throw new ApiError(response.status, (await response.json().catch(() => null))?.error);
 }
 
@@ -134,6 +138,6 @@ const jsonOf = (response) => (response.status === 204 ? null : response.json().c
  * @returns {never}
  */
 function noAnswer(error) {
-  if (error.name === "AbortError") throw error;
+  if (isAbandoned(error)) throw error;
   throw new ApiError(0, { message: "Waybill did not answer." });
 }

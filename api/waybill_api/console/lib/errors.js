@@ -15,6 +15,11 @@ export class ApiError extends Error {
   get isUncertain() {
     return this.status === 0 || this.status >= 500;
   }
+
+  /** Whether an earlier request with the same idempotency key, and another body, was accepted. */
+  get isReusedKey() {
+    return this.fields[0]?.path === "idempotencyKey";
+  }
 }
 
 /**
@@ -38,3 +43,6 @@ export const fieldFor = (path, names) =>
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/** Whether the work was for a page or a key that has gone. @param {unknown} error */
+export const isAbandoned = (error) => error instanceof Error && error.name === "AbortError";

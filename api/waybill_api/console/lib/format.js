@@ -1,7 +1,8 @@
 // Numbers, times and text, in the reader's locale and zone.
 
 const NOTHING = "–";
-const LONG_WORD = 22;
+const LONG_WORD = 12;
+const LONGEST_PIECE = 22;
 
 /** @type {[string, number][]} */
 const UNITS = [
@@ -91,7 +92,7 @@ export const spoken = (name) => name.replaceAll("_", " ");
  * @param {string} text
  */
 export function breakPoints(text) {
-  const part = new RegExp(`[^@./_=+]{1,${LONG_WORD}}[@./_=+]?|.`, "gu");
+  const part = new RegExp(`[^@./_=+:,]{1,${LONGEST_PIECE}}[@./_=+:,]?|.`, "gu");
   return text
     .split(new RegExp(`(\\S{${LONG_WORD + 1},})`, "u"))
     .flatMap((piece, index) => (index % 2 ? (piece.match(part) ?? []) : [piece]))

@@ -7,18 +7,18 @@
 
 /**
  * The stretch of a list that is shown. A row's id is also the cursor that follows it.
- * @template Row
  * @typedef {object} Stretch
- * @property {Row} first
+ * @property {string} first the id of its first row
  * @property {number} count
  */
 
 /**
  * Without `held`, return the first page. With it, return that stretch, and any new rows above it.
- * If there is a whole page of those, they are left out, and `isBehind` is true.
+ * If there is a whole page of those, they are left out, and `isBehind` is true. The stretch's first
+ * row is then left out too, because no cursor reads it again.
  * @template {{id: string}} Row
  * @param {Loader<Row>} load
- * @param {Stretch<Row> | null} held
+ * @param {Stretch | null} held
  * @returns {Promise<{rows: Row[], hasMore: boolean, isBehind: boolean}>}
  */
 export async function readRows(load, held) {
@@ -28,14 +28,14 @@ export async function readRows(load, held) {
   }
   let page = top;
   let rows = [...top.data];
-  let arrivals = rows.findIndex((row) => row.id === held.first.id);
+  let arrivals = rows.findIndex((row) => row.id === held.first);
   let isBehind = false;
   if (arrivals < 0) {
     // Either the first row is gone, or it has been pushed off the first page.
-    const below = await load(held.first.id);
+    const below = await load(held.first);
     arrivals = rows.findIndex((row) => row.id === below.data[0]?.id);
     isBehind = arrivals < 0;
-    if (isBehind) [page, rows, arrivals] = [below, [held.first, ...below.data], 0];
+    if (isBehind) [page, rows, arrivals] = [below, [...below.data], -1];
   }
   const wanted = arrivals + held.count;
   while (rows.length < wanted && page.nextCursor) {

@@ -1,13 +1,14 @@
 // The reader's place in each entry of the history: what is open, how far a list goes, and where
 // the window is. Back, Forward and a reload all return to it.
 
+import { isUpToDate, tabStorage } from "./session.js";
 import { randomId } from "./visit.js";
 
 const MAX_PLACES = 50;
 const MAX_STORED_CHARACTERS = 1_000_000;
 
 /** @type {Map<string, Loose>} The least recently shown comes first. */
-const places = new Map(JSON.parse(sessionStorage.getItem("places") ?? "[]"));
+const places = new Map(JSON.parse(tabStorage().getItem("places") ?? "[]"));
 
 /** What a page keeps here must be JSON. @type {Loose} */
 export let place = {};
@@ -64,6 +65,11 @@ export function forgetPlaces() {
   hasArrived = false;
 }
 
+/** @param {string} name of something that pages keep */
+export function forgetEverywhere(name) {
+  for (const each of places.values()) delete each[name];
+}
+
 addEventListener("pagehide", () => {
   leavePlace();
   let size = 0;
@@ -71,5 +77,5 @@ addEventListener("pagehide", () => {
     size += JSON.stringify(entry).length;
     return size <= MAX_STORED_CHARACTERS;
   });
-  sessionStorage.setItem("places", JSON.stringify(recent.reverse()));
+  if (isUpToDate()) tabStorage().setItem("places", JSON.stringify(recent.reverse()));
 });

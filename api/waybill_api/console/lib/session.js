@@ -13,9 +13,21 @@ let listener = () => {};
 let knownKey = currentKey();
 
 export function currentKey() {
-  const isCurrent = sessionStorage.getItem("mark") === localStorage.getItem("mark");
-  return localStorage.getItem("key") ?? (isCurrent ? sessionStorage.getItem("key") : null);
+  return localStorage.getItem("key") ?? tabStorage().getItem("key");
 }
+
+/** What this tab has stored since the latest sign-in. All that is older is dropped first. */
+export function tabStorage() {
+  const mark = localStorage.getItem("mark") ?? "";
+  if (sessionStorage.getItem("mark") !== mark) {
+    sessionStorage.clear();
+    sessionStorage.setItem("mark", mark);
+  }
+  return sessionStorage;
+}
+
+/** Whether the page still belongs to the key that is signed in. */
+export const isUpToDate = () => currentKey() === knownKey;
 
 /** @param {typeof listener} callback */
 export function onKeyChange(callback) {
@@ -27,9 +39,8 @@ export function onKeyChange(callback) {
  * @param {boolean} remember
  */
 export function signIn(key, remember) {
-  const mark = forget();
-  sessionStorage.setItem("mark", mark);
-  (remember ? localStorage : sessionStorage).setItem("key", key);
+  forget();
+  (remember ? localStorage : tabStorage()).setItem("key", key);
   notice();
 }
 
@@ -40,22 +51,19 @@ export function signOut(refusal) {
 }
 
 function forget() {
-  const mark = randomId();
-  sessionStorage.clear();
   localStorage.removeItem("key");
-  localStorage.setItem("mark", mark);
-  return mark;
+  localStorage.setItem("mark", randomId());
 }
 
 /** @param {string} [refusal] */
 function notice(refusal) {
-  if (currentKey() === knownKey) return;
+  if (isUpToDate()) return;
   knownKey = currentKey();
   listener(refusal);
 }
 
 function follow() {
-  if (sessionStorage.getItem("mark") !== localStorage.getItem("mark")) sessionStorage.clear();
+  tabStorage();
   notice();
   if (!currentKey()) tabs.postMessage({ wanted: localStorage.getItem("mark") });
 }
@@ -65,8 +73,7 @@ tabs.onmessage = ({ data }) => {
   const mark = localStorage.getItem("mark");
   if ("wanted" in data && currentKey()) tabs.postMessage({ mark, key: currentKey() });
   if (data.key && data.mark === mark && !currentKey()) {
-    sessionStorage.setItem("mark", data.mark);
-    sessionStorage.setItem("key", data.key);
+    tabStorage().setItem("key", data.key);
     notice();
   }
 };

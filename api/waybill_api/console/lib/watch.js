@@ -63,7 +63,8 @@ class Watch {
       this.#rest(Math.max(this.#every, REST_FACTOR * (performance.now() - began)));
     } else {
       this.error = result.reason;
-      const isRefusal = this.error instanceof ApiError && !this.error.isUncertain;
+      const isRefusal =
+        this.error instanceof ApiError && !this.error.isUncertain && this.error.status !== 429;
       if (!isRefusal) this.#rest(RETRY_MS);
       else if (this.answer) this.#rest(this.#every);
     }

@@ -76,12 +76,12 @@ const standing = ({ status, heldStreams }) => [
 
 /** @param {Account} account */
 function statusAction(account) {
-  /** @type {(label: string, status: "active" | "suspended", what: string) => Child} */
-  const offer = (label, status, what) =>
+  /** @type {(label: string, status: "active" | "suspended", what: string, verb?: string) => Child} */
+  const offer = (label, status, what, verb = label) =>
     action({
       route: CHANGE,
       label,
-      title: `${label}: ${account.name}?`,
+      title: `${verb} ${account.name}?`,
       danger: status === "suspended",
       ask: () => paragraph(what),
       run: async () => `${account.name} is ${(await change(account, { status })).status}.`,
@@ -90,7 +90,12 @@ function statusAction(account) {
     return offer("Resume", "active", "Its held mail starts to leave.");
   return [
     account.status === "held" &&
-      offer("Release the streams", "active", "Their mail starts to leave."),
+      offer(
+        "Release the streams",
+        "active",
+        "Their mail starts to leave.",
+        "Release the streams of",
+      ),
     offer(
       "Suspend",
       "suspended",
@@ -224,9 +229,9 @@ const deleteAction = ({ id, name }) =>
       paragraph(
         "Its mail, record, keys and suppressions go for good. A large account takes minutes.",
       ),
-    async run() {
+    async run(_, ifStillHere) {
       await call("DELETE /v1/admin/accounts/{account}", { path: { account: id } });
-      go(href("accounts"));
+      ifStillHere(() => go(href("accounts")));
       return `Deleted ${name}.`;
     },
   });

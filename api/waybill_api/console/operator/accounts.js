@@ -97,9 +97,9 @@ const createAction = () =>
         ["test", "The simulator"],
       ]),
     ],
-    async run({ name, environment }) {
+    async run({ name, environment }, ifStillHere) {
       const made = await call("POST /v1/admin/accounts", { body: { name, environment } });
-      go(href(`accounts/${made.id}`));
+      ifStillHere(() => go(href(`accounts/${made.id}`)));
       showSecrets(
         `The first key of ${made.name}`,
         { Key: made.key },

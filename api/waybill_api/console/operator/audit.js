@@ -14,7 +14,12 @@ const COLUMNS = {
   Time: ({ at }) => time(at),
   Who: ({ operator, role, login }) =>
     operator ? [operator, " ", quiet(role)] : [login, quiet(" on the server")],
-  Action: ({ action, content }) => [action, content && [" ", chip("content shown", "warn")]],
+  Action: ({ action, content, outcome }) => [
+    action,
+    " ",
+    chip(outcome ?? "unfinished", outcome === "ok" ? "good" : "bad"),
+    content && [" ", chip("content shown", "warn")],
+  ],
   Account: ({ account, accountId }) => account ?? accountId,
   Detail: ({ subject, accountId, detail }) => [
     subject?.startsWith("msg_") && accountId
@@ -22,7 +27,6 @@ const COLUMNS = {
       : subject,
     Object.keys(detail).length > 0 && h("div", {}, code(JSON.stringify(detail))),
   ],
-  Outcome: ({ outcome }) => chip(outcome ?? "unfinished", outcome === "ok" ? "good" : "bad"),
 };
 
 /** @param {PageAddress} address */

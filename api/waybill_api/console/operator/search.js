@@ -8,7 +8,7 @@ import { watch } from "../lib/watch.js";
 import { removeAction } from "../pages/suppressions.js";
 import { field } from "../ui/fields.js";
 import { filters } from "../ui/forms.js";
-import { card, chip, empty, heading, link, paragraph, quiet, time } from "../ui/layout.js";
+import { card, chip, empty, heading, link, quiet, time } from "../ui/layout.js";
 import { longTable, PAGE_ROWS, pagedTable, table } from "../ui/tables.js";
 
 /** @param {{account: string, accountId: string}} row */
@@ -27,7 +27,8 @@ const MESSAGES = {
 const SUPPRESSIONS = {
   Address: (entry) => entry.address,
   Account: accountLink,
-  Reason: (entry) => [chip(entry.reason), entry.stream && ` in ${entry.stream}`],
+  Reason: (entry) => chip(entry.reason),
+  Stops: ({ stream }) => (stream ? `Only the stream ${stream}` : "All its mail"),
   Since: (entry) => time(entry.createdAt),
   Detail: (entry) => quiet(entry.detail),
   Action: (entry) => removeAction(entry, entry.accountId),
@@ -95,11 +96,7 @@ function results(search) {
       domains.length > 0 &&
         card("Sending domains", longTable("Domains", DOMAINS, domains, { redraw })),
       suppressions.length > 0 &&
-        card(
-          "Suppressions",
-          paragraph("These addresses get no mail from these accounts."),
-          longTable("Suppressions", SUPPRESSIONS, suppressions, { redraw }),
-        ),
+        card("Suppressions", longTable("Suppressions", SUPPRESSIONS, suppressions, { redraw })),
     ]),
     card("Messages", messages),
   ];

@@ -122,9 +122,9 @@ function actions(domain) {
     title: `Delete ${name}?`,
     danger: true,
     ask: () => paragraph("Its DKIM key is deleted too."),
-    async run() {
+    async run(_, ifStillHere) {
       await call("DELETE /v1/domains/{domain}", { path });
-      go(href("domains"));
+      ifStillHere(() => go(href("domains")));
       return `Deleted ${name}.`;
     },
   });

@@ -22,9 +22,9 @@ export const addDomainAction = (onAdded) =>
         required: true,
         hint: "What follows the @ in your From address, such as example.com.",
       }),
-    async run({ name }) {
+    async run({ name }, ifStillHere) {
       const domain = await call("POST /v1/domains", { body: { name } });
-      onAdded?.(domain);
+      ifStillHere(() => onAdded?.(domain));
       return `Added ${domain.name}.`;
     },
   });

@@ -36,7 +36,7 @@ export async function messagePage({ id }) {
   const watched = watch(read, { every: INTERVAL_MS, known: await read() });
   const content = contentOf(id, () => watched.redraw());
   return watched.view((message) => [
-    heading(message.subject || "(no subject)", actions(message)),
+    heading(message.subject || (message.to ? "(no subject)" : "(erased)"), actions(message)),
     verdict(message),
     h("div", { class: "columns" }, card("What happened", timeline(message)), envelope(message)),
     card("Content", content(message)),
@@ -93,7 +93,7 @@ function verdict({ status, explanation, queue, replays, to, ...message }) {
   const entry = message.suppression &&
     may("GET /v1/suppressions") && [
       " ",
-      link(href("suppressions", { search: to }), "See the entry"),
+      link(href("suppressions", { address: to }), "See the entry"),
     ];
   const copies = commas(replays.map((id) => messageLink(id)));
   return [

@@ -2,7 +2,10 @@
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { midnight } from "../lib/format.js";
+import { ApiError } from "../lib/errors.js";
+import { midnight, spoken } from "../lib/format.js";
+import { href, may, visit } from "../lib/visit.js";
+import { watch } from "../lib/watch.js";
 import {
   domainChoice,
   readDomains,
@@ -12,7 +15,17 @@ import {
 } from "../ui/choices.js";
 import { field, listField } from "../ui/fields.js";
 import { filters } from "../ui/forms.js";
-import { card, chip, disclosure, heading, messageLink, quiet, time } from "../ui/layout.js";
+import {
+  card,
+  chip,
+  disclosure,
+  heading,
+  link,
+  messageLink,
+  notice,
+  quiet,
+  time,
+} from "../ui/layout.js";
 import { PAGE_ROWS, pagedTable } from "../ui/tables.js";
 
 const RARE_FILTERS = ["to", "stream", "tag", "metadata", "domain", "from", "until"];
@@ -78,6 +91,34 @@ export async function messagesPage({ query }) {
         h("div", { class: "inline" }, rare),
       ),
     ]),
+    suppressionNotice(wanted.to ?? wanted.search),
     card(null, log),
   ];
+}
+
+/**
+ * A send to a suppressed address leaves no message, so the log alone would not explain it.
+ * @param {string | null} address
+ */
+function suppressionNotice(address) {
+  if (!address?.includes("@") || !may("GET /v1/suppressions") || visit.caller?.streams) return null;
+  /** Part of an address is refused. @param {unknown} error */
+  function asNothing(error) {
+    if (!(error instanceof ApiError && error.fields[0]?.path === "address")) throw error;
+    return { data: [] };
+  }
+  const entries = watch(() =>
+    call("GET /v1/suppressions", { query: { address } }).catch(asNothing),
+  );
+  return entries.view(({ data }) =>
+    data.map((entry) =>
+      notice(
+        "warn",
+        `${entry.address} is suppressed in ${entry.stream ?? "every stream"} since `,
+        time(entry.createdAt),
+        `: ${spoken(entry.reason)}. Those sends are refused, and leave no message. `,
+        link(href("suppressions", { address: entry.address }), "See the entry"),
+      ),
+    ),
+  );
 }

@@ -4,10 +4,12 @@ import { call, download } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { fieldError } from "../lib/errors.js";
 import { count, counted } from "../lib/format.js";
-import { visit } from "../lib/visit.js";
+import { forgetEverywhere } from "../lib/place.js";
+import { may, visit } from "../lib/visit.js";
+import { watch } from "../lib/watch.js";
 import { action, quickAction } from "../ui/actions.js";
 import { field } from "../ui/fields.js";
-import { card, heading, paragraph, tools } from "../ui/layout.js";
+import { card, copyable, facts, heading, paragraph, tools } from "../ui/layout.js";
 
 export function recordPage() {
   const verify = quickAction({
@@ -43,8 +45,9 @@ export function recordPage() {
         "Every event is in a signed hash chain. To prove one delivery, download the receipt from ",
         "its message's page. Anyone can check it with ",
         h("a", { href: "verify" }, "the verifier"),
-        ", without a key.",
+        ". They need no API key, only the public key that signs it. Give them that beforehand.",
       ),
+      may("GET /v1/audit/checkpoints") && publicKey(),
       tools(verify, exportChain),
     ),
     card(
@@ -54,6 +57,11 @@ export function recordPage() {
     ),
   ];
 }
+
+const publicKey = () =>
+  watch(() => call("GET /v1/audit/checkpoints", { query: { limit: 1 } }), { every: 60_000 }).view(
+    ({ publicKey }) => facts({ "Public key": copyable(publicKey, "Public key") }),
+  );
 
 /** @param {string} [known] the address, if the page is about one */
 export const eraseAction = (known) =>
@@ -76,6 +84,7 @@ export const eraseAction = (known) =>
     async run({ address = known, again = known }) {
       if (again !== address) throw fieldError("again", "The two addresses differ.");
       const erased = await call("POST /v1/erasures", { body: { address } });
+      forgetEverywhere("tail"); // Live's rows name the recipient
       return `Erased ${counted(erased.messages, "message")} and ${counted(erased.events, "event")}.`;
     },
   });

@@ -71,13 +71,15 @@ export async function sendPage({ query }) {
   );
 }
 
-/** @param {Loose} values */
-async function submit({ from, to, variables, ...optional }) {
+/** @type {import("../ui/forms.js").Submit} */
+async function submit({ from, to, variables, ...optional }, ifStillHere) {
   const given = Object.entries(optional).filter(([, value]) => value.length);
   const values = variables.trim() && { variables: parseValues("variables", variables) };
   const body = { from, to, ...Object.fromEntries(given), ...values };
   const sent = await call("POST /v1/emails", { body }).catch(explainConflict);
-  if (!sent.emails && may("GET /v1/messages/{message}")) return go(href(`messages/${sent.id}`));
+  if (!sent.emails && may("GET /v1/messages/{message}")) {
+    ifStillHere(() => go(href(`messages/${sent.id}`)));
+  }
   const copies = sent.emails ?? [{ to, id: sent.id, reason: null }];
   const lines = copies.map(({ to, id, reason }) =>
     id
@@ -93,6 +95,6 @@ async function submit({ from, to, variables, ...optional }) {
  * @returns {never}
  */
 function explainConflict(error) {
-  if (!(error instanceof ApiError && error.fields[0]?.path === "idempotencyKey")) throw error;
+  if (!(error instanceof ApiError && error.isReusedKey)) throw error;
   throw new Error("Your last try was sent after all. Press Send again to send this one too.");
 }

@@ -81,7 +81,7 @@ function domainSteps(domain) {
  */
 function mailSteps(domain, message) {
   const from = `hello@${domain?.name ?? "example.com"}`;
-  const body = JSON.stringify({ from, to: "reader@example.org", subject: "Hello", text: "Hi" });
+  const body = JSON.stringify({ from, to: "YOUR ADDRESS", subject: "Hello", text: "Hi" });
   const command = [
     `curl ${new URL("v1/emails", location.href)}`,
     '-H "Authorization: Bearer $WAYBILL_API_KEY"',

@@ -15,7 +15,12 @@ const REASONS = ["hard_bounce", "complaint", "unsubscribe", "manual", "spam_trap
 /** @param {PageAddress} address */
 export async function suppressionsPage({ query }) {
   const stream = requiredStream(query);
-  const wanted = { search: query.get("search"), reason: query.get("reason"), stream };
+  const wanted = {
+    search: query.get("search"),
+    address: query.get("address"),
+    reason: query.get("reason"),
+    stream,
+  };
   const list = pagedTable({
     label: "Suppressions",
     load: (before) =>
@@ -33,13 +38,14 @@ export async function suppressionsPage({ query }) {
   });
   const exporting = quickAction({
     route: "GET /v1/suppression-files",
-    label: "Export",
+    label: "Export all",
     run: () => download("GET /v1/suppression-files", {}, "suppressions.csv"),
   });
   return [
     heading("Suppressions", addAction(stream), importAction(), exporting),
     filters([
       field("Search", "search", { type: "search", value: wanted.search }),
+      wanted.address && field("Exact address", "address", { value: wanted.address }),
       choice("Reason", "reason", wanted.reason, [["", "Any"], ...REASONS]),
       await streamChoice(stream, null),
     ]),
@@ -119,21 +125,29 @@ const importAction = () =>
       choice("Encoding", "encoding", "utf-8", ["utf-8", "utf-16", "cp1252"]),
       checkbox("Skip malformed addresses", "skipInvalid"),
     ],
-    async run({ file, ...query }) {
+    async run({ file, ...query }, ifStillHere) {
       const found = await call("POST /v1/suppression-files", {
         file,
         query: { ...query, dryRun: true },
       });
-      ask({
-        title: `Import ${file.name}?`,
-        confirm: "Import",
-        repeatable: true,
-        ask: () => importFacts(found),
-        async run() {
-          const { added, raised } = await call("POST /v1/suppression-files", { file, query });
-          return `Imported ${counted(added + raised, "suppression")}.`;
-        },
-      });
+      ifStillHere(() => confirmImport(file, query, found));
+    },
+  });
+
+/**
+ * @param {File} file
+ * @param {Loose} query
+ * @param {Api["ImportReport"]} found
+ */
+const confirmImport = (file, query, found) =>
+  ask({
+    title: `Import ${file.name} into ${visit.caller?.account?.name}?`,
+    confirm: "Import",
+    repeatable: true,
+    ask: () => importFacts(found),
+    async run() {
+      const { added, raised } = await call("POST /v1/suppression-files", { file, query });
+      return `Imported ${counted(added + raised, "suppression")}.`;
     },
   });
 

@@ -2,13 +2,13 @@
 
 import { call } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
-import { messageOf } from "../lib/errors.js";
+import { ApiError, messageOf } from "../lib/errors.js";
 import { framedHtml } from "../lib/mail_html.js";
 import { place } from "../lib/place.js";
 import { parseValues, parseVariables, showVariables } from "../lib/template_text.js";
 import { go, href, may, randomId, visit } from "../lib/visit.js";
 import { awaitFirst, refreshAll, watch } from "../lib/watch.js";
-import { action } from "../ui/actions.js";
+import { action, ask } from "../ui/actions.js";
 import { htmlPreview } from "../ui/content.js";
 import { field, textArea } from "../ui/fields.js";
 import { clearError, form, showAtField, valuesOf } from "../ui/forms.js";
@@ -118,37 +118,58 @@ function editor(template) {
     }),
   ];
 
-  /** @param {Loose} values */
-  async function submit({ name, slug, ...values }) {
+  /** @type {import("../ui/forms.js").Submit} */
+  async function submit({ name, slug, ...values }, ifStillHere) {
     const content = contentOf(values);
     if (!template) {
       const made = await call("POST /v1/templates", { body: { name, slug, ...content } });
       announce("good", `Published ${made.slug}.`);
-      return go(href(`templates/${made.id}`));
+      return ifStillHere(() => go(href(`templates/${made.id}`)));
     }
-    // Content that is already the latest is not published again, so a retry is harmless.
     const path = { template: template.id };
-    const { latestVersion } = await call("GET /v1/templates/{template}", { path });
-    const isSame =
-      JSON.stringify(typedForm(latestVersion ?? EXAMPLE)) === JSON.stringify(typedForm(content));
-    const body = isSame ? { name } : { name, ...content };
-    const saved = await call("PATCH /v1/templates/{template}", { path, body });
-    kept.basis = saved.latestVersion?.version;
-    refreshAll();
-    return notice("good", `Saved. Sends now use version ${kept.basis}.`);
+    const body = { name, ...content, basedOn: kept.basis };
+    try {
+      const saved = await call("PATCH /v1/templates/{template}", { path, body });
+      kept.basis = saved.latestVersion?.version;
+    } catch (error) {
+      if (!(error instanceof ApiError && error.fields[0]?.path === "basedOn")) throw error;
+      kept.basis = (await call("GET /v1/templates/{template}", { path })).latestVersion?.version;
+      throw new Error(`${error.fields[0].message} Load it, or publish again to replace it.`);
+    } finally {
+      refreshAll();
+    }
+    kept.isEdited = false;
+    return notice("good", `Published as version ${kept.basis}.`);
   }
 
   const label = mayWrite ? "Publish" : "";
   const writing = form({ label, fields, submit, repeatable: true, keepsDraft: true });
+  writing.addEventListener("input", () => {
+    kept.isEdited = true;
+  });
 
   /** @param {Api["VersionView"]} version */
-  function load(version) {
+  function replaceWith(version) {
     for (const [name, value] of Object.entries(typedForm(version))) {
       /** @type {HTMLInputElement} */ (writing.elements.namedItem(name)).value = value;
     }
     writing.dispatchEvent(new Event("input"));
+    Object.assign(kept, { isEdited: false, basis: Math.max(kept.basis, version.version) });
     writing.scrollIntoView();
     announce("good", `The editor has version ${version.version}.`);
+    refreshAll();
+  }
+
+  /** @param {Api["VersionView"]} version */
+  function load(version) {
+    if (!kept.isEdited) return replaceWith(version);
+    ask({
+      title: `Load version ${version.version}?`,
+      confirm: "Load",
+      danger: true,
+      ask: () => paragraph("What you have typed and not published is lost."),
+      run: () => replaceWith(version),
+    });
   }
 
   const halves = [card("Source", writing), card("Preview", livePreview(writing))];
@@ -207,9 +228,9 @@ function actions({ id, slug, latestVersion }) {
     title: `Delete the template ${slug}?`,
     danger: true,
     ask: () => paragraph("All its versions go. A template from which mail was sent has to stay."),
-    async run() {
+    async run(_, ifStillHere) {
       await call("DELETE /v1/templates/{template}", { path: { template: id } });
-      go(href("templates"));
+      ifStillHere(() => go(href("templates")));
       return `Deleted ${slug}.`;
     },
   });

@@ -2,7 +2,7 @@
 // its route, runs once at a time, says what came of it, and has the page read again.
 
 import { h, put } from "../lib/dom.js";
-import { fieldError, messageOf } from "../lib/errors.js";
+import { fieldError, isAbandoned, messageOf } from "../lib/errors.js";
 import { may } from "../lib/visit.js";
 import { refreshAll } from "../lib/watch.js";
 import { openDialog } from "./dialogs.js";
@@ -16,7 +16,7 @@ import { announce, clearAnnouncements } from "./notices.js";
  * @property {string} title
  * @property {string} confirm the label of the button that does it
  * @property {() => Child | Promise<Child>} ask what will follow, and any fields
- * @property {(values: Loose) => Promise<Child | void>} run returns what to announce
+ * @property {import("./forms.js").Submit} run returns what to announce
  * @property {boolean} [danger] it cannot be undone
  * @property {boolean} [repeatable] a retry cannot do it twice
  * @property {string} [mustType] what the reader has to type first
@@ -62,7 +62,8 @@ export const quickAction = (spec) =>
       if (news) announce("good", news);
       else clearAnnouncements();
     } catch (error) {
-      announce("bad", `${spec.label}: ${messageOf(error)}`);
+      if (isAbandoned(error)) clearAnnouncements();
+      else announce("bad", `${spec.label}: ${messageOf(error)}`);
     }
     clearTimeout(slow);
     running.delete(name);
@@ -78,13 +79,13 @@ export async function ask({ title, confirm, run, mustType, ...question }) {
     return body;
   });
 
-  /** @param {Loose} values */
-  async function submit({ typed, ...values }) {
+  /** @type {import("./forms.js").Submit} */
+  async function submit({ typed, ...values }, ifStillHere) {
     if (mustType && typed.toLowerCase() !== mustType.toLowerCase()) {
       throw fieldError("typed", `This is not ${mustType}.`);
     }
     try {
-      const news = await run(values);
+      const news = await run(values, ifStillHere);
       close();
       if (news) announce("good", news);
     } finally {

@@ -1,12 +1,18 @@
 // Forms: reading them, submitting each only once at a time, and putting an error beside its field.
 
 import { h, put } from "../lib/dom.js";
-import { ApiError, fieldError, fieldFor, messageOf } from "../lib/errors.js";
+import { ApiError, fieldError, fieldFor, isAbandoned, messageOf } from "../lib/errors.js";
 import { words } from "../lib/format.js";
 import { place } from "../lib/place.js";
 import { go, href, visit } from "../lib/visit.js";
 import { button, link, notice, tools } from "./layout.js";
 import { announce } from "./notices.js";
+
+/**
+ * A form's work may return an outcome. It may end after the reader has gone to another page or
+ * account, so whatever it would open next goes through `ifStillHere`.
+ * @typedef {(values: Loose, ifStillHere: (next: () => void) => void) => Promise<Child | void> | void} Submit
+ */
 
 /** @param {HTMLFormElement} element */
 const controlsOf = (element) =>
@@ -62,7 +68,7 @@ function bringToReader(element) {
  * @param {object} options
  * @param {string} options.label of the button
  * @param {Child} options.fields
- * @param {(values: Loose) => Promise<Child | void> | void} options.submit may return an outcome
+ * @param {Submit} options.submit
  * @param {string} [options.kind] the form's class
  * @param {boolean} [options.danger]
  * @param {boolean} [options.repeatable] whether a retry cannot do the work twice
@@ -85,10 +91,14 @@ export function form({ label, fields, submit, kind = "stacked", ...options }) {
     try {
       const missing = controlsOf(element).find((each) => each.required && !each.value.trim());
       if (missing) throw fieldError(missing.name, "This is required.");
-      const result = await submit(valuesOf(element));
-      if (result) put(outcome, result);
-      if (result) bringToReader(outcome);
+      const result = await submit(valuesOf(element), (next) => element.isConnected && next());
+      if (result && !element.isConnected) announce("warn", result);
+      else if (result) {
+        put(outcome, result);
+        bringToReader(outcome);
+      }
     } catch (error) {
+      if (isAbandoned(error)) return;
       const control = showAtField(element, error);
       const text = explain(error, options.repeatable);
       if (!element.isConnected) announce("bad", text);

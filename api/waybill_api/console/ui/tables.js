@@ -87,7 +87,7 @@ export function pagedTable({ label, columns, load, ifEmpty }) {
     const isHeld = stretch && (stretch.count > PAGE_ROWS || isScrolled());
     const found = await readRows(load, isHeld ? stretch : null);
     if (!isHeld && kept[slot] === stretch) {
-      kept[slot] = found.rows.length ? { first: found.rows[0], count: PAGE_ROWS } : null;
+      kept[slot] = found.rows.length ? { first: found.rows[0].id, count: PAGE_ROWS } : null;
     }
     return found;
   });

@@ -61,6 +61,9 @@ class TemplateChange(Input):
     html: Source | UnsetType | None = UNSET
     text: Source | UnsetType | None = UNSET
     variables: Declared | UnsetType = UNSET
+    based_on: Annotated[VersionNumber, Meta(description="The version that was edited")] | None = (
+        None
+    )
 
 
 class PreviewRequest(Input):
@@ -191,6 +194,11 @@ async def change_template(call: Call, template: str, body: TemplateChange) -> Te
         latest = await templates.version(services.database, call.account, found.id, found.latest)
         if changes and latest:
             content = await _checked(call, *latest.content._replace(**changes))
+            if body.based_on and content == latest.content:  # such as a retry
+                content = None
+            elif body.based_on and body.based_on != found.latest:
+                problem = f"Version {found.latest} was published meanwhile."
+                raise Refusal(ErrorType.CONFLICT, problem, field="basedOn")
         if await templates.update(services.database, call.caller.account_ref, found, name, content):
             services.account_cache.forget(call.account)
             return await read_template(call, template)
