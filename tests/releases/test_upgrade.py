@@ -108,7 +108,7 @@ def differences(old, new, path=""):
                 yield f"{path}.{key} is gone"
             elif key == "scopes" and "emails:send" in value and "webhooks:write" in value:
                 # A key that had every scope gains the new ones, but never the power to make keys.
-                if set(value) - set(new[key]) or "api-keys:write" in new[key]:
+                if set(value) - set(new[key]) or "api-keys:write" in set(new[key]) - set(value):
                     yield f"{path}.scopes were {value}, and are {new[key]}"
             elif key not in MAY_CHANGE:
                 yield from differences(value, new[key], f"{path}.{key}")
