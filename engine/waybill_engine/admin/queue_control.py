@@ -36,8 +36,8 @@ async def pause(database: Database, selection: Selection) -> tuple[bool, int]:
     return await holds.place(database, "paused", selection, audit), sum(counts.values())
 
 
-async def resume(database: Database, selection: Selection) -> list[Hold]:
-    """Lift every pause that lies within the selection.
+async def resume(database: Database, selection: Selection, *, exact: bool = False) -> list[Hold]:
+    """Lift every pause that lies within the selection, or only the one that is `exact`ly it.
 
     Restored mail may have been sent already, so only a selection that names it releases it.
     """
@@ -45,7 +45,8 @@ async def resume(database: Database, selection: Selection) -> list[Hold]:
         return await _release_restored(database, selection)
     lifted = []
     for hold in await holds.in_force(database):
-        if hold.reason == "paused" and selection.covers(hold.selection):
+        is_meant = selection == hold.selection if exact else selection.covers(hold.selection)
+        if hold.reason == "paused" and is_meant:
             counts = await backlog.by_account(database, hold.selection)
             audit = await _audit(database, "queue.resumed", hold.selection, counts, lasting=True)
             async with database.transaction() as transaction:

@@ -63,6 +63,14 @@ class QueueDestination(QueueCounts):
     next_retry_at: str | None
 
 
+class QueueSelection(Struct, rename="camel"):
+    account: str | None
+    stream: str | None
+    key_id: str | None
+    tag: str | None
+    destination: str | None
+
+
 class QueueHold(Struct, rename="camel"):
     reason: Reason
     account: str | None
@@ -79,6 +87,7 @@ class QueueShape(Struct, rename="camel"):
     has_more: bool
     senders: list[QueueSender]
     holds: list[QueueHold]
+    selection: Annotated[QueueSelection, Meta(description="The selectors, spelt as in a hold")]
 
 
 async def shape(database: Database, selection: Selection, limit: int) -> QueueShape:
@@ -96,6 +105,7 @@ async def shape(database: Database, selection: Selection, limit: int) -> QueueSh
     senders: dict[str | None, list[QueueSender]] = defaultdict(list)
     for share in await backlog.largest_shares(database, selection, names, limit):
         senders[share.destination].append(_sender(share))
+    account = await accounts.by_number(database, selection.account) if selection.account else None
     return QueueShape(
         total=QueueCounts(**_counts(buckets)),
         destinations=[
@@ -104,6 +114,7 @@ async def shape(database: Database, selection: Selection, limit: int) -> QueueSh
         has_more=len(grouped) > limit,
         senders=senders[None],
         holds=await described(database, await holds.in_force(database)),
+        selection=QueueSelection(**_selectors(selection, account.name if account else None)),
     )
 
 
@@ -112,16 +123,22 @@ async def described(database: Database, listed: Sequence[Hold]) -> list[QueueHol
     names: dict[int | None, str] = {account.number: account.name for account in owners}
     return [
         QueueHold(
+            **_selectors(selection, names.get(selection.account)),
             reason=reason,
-            account=names.get(selection.account),
-            stream=selection.stream,
-            key_id=show_optional_id("key", selection.key_id),
-            tag=selection.tag,
-            destination=selection.destination,
             created_at=show_time(created_at),
         )
         for reason, selection, created_at in listed
     ]
+
+
+def _selectors(selection: Selection, account_name: str | None) -> dict[str, str | None]:
+    return {
+        "account": account_name,
+        "stream": selection.stream,
+        "key_id": show_optional_id("key", selection.key_id),
+        "tag": selection.tag,
+        "destination": selection.destination,
+    }
 
 
 def _counts(buckets: Sequence[QueueBucket]) -> dict[str, Any]:

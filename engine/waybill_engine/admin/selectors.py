@@ -8,6 +8,7 @@ from waybill_engine.mail.addresses import may_hold_an_address, normal_host
 from waybill_storage.accounts import accounts, api_keys, find, streams
 from waybill_storage.db.connection import Statements
 from waybill_storage.ids import parse_id
+from waybill_storage.queue import destinations
 from waybill_storage.queue.selection import Selection
 
 MAX_LENGTH = 255
@@ -25,6 +26,9 @@ class Selectors(TypedDict, total=False):
 async def selected(database: Statements, given: Selectors, prefix: str = "") -> Selection:
     """Return the selection. An error names the selector, with `prefix` before it."""
     texts = {name: text.strip() for name, text in given.items() if isinstance(text, str)}
+    destination = None
+    if await _names_a_set_of_hosts(database, texts.get("destination", "")):
+        destination = texts.pop("destination").lower()
     for name, text in texts.items():  # an empty one would select everything unnoticed
         if not (0 < len(text) <= MAX_LENGTH and text.isprintable()):
             raise invalid(prefix + name, f"must be 1 to {MAX_LENGTH} printable characters")
@@ -48,7 +52,7 @@ async def selected(database: Statements, given: Selectors, prefix: str = "") -> 
         account.number if account else None,
         key_id,
         texts.get("tag"),
-        _destination(prefix, texts["destination"]) if "destination" in texts else None,
+        _destination(prefix, texts["destination"]) if "destination" in texts else destination,
         stream,
         True if given.get("restored") else None,
     )
@@ -69,6 +73,12 @@ async def with_ids(
 def for_the_record(given: dict[str, Any]) -> dict[str, Any]:
     """Return an action's options for the audit record, which must hold no address."""
     return given | {"tag": "…"} if may_hold_an_address(given.get("tag") or "") else given
+
+
+async def _names_a_set_of_hosts(database: Statements, text: str) -> bool:
+    """Such a destination's name has commas. Any other list would select nothing, unnoticed."""
+    is_list = "," in text and text.isprintable()
+    return is_list and await destinations.is_known(database, text.lower())
 
 
 def _destination(prefix: str, text: str) -> str:

@@ -1,11 +1,13 @@
 -- Holds, which keep matching mail from leaving.
 
--- A name stands for a recipient domain, a provider, or any one MX host.
+-- A name stands for a recipient domain, a whole destination, or any one MX host.
 create or replace function goes_to(domain text, name text) returns boolean language sql stable as $$
     select $1 = lower($2) or exists (
         select from placements p
         where p.domain = $1
-          and lower($2) = any (string_to_array(lower(p.destination) || ',' || p.hosts, ','))
+          and lower($2) = any (
+              lower(p.destination) || string_to_array(lower(p.destination) || ',' || p.hosts, ',')
+          )
     )
 $$;
 

@@ -270,3 +270,14 @@ begin
     update events set detail = null, erased_by = (select seq from chain_heads where account = owner)
     where account = owner and seq = any (seqs) and detail is not null;
 end $$;
+
+-- A name stands for a recipient domain, a whole destination, or any one MX host.
+create or replace function goes_to(domain text, name text) returns boolean language sql stable as $$
+    select $1 = lower($2) or exists (
+        select from placements p
+        where p.domain = $1
+          and lower($2) = any (
+              lower(p.destination) || string_to_array(lower(p.destination) || ',' || p.hosts, ',')
+          )
+    )
+$$;

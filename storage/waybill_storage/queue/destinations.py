@@ -87,6 +87,16 @@ async def report(
     )
 
 
+async def is_known(database: Statements, name: str) -> bool:
+    """Whether a destination has this name, in lower case, or a hold still refers to it."""
+    sql = """
+        select exists (select from placements where lower(destination) = $1)
+            or exists (select from destinations where lower(name) = $1)
+            or exists (select from holds where destination = $1)
+    """
+    return bool(await database.value(sql, name))
+
+
 async def forget_unused(database: Statements) -> None:
     await database.fetch(
         """

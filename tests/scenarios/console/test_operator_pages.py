@@ -115,3 +115,71 @@ def test_a_source_is_disabled_and_the_queue_says_so(admin, open_console):
         expect(page.locator("main")).to_contain_text("The source b is disabled.")
     finally:
         admin.post("/v1/admin/sources/b/enable")
+
+
+def test_a_destination_of_several_hosts_is_selected_alone_and_a_shared_host_is_named(
+    tenant, admin, dns, listen, domain, open_console
+):
+    hosts = [listen({"RCPT": b"450 4.2.1 Try again later"}).host for _ in range(2)]
+    first, both = f"mx1.{domain}", f"mx1.{domain},mx2.{domain}"
+    dns.route(domain, *hosts)
+    dns.set(f"small.{domain}", "MX", f"10 {first}.")
+    ours, theirs = (tenant.attempt(f"a@{name}")["id"] for name in (domain, f"small.{domain}"))
+    page = open_console(tenant.node.url, admin.key, f"queue?account={tenant.account.name}")
+    mail = f"mail of {tenant.account.name} for"
+
+    press(page, f"Pause: {mail} {first}")
+    expect(page.get_by_role("dialog")).to_contain_text(f"destinations: {first} (1), {both} (1)")
+    press(page, "Close")
+    carry_out(page, f"Pause: {mail} {both}", "Pause")
+    expect(page.locator("#announcements")).to_contain_text("1 message so far")
+    carry_out(
+        page, f"Cancel: {mail} {both}", "Cancel the mail", {"To confirm, type cancel": "cancel"}
+    )
+
+    assert [tenant.read(id)["status"] for id in (ours, theirs)] == ["rejected", "queued"]
+    expect(page.locator(".record")).to_have_count(1)
+    carry_out(page, f"Resume: {mail} {both}", "Resume")
+    open_page(page, f"queue?destination={domain},small.{domain}")
+    expect(page.locator("main")).to_contain_text("is not one domain, provider or MX host")
+
+
+def test_resume_lifts_only_its_own_pause_however_the_filter_is_spelt(tenant, admin, open_console):
+    name = tenant.account.name
+    admin.post("/v1/admin/queue/pause", account=name, tag="News")
+    page = open_console(tenant.node.url, admin.key, f"queue?account={tenant.account.id}&tag=news")
+    expect(
+        page.get_by_role("button", name=f"Pause: mail of {name} with the tag news")
+    ).to_be_visible()
+    open_page(page, f"queue?account={tenant.account.id}")
+    carry_out(page, f"Pause: mail of {name}", "Pause")
+
+    press(page.locator(".heading").first, f"Resume: mail of {name}")
+    press(page.get_by_role("dialog"), "Resume")
+
+    expect(page.locator("#announcements")).to_contain_text("Resumed")
+    holds = admin.get("/v1/admin/queue")["holds"]
+    assert [hold["tag"] for hold in holds if hold["account"] == name] == ["News"]
+    admin.post("/v1/admin/queue/resume", account=name)
+
+
+def test_restored_mail_is_released_for_one_account_or_for_all(
+    start_node, database, new_sender, open_console
+):
+    node = start_node()
+    senders = [new_sender(node, test=True) for _ in range(3)]
+    for sender in senders:
+        sender.attempt("defer@example.org")
+    database.query("insert into holds (reason, account) select 'restored', account from queue")
+    database.query("update queue q set hold = h.id from holds h where h.account = q.account")
+    page = open_console(node.url, node.create_operator("admin"), "queue")
+    covered = page.locator("td[data-label=Covers]")
+    first, *others = (sender.account.name for sender in senders)
+
+    carry_out(page, f"Release: restored mail of {first}", "Release")
+
+    expect(covered).to_have_count(2)
+    assert set(covered.all_inner_texts()) == {f"mail of {name} from a backup" for name in others}
+    assert database.value("select count(hold) from queue") == 2
+    carry_out(page, "Release all restored mail", "Release")
+    assert database.value("select count(hold) from queue") == 0

@@ -43,21 +43,23 @@ const TREND_MS = 300_000;
 
 /** @param {PageAddress} address */
 export function queuePage({ query }) {
-  const selection = {
+  const wanted = {
     destination: query.get("destination"),
     account: query.get("account"),
     stream: query.get("stream"),
     tag: query.get("tag"),
+    key: query.get("key"),
   };
   const kept = place;
   const trend = trendOf();
   async function read() {
     const limit = kept.showsMore ? MOST_ROWS : USUAL_ROWS;
     const [shape, sources] = await Promise.all([
-      call("GET /v1/admin/queue", { query: { ...selection, limit } }),
+      call("GET /v1/admin/queue", { query: { ...wanted, limit } }),
       call("GET /v1/admin/sources"),
     ]);
-    return { shape, sources: sources.data, growth: trend(shape.total.messages) };
+    const [selection, growth] = [selectionOf(shape.selection), trend(shape.total.messages)];
+    return { shape, selection, sources: sources.data, growth };
   }
   const queue = watch(read, { every: 5000 });
   const showMore = () => {
@@ -65,7 +67,7 @@ export function queuePage({ query }) {
     queue.refresh();
   };
   const top = heading("Queue");
-  queue.onAnswer(({ shape }) =>
+  queue.onAnswer(({ shape, selection }) =>
     patch(
       top.children[1],
       may("POST /v1/admin/queue/pause") && quiet(`For ${describe(selection)}:`),
@@ -76,14 +78,15 @@ export function queuePage({ query }) {
     top,
     filters([
       field("Destination", "destination", {
-        value: selection.destination,
+        value: wanted.destination,
         placeholder: "Domain, provider or MX",
       }),
-      field("Account", "account", { value: selection.account }),
-      field("Stream", "stream", { value: selection.stream }),
-      field("Tag", "tag", { value: selection.tag }),
+      field("Account", "account", { value: wanted.account }),
+      field("Stream", "stream", { value: wanted.stream }),
+      field("Tag", "tag", { value: wanted.tag }),
+      wanted.key && field("Key id", "key", { value: wanted.key }),
     ]),
-    queue.view(({ shape, sources, growth }) => [
+    queue.view(({ shape, selection, sources, growth }) => [
       totals(shape.total, growth),
       h(
         "div",
@@ -167,19 +170,26 @@ function sourceWarning({ name, state, listings, warmUp }) {
 function holds({ holds }, redraw) {
   /** @param {Api["QueueHold"]} hold */
   function remedy(hold) {
-    if (hold.reason === "paused") return resumeAction(selectionOf(hold), holds);
-    if (hold.reason === "restored") return releaseRestoredAction();
+    if (hold.reason === "paused") return resumeAction(selectionOf(hold));
+    if (hold.reason === "restored") return releaseRestoredAction(hold.account);
     return link(href("accounts", { search: hold.account }), "See the account");
   }
   /** @type {Columns<Api["QueueHold"]>} */
   const columns = {
     Hold: ({ reason }) => chip(reason === "guard" ? "held by the guard" : reason, "warn"),
-    Covers: (hold) =>
-      hold.reason === "restored" ? "mail from a backup" : describe(selectionOf(hold)),
+    Covers: (hold) => [describe(selectionOf(hold)), hold.reason === "restored" && " from a backup"],
     Since: ({ createdAt }) => time(createdAt),
     Action: remedy,
   };
-  return holds.length > 0 && card("Holds", longTable("Holds", columns, holds, { redraw }));
+  const restored = holds.filter(({ reason }) => reason === "restored");
+  return (
+    holds.length > 0 &&
+    card(
+      "Holds",
+      longTable("Holds", columns, holds, { redraw }),
+      restored.length > 1 && tools(releaseRestoredAction(null)),
+    )
+  );
 }
 
 /**
@@ -191,6 +201,8 @@ function destination(found, selection, shape) {
   const name = found.destination;
   // A filter on one domain or MX is narrower than its destination, and an action must stay so.
   const own = { ...selection, destination: selection.destination ?? name };
+  // If that filter spans several destinations, no selection means just this one.
+  const isSelectable = !selection.destination || shape.destinations.length === 1;
   const size = `${counted(found.messages, "message")}${found.oldest ? `, the oldest ${age(found.oldest)}` : ""}`;
   /** @param {string} domain */
   const searchable = (domain) =>
@@ -211,7 +223,7 @@ function destination(found, selection, shape) {
       "div",
       { class: "heading" },
       h("h3", {}, name, " ", quiet(size)),
-      tools(queueActions(own, shape.holds)),
+      isSelectable && tools(queueActions(own, shape.holds)),
     ),
     facts({
       Why: found.reasons.join(" "),

@@ -1,11 +1,13 @@
 // Pausing, resuming, flushing and cancelling a selection of the queue.
 
 import { call } from "../lib/api.js";
-import { counted } from "../lib/format.js";
+import { count, counted } from "../lib/format.js";
 import { action } from "../ui/actions.js";
 import { notice, paragraph } from "../ui/layout.js";
 
 /** @typedef {Partial<Record<"destination" | "account" | "stream" | "key" | "tag", string | null>>} Selection */
+
+const NAMED_DESTINATIONS = 5;
 
 const WORDS = {
   account: "of",
@@ -17,6 +19,9 @@ const WORDS = {
 
 /** @param {Selection} selection */
 const given = (selection) => Object.entries(selection).filter(([, value]) => value);
+
+/** @param {Selection} selection */
+const identity = (selection) => JSON.stringify(given(selection).sort());
 
 /** @param {Selection} selection */
 export function describe(selection) {
@@ -32,7 +37,7 @@ const bodyOf = (selection) =>
   given(selection).length ? Object.fromEntries(given(selection)) : { all: true };
 
 /**
- * @param {Api["QueueHold"]} hold
+ * @param {Api["QueueSelection"]} selectors
  * @returns {Selection}
  */
 export const selectionOf = ({ account, stream, destination, keyId, tag }) => ({
@@ -44,28 +49,38 @@ export const selectionOf = ({ account, stream, destination, keyId, tag }) => ({
 });
 
 /**
- * Whether resuming `selection` lifts this hold: it does if the hold has all of its selectors.
- * @param {Selection} selection
- * @param {Api["QueueHold"]} hold
- */
-function lifts(selection, hold) {
-  const own = Object.fromEntries(given(selectionOf(hold)));
-  const hasAll = given(selection).every(
-    ([name, value]) => own[name]?.toLowerCase() === value?.toLowerCase(),
-  );
-  return hold.reason === "paused" && hasAll;
-}
-
-/**
- * @param {Selection} selection
+ * @param {Selection} selection as the server spells it
  * @param {Api["QueueHold"][]} holds those in force
  */
 export function queueActions(selection, holds) {
+  // A hold has a provider's name in lower case.
+  const own = identity({ ...selection, destination: selection.destination?.toLowerCase() });
   const isPaused = holds.some(
-    (hold) => lifts(selection, hold) && given(selectionOf(hold)).length === given(selection).length,
+    (hold) => hold.reason === "paused" && identity(selectionOf(hold)) === own,
   );
-  const toggle = isPaused ? resumeAction(selection, holds) : pauseAction(selection);
+  const toggle = isPaused ? resumeAction(selection) : pauseAction(selection);
   return [toggle, flushAction(selection), cancelAction(selection)];
+}
+
+/**
+ * Ask the server what a selection covers now. One MX host can serve several destinations, so that
+ * may be more than the row beside the button.
+ * @param {Selection} selection
+ * @param {(messages: string) => Child} say is given their number, in words
+ */
+async function withExtent(selection, say) {
+  const query = { ...selection, limit: NAMED_DESTINATIONS };
+  const { total, destinations, hasMore } = await call("GET /v1/admin/queue", { query });
+  const names = destinations.map((each) => `${each.destination} (${count(each.messages)})`);
+  return [
+    say(counted(total.messages, "message")),
+    Boolean(selection.destination) &&
+      names.length > 1 &&
+      notice(
+        "warn",
+        `That name selects several destinations: ${names.join(", ")}${hasMore ? " and more" : ""}.`,
+      ),
+  ];
 }
 
 /** @param {Selection} selection */
@@ -76,48 +91,47 @@ const pauseAction = (selection) =>
     of: describe(selection),
     title: `Pause ${describe(selection)}?`,
     repeatable: true,
-    ask: () => paragraph("It is still accepted, and waits until you resume it."),
+    ask: () =>
+      withExtent(selection, (messages) =>
+        paragraph(`That is ${messages} now. More is accepted, and all waits until you resume it.`),
+      ),
     async run() {
       const { messages } = await call("POST /v1/admin/queue/pause", { body: bodyOf(selection) });
       return `Paused ${describe(selection)}: ${counted(messages, "message")} so far.`;
     },
   });
 
-/**
- * @param {Selection} selection
- * @param {Api["QueueHold"][]} holds
- */
-export function resumeAction(selection, holds) {
-  const lifted = holds.filter((hold) => lifts(selection, hold));
-  const names = lifted.map((hold) => describe(selectionOf(hold))).join("; ");
-  return action({
+/** @param {Selection} selection */
+export const resumeAction = (selection) =>
+  action({
     route: "POST /v1/admin/queue/resume",
     label: "Resume",
     of: describe(selection),
     title: `Resume ${describe(selection)}?`,
     repeatable: true,
-    ask: () =>
-      lifted.length > 1
-        ? notice("warn", `This lifts ${lifted.length} pauses, of ${names}.`)
-        : paragraph("It starts to leave at once, unless another hold covers it."),
+    ask: () => paragraph("It starts to leave at once, unless another hold covers it."),
     async run() {
-      const result = await call("POST /v1/admin/queue/resume", { body: bodyOf(selection) });
-      return `Lifted ${counted(result.lifted.length, "pause")}.`;
+      const body = { ...bodyOf(selection), exact: true };
+      const { lifted } = await call("POST /v1/admin/queue/resume", { body });
+      return lifted.length ? `Resumed ${describe(selection)}.` : "That pause had ended already.";
     },
   });
-}
 
-export const releaseRestoredAction = () =>
+/** @param {string | null} account null for every account */
+export const releaseRestoredAction = (account) =>
   action({
     route: "POST /v1/admin/queue/resume",
-    label: "Release",
-    title: "Release the mail that a restore holds?",
+    label: account ? "Release" : "Release all restored mail",
+    of: account ? `restored mail of ${account}` : undefined,
+    title: `Release the restored mail of ${account ?? "every account"}?`,
+    confirm: "Release",
     danger: true,
+    repeatable: true,
     ask: () =>
       paragraph("Some of it may have been delivered after the backup, and would arrive twice."),
     async run() {
-      await call("POST /v1/admin/queue/resume", { body: { restored: true } });
-      return "The restored mail is released.";
+      await call("POST /v1/admin/queue/resume", { body: { restored: true, account } });
+      return `Released the restored mail of ${account ?? "every account"}.`;
     },
   });
 
@@ -130,8 +144,11 @@ const flushAction = (selection) =>
     title: `Retry ${describe(selection)} now?`,
     repeatable: true,
     ask: () =>
-      paragraph(
-        "Deferred mail becomes due, and its destinations' suspensions end. Pauses and limits stay.",
+      withExtent(selection, (messages) =>
+        paragraph(
+          `Of ${messages}, what is deferred becomes due, and its destinations' suspensions end. `,
+          "Pauses and limits stay.",
+        ),
       ),
     async run() {
       const { flushed } = await call("POST /v1/admin/queue/flush", { body: bodyOf(selection) });
@@ -149,14 +166,14 @@ const cancelAction = (selection) =>
     confirm: "Cancel the mail",
     danger: true,
     mustType: "cancel",
-    async ask() {
-      const body = { ...bodyOf(selection), dryRun: true };
-      const { canceled } = await call("POST /v1/admin/queue/cancel", { body });
-      return notice(
-        "warn",
-        `${counted(canceled, "message")} will never be sent, scheduled mail included.`,
-      );
-    },
+    ask: () =>
+      withExtent(selection, (messages) =>
+        notice(
+          "warn",
+          `${messages} will never be sent, scheduled mail included. `,
+          "Nor will matching mail that arrives before you confirm.",
+        ),
+      ),
     async run() {
       const { canceled, missed } = await call("POST /v1/admin/queue/cancel", {
         body: bodyOf(selection),

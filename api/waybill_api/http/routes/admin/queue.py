@@ -49,9 +49,11 @@ class QueueAction(QueueSelectors):
 
 class ResumeRequest(QueueAction):
     restored: bool = False
+    exact: Annotated[bool, Meta(description="Leave narrower pauses in force")] = False
 
 
-class CancelRequest(ResumeRequest):
+class CancelRequest(QueueAction):
+    restored: bool = False
     ids: Annotated[list[MessageId], Meta(min_length=1, max_length=1000)] | UnsetType = UNSET
     dry_run: bool = False
 
@@ -106,7 +108,7 @@ async def pause(call: OperatorCall, body: QueueAction) -> Paused:
 async def resume(call: OperatorCall, body: ResumeRequest) -> Resumed:
     """Lift every pause that the selection fully covers, or release the selected restored mail."""
     database = call.services.database
-    lifted = await queue_control.resume(database, await _scope(call, body))
+    lifted = await queue_control.resume(database, await _scope(call, body), exact=body.exact)
     left = await holds.in_force(database)
     return Resumed(*[await queue_shape.described(database, each) for each in (lifted, left)])
 
