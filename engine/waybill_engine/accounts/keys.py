@@ -75,7 +75,10 @@ def ses_secret(keyring: Keyring, key: Key) -> str:
 
 def warnings_for(key: Key) -> list[str]:
     reveals = any(scope.startswith("webhooks:") for scope in key.scopes)
-    return [api_keys.WEBHOOK_SCOPES_NOTE] if reveals else []
+    warnings = [api_keys.WEBHOOK_SCOPES_NOTE] if reveals else []
+    if key.expires_at and key.expires_at - key.created_at < timedelta(hours=1):
+        warnings.append('This key expires within an hour. In a duration, "m" means minutes.')
+    return warnings
 
 
 def _beyond(field: str, what: str) -> Refusal:

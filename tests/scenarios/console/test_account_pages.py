@@ -1,6 +1,8 @@
 """What an account can do in the console."""
 
+import os
 import re
+import time
 
 from playwright.sync_api import expect
 
@@ -147,3 +149,53 @@ def test_a_change_is_made_by_keyboard_alone(trial, console_of):
 
     expect(page.locator("tbody")).to_contain_text("offersOffers")
     expect(page.get_by_role("button", name="Add a stream")).to_be_focused()
+
+
+def test_the_focus_stays_in_place_and_never_passes_to_another_action(tenant, serve, console_of):
+    url = tenant.sdk.webhooks.create(url=serve().url)["url"]
+    page = console_of(tenant, "webhooks")
+
+    carry_out(page, f"Disable: {url}", "Disable")
+    expect(page.locator(".tools:focus")).to_contain_text("Enable")
+    carry_out(page, f"Rotate: {url}", "Rotate")
+    press(page, "I have stored it")
+    expect(page.get_by_role("button", name=f"Rotate: {url}")).to_be_focused()
+    carry_out(page, f"Delete: {url}", "Delete")
+    expect(page.locator("main :focus")).to_contain_text("There are no endpoints")
+
+
+def test_a_file_that_was_mended_is_chosen_again_and_goes_into_the_page_s_stream(
+    tenant, console_of, tmp_path
+):
+    (file := tmp_path / "list.csv").write_text("email,reason\nnobody,manual\n")
+    page = console_of(tenant, "suppressions?stream=news")
+    expect(page.locator("main")).to_contain_text("Those for every stream stop its mail too")
+    press(page, "Import")
+    (chooser := page.get_by_label("File", exact=True)).set_input_files(file)
+    press(page, "Check the file")
+    expect(page.get_by_role("dialog")).to_contain_text("nobody")
+
+    file.write_text("email,reason\nsomebody@example.org,manual\n")
+    os.utime(file, (0, time.time() + 5))
+    press(page, "Check the file")
+    expect(chooser).to_have_accessible_description(re.compile("Choose it again"))
+    chooser.set_input_files(file)
+    press(page, "Check the file")
+    expect(dialog := page.get_by_role("dialog")).to_contain_text("is suppressed in news")
+    press(dialog, "Import")
+
+    carry_out(page, "Remove: somebody@example.org in news", "Remove")
+
+
+def test_a_key_that_expires_in_minutes_says_so(trial, console_of):
+    page = console_of(trial, "keys")
+    carry_out(page, "Create a key", "Create", {"Name": "Half a year", "Expires": "6m"})
+    expect(page.get_by_role("dialog")).to_contain_text('"m" means minutes')
+
+
+def test_a_first_message_that_bounced_does_not_finish_the_start(trial, console_of):
+    trial.attempt("bounce@example.org")
+    page = console_of(trial, "start")
+    expect(step := page.get_by_role("heading", name="Send a first message")).to_contain_text("next")
+    trial.attempt("reader@example.org")
+    expect(step).to_contain_text("done")

@@ -191,3 +191,92 @@ def test_suppressions_give_reasons_and_whole_details_and_confirm_an_addition(tri
     detail = page.locator("[data-label=Detail] > div").first
     expect(detail).to_have_text(note)
     assert detail.evaluate("box => box.scrollHeight === box.clientHeight && box.clientHeight > 60")
+
+
+def test_an_edit_leaves_what_a_colleague_changed_in_another_field(
+    tenant, admin, serve, open_console
+):
+    hook = tenant.sdk.webhooks.create(url=serve().url, event_types=["bounced"])
+    page = open_console(tenant.node.url, admin.key, f"accounts/{tenant.account.id}")
+
+    def save(label, text):
+        page.get_by_role("dialog").get_by_label(label, exact=True).fill(text)
+        press(page, "Save")
+        expect(page.get_by_role("dialog")).to_have_count(0)
+
+    press(page, "Set pool and retention")
+    admin.change(tenant, retention={"records": "forever"})
+    save("Pool", "own")
+    press(page, f"Set limits: {tenant.account.name}")
+    admin.change(tenant, limits={"rate": "5/s"})
+    save("Messages a day", "0")
+    account = admin.get(f"/v1/admin/accounts/{tenant.account.id}")
+    assert (account["pool"], account["retention"]["records"]) == ("own", "forever")
+    assert (account["limits"]["rate"], account["limits"]["daily"]) == ("5/s", 0)
+
+    open_page(page, f"as/{tenant.account.id}/streams")
+    press(page, "Edit: news")
+    tenant.request("PATCH", "/v1/streams/news", json={"maxAge": "2h"}).raise_for_status()
+    save("Name", "Letters")
+    expect(page.locator("tbody tr").last).to_contain_text("Letters active2h")
+
+    open_page(page, f"as/{tenant.account.id}/webhooks")
+    press(page, f"Edit: {hook['url']}")
+    change = {"eventTypes": ["delivered"]}
+    tenant.request("PATCH", f"/v1/webhooks/{hook['id']}", json=change).raise_for_status()
+    save("URL", url := serve().url)
+    saved = tenant.request("GET", f"/v1/webhooks/{hook['id']}").json()
+    assert (saved["url"], saved["eventTypes"]) == (url, ["delivered"])
+
+
+def test_an_edit_that_is_typed_back_after_a_lost_answer_is_undone(tenant, console_of):
+    page = console_of(tenant, "streams")
+    lose_the_next_answer(page, "/v1/streams/news")
+    press(page, "Edit: news")
+    page.get_by_label("Mail expires after").fill("2h")
+    press(page, "Save")
+    expect(page.locator("tbody tr").last).to_contain_text("2h")
+
+    page.get_by_label("Mail expires after").fill("")
+    press(page, "Save")
+
+    expect(page.locator("tbody tr").last).to_contain_text("the server's limit")
+
+
+def test_a_template_keeps_a_newer_name_and_a_reload_does_not_pass_a_conflict(trial, console_of):
+    template = {"name": "Old", "slug": "hi", "subject": "One", "text": "Hi"}
+    id = trial.request("POST", "/v1/templates", json=template).json()["id"]
+    page = console_of(trial, f"templates/{id}")
+    page.get_by_label("Subject").fill("Mine")
+    trial.request("PATCH", f"/v1/templates/{id}", json={"name": "New", "subject": "Two"})
+
+    for _ in range(2):
+        page.reload()
+        press(page, "Publish")
+        expect(page.locator(".outcome")).to_contain_text("Version 2 was published meanwhile")
+    with answered_late(page, f"/v1/templates/{id}"):
+        press(page, "Publish")
+        page.get_by_label("Subject").fill("Typed meanwhile")
+
+    expect(page.locator(".outcome")).to_contain_text("Published as version 3")
+    assert trial.request("GET", f"/v1/templates/{id}").json()["name"] == "New"
+    press(page, "Load: version 1")
+    expect(page.get_by_role("dialog")).to_contain_text("not published is lost")
+
+
+def test_a_late_error_names_its_action_and_a_late_deletion_leaves_the_page(
+    trial, admin, open_console
+):
+    page = open_console(trial.node.url, admin.key, f"as/{trial.account.id}/send")
+    page.get_by_label("To", exact=True).fill("bad")
+    with answered_late(page, "/v1/emails"):
+        press(page, "Send")
+        open_page(page, f"accounts/{trial.account.id}")
+    expect(page.locator("#announcements")).to_contain_text("“Send” met an error")
+
+    press(page, "Delete")
+    page.get_by_label("To confirm").fill(trial.account.name)
+    with answered_late(page, f"/v1/admin/accounts/{trial.account.id}"):
+        press(page.get_by_role("dialog"), "Delete")
+        press(page, "Close")
+    expect(page.locator("h1")).to_have_text("Accounts")

@@ -1,7 +1,7 @@
 // The public API. The key is sent only in a header.
 
 import { queryOf } from "./address.js";
-import { ApiError, isAbandoned } from "./errors.js";
+import { ApiError, fieldError, isAbandoned } from "./errors.js";
 import { currentKey, tabStorage } from "./session.js";
 import { randomId, visit } from "./visit.js";
 
@@ -73,6 +73,8 @@ export async function request(route, options, fields = {}) {
     "Waybill-Account": route.includes(" /v1/admin/") ? undefined : accountOf(options),
     ...fields,
   }).flatMap(([name, value]) => (value ? [[name, value]] : []));
+  // The browser will not read a file that has changed, and `fetch` would report that as an outage.
+  await options.file?.slice(0, 1).arrayBuffer().catch(changedFile);
   const response = await fetch(urlOf(route, options), {
     method: route.split(" ")[0],
     headers: Object.fromEntries(headers),
@@ -132,6 +134,11 @@ function urlOf(route, { path = {}, query = {} }) {
 
 /** @param {Response} response */
 const jsonOf = (response) => (response.status === 204 ? null : response.json().catch(noAnswer));
+
+/** @returns {never} */
+function changedFile() {
+  throw fieldError("file", "The file has changed since you chose it. Choose it again.");
+}
 
 /**
  * @param {Error} error

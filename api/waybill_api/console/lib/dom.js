@@ -78,16 +78,38 @@ export const find = (selector) => /** @type {HTMLElement} */ (document.querySele
 const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
 
 /**
+ * Return a function that puts the focus back where it is now. If that element has gone by then,
+ * the nearest one around it takes the focus, so that Tab goes on from there.
+ */
+export function rememberFocus() {
+  /** @type {HTMLElement[]} */
+  const outwards = [];
+  let element = document.activeElement;
+  for (
+    ;
+    element instanceof HTMLElement && element !== document.body;
+    element = element.parentElement
+  ) {
+    outwards.push(element);
+  }
+  return () => {
+    const nearest = outwards.find((each) => each.isConnected);
+    if (!nearest || nearest === document.activeElement) return;
+    if (nearest.tabIndex < 0) nearest.tabIndex = -1;
+    nearest.focus({ preventScroll: true });
+  };
+}
+
+/**
  * Make an element's content equal to `children`, and keep every node that can be kept. Nodes are
  * paired by `data-key`, or else by their order.
  * @param {Element} parent
  * @param {Child[]} children
  */
 export function patch(parent, ...children) {
-  const focused = document.activeElement;
+  const restoreFocus = rememberFocus();
   patchChildren(parent, nodesOf(children));
-  const wasMoved = focused instanceof HTMLElement && document.activeElement !== focused;
-  if (wasMoved) focused.focus({ preventScroll: true });
+  restoreFocus();
 }
 
 /**
@@ -119,7 +141,8 @@ function patchChildren(parent, fresh) {
 function update(old, fresh) {
   if (old instanceof Element && fresh instanceof Element) {
     for (const name of old.getAttributeNames()) {
-      if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+      const holdsFocus = name === "tabindex" && old === document.activeElement;
+      if (!fresh.hasAttribute(name) && !holdsFocus) old.removeAttribute(name);
     }
     for (const { name, value } of fresh.attributes) {
       if (old.getAttribute(name) !== value) old.setAttribute(name, value);

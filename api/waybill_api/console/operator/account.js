@@ -5,11 +5,12 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { fieldError } from "../lib/errors.js";
 import { ZONE } from "../lib/format.js";
-import { go, href, may } from "../lib/visit.js";
+import { href, may } from "../lib/visit.js";
 import { watch } from "../lib/watch.js";
 import { totalTiles } from "../pages/overview.js";
 import { action } from "../ui/actions.js";
 import { field } from "../ui/fields.js";
+import { blankAsNull } from "../ui/forms.js";
 import {
   card,
   chip,
@@ -87,7 +88,11 @@ function statusAction(account) {
       run: async () => `${account.name} is ${(await change(account, { status })).status}.`,
     });
   if (account.status === "suspended")
-    return offer("Resume", "active", "Its held mail starts to leave.");
+    return offer(
+      "Resume",
+      "active",
+      "Its held mail starts to leave, and so does that of any stream that the guard holds.",
+    );
   return [
     account.status === "held" &&
       offer(
@@ -165,6 +170,7 @@ function limitAction(account, slug) {
     title: `Limits of ${slug ? `the stream ${slug}` : account.name}`,
     confirm: "Save",
     repeatable: true,
+    onlyEdits: true,
     ask: () => [
       field("Rate", `${prefix}.rate`, {
         value: rate,
@@ -178,12 +184,12 @@ function limitAction(account, slug) {
     ],
     async run(values) {
       const typed = values[`${prefix}.daily`];
-      if (!/^(\d*|\d{1,3}([\s,.'_]\d{3})+)$/.test(typed)) {
+      if (!/^(\d*|\d{1,3}([\s,.'_]\d{3})+)$/.test(typed ?? "")) {
         throw fieldError(`${prefix}.daily`, "This must be a whole number.");
       }
       const own = {
-        rate: values[`${prefix}.rate`] || null,
-        daily: typed ? Number(typed.replace(/\D/g, "")) : null,
+        rate: blankAsNull(values[`${prefix}.rate`]),
+        daily: typed === "" ? null : typed && Number(typed.replace(/\D/g, "")),
       };
       await change(account, { limits: slug ? { streams: { [slug]: own } } : own });
       return "The limits are saved.";
@@ -199,7 +205,9 @@ function termsAction(account) {
     label: "Set pool and retention",
     title: `Pool and retention of ${account.name}`,
     confirm: "Save",
+    danger: true,
     repeatable: true,
+    onlyEdits: true,
     ask: () => [
       field("Pool", "pool", { value: account.pool, hint: "Blank follows the settings." }),
       field("Keep content for", "retention.bodies", { value: account.retention.bodies, hint }),
@@ -207,10 +215,10 @@ function termsAction(account) {
     ],
     async run(values) {
       const retention = {
-        bodies: values["retention.bodies"] || null,
-        records: values["retention.records"] || null,
+        bodies: blankAsNull(values["retention.bodies"]),
+        records: blankAsNull(values["retention.records"]),
       };
-      await change(account, { pool: values.pool || null, retention });
+      await change(account, { pool: blankAsNull(values.pool), retention });
       return "The terms are saved.";
     },
   });
@@ -229,9 +237,9 @@ const deleteAction = ({ id, name }) =>
       paragraph(
         "Its mail, record, keys and suppressions go for good. A large account takes minutes.",
       ),
-    async run(_, ifStillHere) {
+    leadsTo: href("accounts"),
+    async run() {
       await call("DELETE /v1/admin/accounts/{account}", { path: { account: id } });
-      ifStillHere(() => go(href("accounts")));
       return `Deleted ${name}.`;
     },
   });

@@ -2,7 +2,7 @@
 
 import { call } from "../lib/api.js";
 import { count, counted, percent } from "../lib/format.js";
-import { go, href, may } from "../lib/visit.js";
+import { href, may } from "../lib/visit.js";
 import { watch } from "../lib/watch.js";
 import { action } from "../ui/actions.js";
 import { dnsRecords, RECORD_NAMES, verifyAction } from "../ui/dns_records.js";
@@ -122,9 +122,9 @@ function actions(domain) {
     title: `Delete ${name}?`,
     danger: true,
     ask: () => paragraph("Its DKIM key is deleted too."),
-    async run(_, ifStillHere) {
+    leadsTo: href("domains"),
+    async run() {
       await call("DELETE /v1/domains/{domain}", { path });
-      ifStillHere(() => go(href("domains")));
       return `Deleted ${name}.`;
     },
   });

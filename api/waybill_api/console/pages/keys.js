@@ -112,7 +112,10 @@ function createAction() {
       showSecrets(
         `The key ${made.name}`,
         { [ses ? "Access key id" : "Key"]: made.key, "Secret access key": made.secretAccessKey },
-        made.warnings.map((warning) => notice("warn", warning)),
+        [
+          made.expiresAt && paragraph("It expires at ", time(made.expiresAt), "."),
+          made.warnings.map((warning) => notice("warn", warning)),
+        ],
       );
     },
   });

@@ -20,9 +20,7 @@ import {
 import { addDomainAction } from "./domains.js";
 
 export function startPage() {
-  const newest = async () =>
-    may("GET /v1/messages") ? (await call("GET /v1/messages", { query: { limit: 1 } })).data : [];
-  const progress = watch(() => Promise.all([readDomains(), newest()]), { every: 5000 });
+  const progress = watch(() => Promise.all([readDomains(), latestTry()]), { every: 5000 });
   const isTest = visit.caller?.account?.environment === "test";
   return [
     heading("Start"),
@@ -34,7 +32,7 @@ export function startPage() {
         code("wb_live_"),
         ".",
       ),
-    progress.view(([domains, [message]]) => {
+    progress.view(([domains, message]) => {
       const domain = domains.find(({ status }) => status === "verified") ?? domains.at(0);
       const steps = [...(isTest ? [] : domainSteps(domain)), ...mailSteps(domain, message)];
       const current = steps.findIndex((step) => !step.isDone);
@@ -44,6 +42,13 @@ export function startPage() {
       });
     }),
   ];
+}
+
+/** Return the latest message that was delivered, or else the latest of all. */
+async function latestTry() {
+  if (!may("GET /v1/messages")) return undefined;
+  const delivered = await call("GET /v1/messages", { query: { status: ["delivered"], limit: 1 } });
+  return delivered.data[0] ?? (await call("GET /v1/messages", { query: { limit: 1 } })).data[0];
 }
 
 /** @param {Api["DomainView"]} [domain] */
@@ -59,6 +64,10 @@ function domainSteps(domain) {
     paragraph(verifyAction(domain)),
     paragraph("A typing mistake in the name? Delete it on its page: ", page(), "."),
   ];
+  const remedy =
+    domain?.status === "disabled"
+      ? paragraph("This domain is disabled. Enable it on its page: ", page(), ".")
+      : publishing;
   return [
     {
       title: "Add your domain",
@@ -70,7 +79,7 @@ function domainSteps(domain) {
       isDone: isVerified,
       content: isVerified
         ? paragraph("Large providers also want DMARC. That record is on the page of ", page(), ".")
-        : publishing,
+        : remedy,
     },
   ];
 }
@@ -87,14 +96,17 @@ function mailSteps(domain, message) {
     '-H "Authorization: Bearer $WAYBILL_API_KEY"',
     `-d '${body}'`,
   ].join(" \\\n  ");
-  const latest = message && [messageLink(message.id, `The latest, to ${message.to}`), " "];
+  const latest = message && [messageLink(message.id, `The message to ${message.to}`), " "];
+  const isDelivered = message?.status === "delivered";
   return [
     {
       title: "Send a first message",
-      isDone: Boolean(message),
-      content: message
-        ? paragraph(latest, chip(message.status))
-        : paragraph(h("a", { class: "button primary", href: href("send") }, "Write it")),
+      isDone: isDelivered,
+      content: [
+        message && paragraph(latest, chip(message.status)),
+        !isDelivered &&
+          paragraph(h("a", { class: "button primary", href: href("send") }, "Write it")),
+      ],
     },
     {
       title: "Send from your application",

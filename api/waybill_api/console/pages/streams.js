@@ -5,6 +5,7 @@ import { href, may } from "../lib/visit.js";
 import { watch } from "../lib/watch.js";
 import { action } from "../ui/actions.js";
 import { field } from "../ui/fields.js";
+import { blankAsNull } from "../ui/forms.js";
 import { card, chip, heading, link, paragraph, quiet } from "../ui/layout.js";
 import { table } from "../ui/tables.js";
 
@@ -26,9 +27,10 @@ const editAction = (stream) =>
     title: `Edit the stream ${stream.slug}`,
     confirm: "Save",
     repeatable: true,
+    onlyEdits: true,
     ask: () => streamFields(stream),
     async run({ name, maxAge }) {
-      const body = { name, maxAge: maxAge || null };
+      const body = { name, maxAge: blankAsNull(maxAge) };
       await call("PATCH /v1/streams/{stream}", { path: { stream: stream.slug }, body });
       return `Saved ${stream.slug}.`;
     },

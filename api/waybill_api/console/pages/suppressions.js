@@ -2,12 +2,23 @@
 
 import { call, download } from "../lib/api.js";
 import { counted, spoken, ZONE } from "../lib/format.js";
-import { visit } from "../lib/visit.js";
+import { href, visit } from "../lib/visit.js";
 import { action, ask, quickAction } from "../ui/actions.js";
 import { requiredStream, streamChoice } from "../ui/choices.js";
 import { checkbox, choice, field, listField } from "../ui/fields.js";
 import { filters } from "../ui/forms.js";
-import { card, chip, facts, heading, messageLink, paragraph, quiet, time } from "../ui/layout.js";
+import {
+  card,
+  chip,
+  facts,
+  heading,
+  link,
+  messageLink,
+  notice,
+  paragraph,
+  quiet,
+  time,
+} from "../ui/layout.js";
 import { PAGE_ROWS, pagedTable } from "../ui/tables.js";
 
 const REASONS = ["hard_bounce", "complaint", "unsubscribe", "manual", "spam_trap"];
@@ -34,7 +45,8 @@ export async function suppressionsPage({ query }) {
       Detail: (entry) => quiet(entry.detail),
       Action: (entry) => removeAction(entry),
     },
-    ifEmpty: query.size ? "No suppression matches these filters." : "No address is suppressed.",
+    ifEmpty:
+      query.size || stream ? "No suppression matches these filters." : "No address is suppressed.",
   });
   const exporting = quickAction({
     route: "GET /v1/suppression-files",
@@ -42,16 +54,33 @@ export async function suppressionsPage({ query }) {
     run: () => download("GET /v1/suppression-files", {}, "suppressions.csv"),
   });
   return [
-    heading("Suppressions", addAction(stream), importAction(), exporting),
+    heading("Suppressions", addAction(stream), importAction(stream), exporting),
     filters([
       field("Search", "search", { type: "search", value: wanted.search }),
       wanted.address && field("Exact address", "address", { value: wanted.address }),
       choice("Reason", "reason", wanted.reason, [["", "Any"], ...REASONS]),
       await streamChoice(stream, null),
     ]),
+    stream && stream !== "*" && widerEntries(stream, wanted),
     card(null, list),
   ];
 }
+
+/**
+ * @param {string} stream
+ * @param {Loose} wanted
+ */
+const widerEntries = (stream, wanted) =>
+  notice(
+    "plain",
+    `These are the entries of ${stream} alone. Those for every stream stop its mail too. `,
+    visit.caller?.streams
+      ? "This key cannot see them."
+      : link(href("suppressions", { ...wanted, stream: null }), "Show all entries"),
+  );
+
+/** @param {string | null} stream */
+const within = (stream) => `in ${stream && stream !== "*" ? stream : "every stream"}`;
 
 /**
  * @param {Api["SuppressionView"]} entry
@@ -68,13 +97,13 @@ export function removeAction({ address, reason, stream }, account) {
   return action({
     route: "DELETE /v1/suppressions/{address}",
     label: "Remove",
-    of: address,
-    title: `Let mail go to ${address} again?`,
-    ask: () => paragraph(warning),
+    of: stream ? `${address} in ${stream}` : address,
+    title: `Remove the suppression of ${address} ${within(stream)}?`,
+    ask: () => paragraph(warning, " Mail goes to it again, unless it has another entry."),
     async run() {
       const options = { path: { address }, query: { stream: stream ?? "*" }, account };
       await call("DELETE /v1/suppressions/{address}", options);
-      return `Removed ${address}.`;
+      return `Removed the suppression of ${address} ${within(stream)}.`;
     },
   });
 }
@@ -96,11 +125,12 @@ const addAction = (current) =>
     async run({ address, stream, reason }) {
       const body = { address, stream: stream || null, reason };
       const added = await call("POST /v1/suppressions", { body });
-      return `${added.address} is suppressed in ${stream || "every stream"}.`;
+      return `${added.address} is suppressed ${within(stream)}.`;
     },
   });
 
-const importAction = () =>
+/** @param {string | null} current */
+const importAction = (current) =>
   action({
     route: "POST /v1/suppression-files",
     label: "Import",
@@ -114,7 +144,7 @@ const importAction = () =>
         hint: "CSV or JSON, as your last provider exports it, or one address on each line.",
       }),
       choice("Reason, where a row has none", "reason", null, [["", "None"], ...REASONS]),
-      await streamChoice(null, null),
+      await streamChoice(current, null),
       listField("Rename streams", "mapStream", [], { placeholder: "theirs=ours" }),
       choice("01/02/2026 means", "dateOrder", null, [
         ["", "What the file shows"],
@@ -144,7 +174,11 @@ const confirmImport = (file, query, found) =>
     title: `Import ${file.name} into ${visit.caller?.account?.name}?`,
     confirm: "Import",
     repeatable: true,
-    ask: () => importFacts(found),
+    ask: () => [
+      importFacts(found),
+      paragraph(`A row that names no stream is suppressed ${within(query.stream)}.`),
+      Boolean(found.reasons.complaint) && notice("warn", "An account cannot remove a complaint."),
+    ],
     async run() {
       const { added, raised } = await call("POST /v1/suppression-files", { file, query });
       return `Imported ${counted(added + raised, "suppression")}.`;

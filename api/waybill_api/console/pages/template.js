@@ -97,7 +97,11 @@ export async function templatePage({ id }) {
 /** @param {Api["TemplateView"] | null} template */
 function editor(template) {
   const kept = place;
-  if (!kept.draft) kept.basis = template?.latestVersion?.version;
+  if (!kept.draft) {
+    Object.assign(kept, { basis: template?.latestVersion?.version, name: template?.name });
+  }
+  // A newer version that the writer was warned of. A reload forgets it, along with the warning.
+  let toReplace = 0;
   const typed = typedForm(template?.latestVersion ?? EXAMPLE);
   const mayWrite = may("POST /v1/templates");
   const source = { spellcheck: "false", class: "source" };
@@ -127,18 +131,21 @@ function editor(template) {
       return ifStillHere(() => go(href(`templates/${made.id}`)));
     }
     const path = { template: template.id };
-    const body = { name, ...content, basedOn: kept.basis };
+    const renamed = name === kept.name ? {} : { name };
+    const body = { ...renamed, ...content, basedOn: Math.max(kept.basis, toReplace) };
+    const published = kept.draft;
     try {
       const saved = await call("PATCH /v1/templates/{template}", { path, body });
-      kept.basis = saved.latestVersion?.version;
+      Object.assign(kept, { basis: saved.latestVersion?.version, name });
     } catch (error) {
       if (!(error instanceof ApiError && error.fields[0]?.path === "basedOn")) throw error;
-      kept.basis = (await call("GET /v1/templates/{template}", { path })).latestVersion?.version;
+      const { latestVersion } = await call("GET /v1/templates/{template}", { path });
+      toReplace = latestVersion?.version ?? 0;
       throw new Error(`${error.fields[0].message} Load it, or publish again to replace it.`);
     } finally {
       refreshAll();
     }
-    kept.isEdited = false;
+    if (kept.draft === published) kept.isEdited = false;
     return notice("good", `Published as version ${kept.basis}.`);
   }
 
@@ -228,9 +235,9 @@ function actions({ id, slug, latestVersion }) {
     title: `Delete the template ${slug}?`,
     danger: true,
     ask: () => paragraph("All its versions go. A template from which mail was sent has to stay."),
-    async run(_, ifStillHere) {
+    leadsTo: href("templates"),
+    async run() {
       await call("DELETE /v1/templates/{template}", { path: { template: id } });
-      ifStillHere(() => go(href("templates")));
       return `Deleted ${slug}.`;
     },
   });

@@ -122,12 +122,13 @@ const editAction = (endpoint) =>
     title: "Edit the endpoint",
     confirm: "Save",
     repeatable: true,
+    onlyEdits: true,
     ask: async () => [
       field("URL", "url", { type: "url", required: true, value: endpoint.url }),
       await eventFields(endpoint),
     ],
     async run({ url, eventTypes }) {
-      if (!eventTypes.length) throw fieldError("eventTypes", "Choose at least one.");
+      if (eventTypes?.length === 0) throw fieldError("eventTypes", "Choose at least one.");
       const options = { path: { webhook: endpoint.id }, body: { url, eventTypes } };
       return `Saved ${(await call("PATCH /v1/webhooks/{webhook}", options)).url}.`;
     },

@@ -3,7 +3,7 @@
 
 import { h, put } from "../lib/dom.js";
 import { fieldError, isAbandoned, messageOf } from "../lib/errors.js";
-import { may } from "../lib/visit.js";
+import { go, may, visit } from "../lib/visit.js";
 import { refreshAll } from "../lib/watch.js";
 import { openDialog } from "./dialogs.js";
 import { field } from "./fields.js";
@@ -19,6 +19,8 @@ import { announce, clearAnnouncements } from "./notices.js";
  * @property {import("./forms.js").Submit} run returns what to announce
  * @property {boolean} [danger] it cannot be undone
  * @property {boolean} [repeatable] a retry cannot do it twice
+ * @property {boolean} [onlyEdits] `run` gets only the fields that were edited
+ * @property {string} [leadsTo] where the reader goes next, because it deletes what the page shows
  * @property {string} [mustType] what the reader has to type first
  */
 
@@ -39,7 +41,14 @@ const running = new Set();
  */
 const offered = ({ route, label, of, primary }, work) =>
   may(route) &&
-  button(label, work, { "aria-label": of && `${label}: ${of}`, class: primary ? "primary" : null });
+  button(label, work, {
+    "aria-label": of && `${label}: ${of}`,
+    "data-key": `${label}: ${of}`, // so that a button with the focus never becomes another
+    class: primary ? "primary" : null,
+  });
+
+/** A page shows a run of spaces as one. @param {string} text */
+const asShown = (text) => text.toLowerCase().split(/\s+/).join(" ");
 
 /**
  * A button that asks before it acts.
@@ -71,7 +80,8 @@ export const quickAction = (spec) =>
   });
 
 /** @param {Question} question */
-export async function ask({ title, confirm, run, mustType, ...question }) {
+export async function ask({ title, confirm, run, mustType, leadsTo, ...question }) {
+  const { signal } = visit;
   const body = h("div", {}, loading());
   let close = () => {};
   openDialog(title, (closer) => {
@@ -81,12 +91,13 @@ export async function ask({ title, confirm, run, mustType, ...question }) {
 
   /** @type {import("./forms.js").Submit} */
   async function submit({ typed, ...values }, ifStillHere) {
-    if (mustType && typed.toLowerCase() !== mustType.toLowerCase()) {
+    if (mustType && asShown(typed) !== asShown(mustType)) {
       throw fieldError("typed", `This is not ${mustType}.`);
     }
     try {
       const news = await run(values, ifStillHere);
       close();
+      if (leadsTo && !signal.aborted) go(leadsTo);
       if (news) announce("good", news);
     } finally {
       refreshAll();
@@ -97,7 +108,7 @@ export async function ask({ title, confirm, run, mustType, ...question }) {
   try {
     const typing = mustType && field(`To confirm, type ${mustType}`, "typed", { required: true });
     const fields = [await question.ask(), typing];
-    put(body, form({ ...question, label: confirm, fields, submit, before }));
+    put(body, form({ ...question, title, label: confirm, fields, submit, before }));
   } catch (error) {
     put(body, notice("bad", messageOf(error)), tools(before));
   }

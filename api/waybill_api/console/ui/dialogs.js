@@ -1,9 +1,11 @@
 // Modal dialogs. They stand outside the page, so reading the page again never disturbs them.
 
-import { h } from "../lib/dom.js";
+import { h, rememberFocus } from "../lib/dom.js";
 import { button, copyable, facts, paragraph, tools } from "./layout.js";
 
 let lastId = 0;
+/** One dialog may open the next. The last to close returns the focus to the page. */
+let restoreFocus = () => {};
 
 /**
  * @param {string} title
@@ -12,9 +14,12 @@ let lastId = 0;
  */
 export function openDialog(title, content, attributes = {}) {
   const id = `dialog-${++lastId}`;
+  if (!document.querySelector("dialog")) restoreFocus = rememberFocus();
   const close = () => {
+    if (!dialog.isConnected) return;
     dialog.close();
     dialog.remove();
+    if (!document.querySelector("dialog")) restoreFocus();
   };
   const dialog = h(
     "dialog",

@@ -34,6 +34,28 @@ export function valuesOf(element) {
   return values;
 }
 
+/**
+ * Return a function that gives the values of only the fields that have been edited. One that was
+ * sent once is always sent again, because that try may have been saved.
+ * @param {HTMLFormElement} element
+ */
+function editsOf(element) {
+  const [initial, edited] = [valuesOf(element), new Set()];
+  return () => {
+    const entries = Object.entries(valuesOf(element));
+    for (const [name, value] of entries) {
+      if (JSON.stringify(value) !== JSON.stringify(initial[name])) edited.add(name);
+    }
+    return Object.fromEntries(entries.filter(([name]) => edited.has(name)));
+  };
+}
+
+/**
+ * A blank field removes a value, and one that was not edited leaves it.
+ * @param {string | undefined} text
+ */
+export const blankAsNull = (text) => (text === "" ? null : text);
+
 /** @param {HTMLFormElement} element */
 export function clearError(element) {
   for (const control of controlsOf(element)) control.ariaInvalid = null;
@@ -72,6 +94,8 @@ function bringToReader(element) {
  * @param {string} [options.kind] the form's class
  * @param {boolean} [options.danger]
  * @param {boolean} [options.repeatable] whether a retry cannot do the work twice
+ * @param {boolean} [options.onlyEdits] the other fields are left out, so a colleague's change stays
+ * @param {string} [options.title] names the work in an error that comes after the form has gone
  * @param {boolean} [options.keepsDraft] what is typed then belongs to the reader's place
  * @param {Child} [options.before] other buttons
  * @param {Child} [options.after]
@@ -91,7 +115,7 @@ export function form({ label, fields, submit, kind = "stacked", ...options }) {
     try {
       const missing = controlsOf(element).find((each) => each.required && !each.value.trim());
       if (missing) throw fieldError(missing.name, "This is required.");
-      const result = await submit(valuesOf(element), (next) => element.isConnected && next());
+      const result = await submit(read(), (next) => element.isConnected && next());
       if (result && !element.isConnected) announce("warn", result);
       else if (result) {
         put(outcome, result);
@@ -101,7 +125,8 @@ export function form({ label, fields, submit, kind = "stacked", ...options }) {
       if (isAbandoned(error)) return;
       const control = showAtField(element, error);
       const text = explain(error, options.repeatable);
-      if (!element.isConnected) announce("bad", text);
+      if (!element.isConnected)
+        announce("bad", `“${options.title ?? label}” met an error. ${text}`);
       else if (!control) put(outcome, h("div", { role: "alert" }, notice("bad", text)));
       bringToReader(control ?? outcome);
     }
@@ -110,6 +135,7 @@ export function form({ label, fields, submit, kind = "stacked", ...options }) {
 
   const buttons = tools(options.before, submitter, options.after);
   const element = h("form", { class: kind, novalidate: true, onsubmit }, fields, buttons, outcome);
+  const read = options.onlyEdits ? editsOf(element) : () => valuesOf(element);
   if (options.keepsDraft) keepDraft(element);
   return element;
 }
