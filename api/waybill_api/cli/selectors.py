@@ -26,11 +26,13 @@ _HELP = {
 }
 
 
-def _single(_: click.Context, __: click.Parameter, values: Sequence[str]) -> str | None:
+def _single(_: click.Context, option: click.Parameter, values: Sequence[str]) -> str | None:
     """Refuse a repeated option or an empty value. Either could select the wrong mail unnoticed."""
     if len(values) > 1:
         raise click.BadParameter("give it once, and run the command again for each other value")
     value = values[0].strip() if values else None
+    if value and "," in value and option.name == "destination":
+        return value  # a set of hosts may be longer, and is checked against those that are known
     if value is not None and not (0 < len(value) <= MAX_LENGTH and value.isprintable()):
         raise click.BadParameter(f"must be 1 to {MAX_LENGTH} printable characters")
     return value

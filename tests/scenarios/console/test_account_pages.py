@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from rig.browser import carry_out, press
 from rig.sender import Sender
+from rig.waiting import wait_for
 
 
 def test_an_empty_account_is_led_to_its_first_real_message(office, dns, mx, domain, console_of):
@@ -197,5 +198,20 @@ def test_a_first_message_that_bounced_does_not_finish_the_start(trial, console_o
     trial.attempt("bounce@example.org")
     page = console_of(trial, "start")
     expect(step := page.get_by_role("heading", name="Send a first message")).to_contain_text("next")
-    trial.attempt("reader@example.org")
+    expect(page.locator("pre")).to_contain_text("curl")
+    id = trial.attempt("complaint@example.org")["id"]
+    wait_for(lambda: trial.read(id)["status"] == "complained", "the complaint")
+    page.reload()
     expect(step).to_contain_text("done")
+
+
+def test_tab_goes_on_from_a_row_that_was_removed(trial, console_of):
+    for name in "abc":
+        trial.sdk.suppressions.create(f"{name}@example.org")
+    page = console_of(trial, "suppressions")
+
+    carry_out(page, "Remove: b@example.org", "Remove")
+
+    expect(page.locator("tr:focus")).to_contain_text("a@example.org")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Remove: a@example.org")).to_be_focused()

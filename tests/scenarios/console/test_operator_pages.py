@@ -183,3 +183,13 @@ def test_restored_mail_is_released_for_one_account_or_for_all(
     assert database.value("select count(hold) from queue") == 2
     carry_out(page, "Release all restored mail", "Release")
     assert database.value("select count(hold) from queue") == 0
+
+
+def test_mail_is_paused_although_the_queue_cannot_be_counted(tenant, admin, open_console):
+    name = tenant.account.name
+    page = open_console(tenant.node.url, admin.key, f"queue?account={name}")
+    page.route("**/v1/admin/queue?*", lambda route: route.fulfill(status=503))
+
+    carry_out(page, f"Pause: mail of {name}", "Pause")
+
+    assert len(admin.post("/v1/admin/queue/resume", account=name)["lifted"]) == 1

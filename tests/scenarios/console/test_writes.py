@@ -205,6 +205,10 @@ def test_an_edit_leaves_what_a_colleague_changed_in_another_field(
         expect(page.get_by_role("dialog")).to_have_count(0)
 
     press(page, "Set pool and retention")
+    page.get_by_label("Keep records for").fill("junk")
+    press(page, "Save")
+    expect(page.get_by_label("Keep records for")).to_be_focused()
+    page.get_by_label("Keep records for").fill("")
     admin.change(tenant, retention={"records": "forever"})
     save("Pool", "own")
     press(page, f"Set limits: {tenant.account.name}")
@@ -260,6 +264,7 @@ def test_a_template_keeps_a_newer_name_and_a_reload_does_not_pass_a_conflict(tri
 
     expect(page.locator(".outcome")).to_contain_text("Published as version 3")
     assert trial.request("GET", f"/v1/templates/{id}").json()["name"] == "New"
+    expect(page.get_by_label("Name")).to_have_value("New")
     press(page, "Load: version 1")
     expect(page.get_by_role("dialog")).to_contain_text("not published is lost")
 

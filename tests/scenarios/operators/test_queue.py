@@ -113,3 +113,19 @@ def test_a_slip_in_a_selection_is_refused_and_never_widens_it(admin, office, ten
     assert field_refused("", stream="transactional") == "Waybill-Account"
     assert field_refused(tenant.account.id, account=other) == "account"
     assert field_refused(tenant.account.id, stream="nwes") == "stream"
+
+
+def test_a_long_set_of_hosts_is_selected_by_the_name_that_show_gives(tenant, dns, listen, domain):
+    hosts = [f"{letter * 60}.{domain}" for letter in "abcd"]
+    address = listen({"RCPT": b"450 4.2.1 Try again later"}).host
+    for host in hosts:
+        dns.set(host, "A", address)
+    dns.set(domain, "MX", *(f"10 {host}." for host in hosts))
+    id = tenant.attempt(f"a@{domain}")["id"]
+    shown = tenant.node.run("queue", "show", "--account", tenant.account.name, "--json")
+    name = json.loads(shown.stdout)["destinations"][0]["destination"]
+    assert name == ",".join(hosts)
+
+    tenant.node.run("queue", "cancel", "--destination", name.upper())
+
+    assert tenant.read(id)["status"] == "rejected"

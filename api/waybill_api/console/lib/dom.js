@@ -78,27 +78,29 @@ export const find = (selector) => /** @type {HTMLElement} */ (document.querySele
 const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
 
 /**
- * Return a function that puts the focus back where it is now. If that element has gone by then,
- * the nearest one around it takes the focus, so that Tab goes on from there.
+ * Return a function that puts the focus back where it is now. If that element has gone by then, a
+ * neighbouring row takes the focus, or else what was around it. No other control ever does.
  */
 export function rememberFocus() {
   /** @type {HTMLElement[]} */
-  const outwards = [];
+  const nearestFirst = [];
   let element = document.activeElement;
-  for (
-    ;
-    element instanceof HTMLElement && element !== document.body;
-    element = element.parentElement
-  ) {
-    outwards.push(element);
+  while (element instanceof HTMLElement && element !== document.body) {
+    const beside = [element.nextElementSibling, element.previousElementSibling];
+    const rows = beside.filter((each) => each instanceof HTMLElement).filter(isRow);
+    nearestFirst.push(element, ...rows);
+    element = element.parentElement;
   }
   return () => {
-    const nearest = outwards.find((each) => each.isConnected);
+    const nearest = nearestFirst.find((each) => each.isConnected);
     if (!nearest || nearest === document.activeElement) return;
     if (nearest.tabIndex < 0) nearest.tabIndex = -1;
     nearest.focus({ preventScroll: true });
   };
 }
+
+/** @param {HTMLElement} element */
+const isRow = (element) => element.matches("tr, [data-key]:not(button)");
 
 /**
  * Make an element's content equal to `children`, and keep every node that can be kept. Nodes are

@@ -200,9 +200,10 @@ function holds({ holds }, redraw) {
 function destination(found, selection, shape) {
   const name = found.destination;
   // A filter on one domain or MX is narrower than its destination, and an action must stay so.
-  const own = { ...selection, destination: selection.destination ?? name };
-  // If that filter spans several destinations, no selection means just this one.
-  const isSelectable = !selection.destination || shape.destinations.length === 1;
+  // If an MX serves several destinations, only a set of hosts has a name for its part alone.
+  const isFiltered = selection.destination && shape.destinations.length === 1;
+  const own = { ...selection, destination: isFiltered ? selection.destination : name };
+  const isSelectable = !selection.destination || isFiltered || name.includes(",");
   const size = `${counted(found.messages, "message")}${found.oldest ? `, the oldest ${age(found.oldest)}` : ""}`;
   /** @param {string} domain */
   const searchable = (domain) =>

@@ -8,6 +8,7 @@ import { notice, paragraph } from "../ui/layout.js";
 /** @typedef {Partial<Record<"destination" | "account" | "stream" | "key" | "tag", string | null>>} Selection */
 
 const NAMED_DESTINATIONS = 5;
+const COUNTING_MS = 2000;
 
 const WORDS = {
   account: "of",
@@ -67,10 +68,11 @@ export function queueActions(selection, holds) {
  * may be more than the row beside the button.
  * @param {Selection} selection
  * @param {(messages: string) => Child} say is given their number, in words
+ * @param {AbortSignal} [signal]
  */
-async function withExtent(selection, say) {
+async function withExtent(selection, say, signal) {
   const query = { ...selection, limit: NAMED_DESTINATIONS };
-  const { total, destinations, hasMore } = await call("GET /v1/admin/queue", { query });
+  const { total, destinations, hasMore } = await call("GET /v1/admin/queue", { query, signal });
   const names = destinations.map((each) => `${each.destination} (${count(each.messages)})`);
   return [
     say(counted(total.messages, "message")),
@@ -78,10 +80,25 @@ async function withExtent(selection, say) {
       names.length > 1 &&
       notice(
         "warn",
-        `That name selects several destinations: ${names.join(", ")}${hasMore ? " and more" : ""}.`,
+        `That name selects several destinations: ${names.join(", ")}${hasMore ? " and more" : ""}. `,
+        "To act on less, filter by a recipient domain.",
       ),
   ];
 }
+
+/**
+ * Counting is slow in a large backlog, which is when a pause must not have to wait for it.
+ * @param {Selection} selection
+ * @param {string} effect
+ */
+const effectAndExtent = async (selection, effect) => [
+  paragraph(effect),
+  await withExtent(
+    selection,
+    (messages) => paragraph(`It covers ${messages} now.`),
+    AbortSignal.timeout(COUNTING_MS),
+  ).catch(() => notice("warn", "The mail that it covers could not be counted.")),
+];
 
 /** @param {Selection} selection */
 const pauseAction = (selection) =>
@@ -91,10 +108,7 @@ const pauseAction = (selection) =>
     of: describe(selection),
     title: `Pause ${describe(selection)}?`,
     repeatable: true,
-    ask: () =>
-      withExtent(selection, (messages) =>
-        paragraph(`That is ${messages} now. More is accepted, and all waits until you resume it.`),
-      ),
+    ask: () => effectAndExtent(selection, "It is still accepted, and waits until you resume it."),
     async run() {
       const { messages } = await call("POST /v1/admin/queue/pause", { body: bodyOf(selection) });
       return `Paused ${describe(selection)}: ${counted(messages, "message")} so far.`;
@@ -144,11 +158,9 @@ const flushAction = (selection) =>
     title: `Retry ${describe(selection)} now?`,
     repeatable: true,
     ask: () =>
-      withExtent(selection, (messages) =>
-        paragraph(
-          `Of ${messages}, what is deferred becomes due, and its destinations' suspensions end. `,
-          "Pauses and limits stay.",
-        ),
+      effectAndExtent(
+        selection,
+        "Deferred mail becomes due, and its destinations' suspensions end. Pauses and limits stay.",
       ),
     async run() {
       const { flushed } = await call("POST /v1/admin/queue/flush", { body: bodyOf(selection) });

@@ -19,6 +19,8 @@ import {
 } from "../ui/layout.js";
 import { addDomainAction } from "./domains.js";
 
+const DELIVERED = ["delivered", "complained"];
+
 export function startPage() {
   const progress = watch(() => Promise.all([readDomains(), latestTry()]), { every: 5000 });
   const isTest = visit.caller?.account?.environment === "test";
@@ -38,7 +40,10 @@ export function startPage() {
       const current = steps.findIndex((step) => !step.isDone);
       return steps.map(({ title, isDone, content }, index) => {
         const state = isDone ? chip("done", "good") : index === current && chip("next", "warn");
-        return card([`${index + 1}. ${title} `, state], (isDone || index === current) && content);
+        return card(
+          [`${index + 1}. ${title} `, state],
+          (isDone || index === current || Boolean(message)) && content,
+        );
       });
     }),
   ];
@@ -47,7 +52,7 @@ export function startPage() {
 /** Return the latest message that was delivered, or else the latest of all. */
 async function latestTry() {
   if (!may("GET /v1/messages")) return undefined;
-  const delivered = await call("GET /v1/messages", { query: { status: ["delivered"], limit: 1 } });
+  const delivered = await call("GET /v1/messages", { query: { status: DELIVERED, limit: 1 } });
   return delivered.data[0] ?? (await call("GET /v1/messages", { query: { limit: 1 } })).data[0];
 }
 
@@ -97,7 +102,7 @@ function mailSteps(domain, message) {
     `-d '${body}'`,
   ].join(" \\\n  ");
   const latest = message && [messageLink(message.id, `The message to ${message.to}`), " "];
-  const isDelivered = message?.status === "delivered";
+  const isDelivered = DELIVERED.includes(message?.status ?? "");
   return [
     {
       title: "Send a first message",

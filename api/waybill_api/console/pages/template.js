@@ -97,9 +97,10 @@ export async function templatePage({ id }) {
 /** @param {Api["TemplateView"] | null} template */
 function editor(template) {
   const kept = place;
-  if (!kept.draft) {
-    Object.assign(kept, { basis: template?.latestVersion?.version, name: template?.name });
-  }
+  if (!kept.draft) kept.basis = template?.latestVersion?.version;
+  // A name that the writer has not changed follows the server's.
+  if (template && kept.draft && kept.draft.name === kept.name) kept.draft.name = template.name;
+  kept.name = template?.name;
   // A newer version that the writer was warned of. A reload forgets it, along with the warning.
   let toReplace = 0;
   const typed = typedForm(template?.latestVersion ?? EXAMPLE);

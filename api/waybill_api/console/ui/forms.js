@@ -35,20 +35,16 @@ export function valuesOf(element) {
 }
 
 /**
- * Return a function that gives the values of only the fields that have been edited. One that was
- * sent once is always sent again, because that try may have been saved.
- * @param {HTMLFormElement} element
+ * Return the values of only the fields that have been edited.
+ * @param {Loose} values
+ * @param {Loose} saved what the server is known to have had
  */
-function editsOf(element) {
-  const [initial, edited] = [valuesOf(element), new Set()];
-  return () => {
-    const entries = Object.entries(valuesOf(element));
-    for (const [name, value] of entries) {
-      if (JSON.stringify(value) !== JSON.stringify(initial[name])) edited.add(name);
-    }
-    return Object.fromEntries(entries.filter(([name]) => edited.has(name)));
-  };
-}
+const editsIn = (values, saved) =>
+  Object.fromEntries(
+    Object.entries(values).filter(
+      ([name, value]) => JSON.stringify(value) !== JSON.stringify(saved[name]),
+    ),
+  );
 
 /**
  * A blank field removes a value, and one that was not edited leaves it.
@@ -112,10 +108,11 @@ export function form({ label, fields, submit, kind = "stacked", ...options }) {
     submitter.ariaDisabled = "true";
     clearError(element);
     put(outcome);
+    const values = options.onlyEdits ? editsIn(valuesOf(element), saved) : valuesOf(element);
     try {
       const missing = controlsOf(element).find((each) => each.required && !each.value.trim());
       if (missing) throw fieldError(missing.name, "This is required.");
-      const result = await submit(read(), (next) => element.isConnected && next());
+      const result = await submit(values, (next) => element.isConnected && next());
       if (result && !element.isConnected) announce("warn", result);
       else if (result) {
         put(outcome, result);
@@ -123,6 +120,10 @@ export function form({ label, fields, submit, kind = "stacked", ...options }) {
       }
     } catch (error) {
       if (isAbandoned(error)) return;
+      // That try may have been saved, so its fields count as edited even if they are typed back.
+      if (error instanceof ApiError && error.isUncertain) {
+        for (const name of Object.keys(values)) delete saved[name];
+      }
       const control = showAtField(element, error);
       const text = explain(error, options.repeatable);
       if (!element.isConnected)
@@ -135,7 +136,7 @@ export function form({ label, fields, submit, kind = "stacked", ...options }) {
 
   const buttons = tools(options.before, submitter, options.after);
   const element = h("form", { class: kind, novalidate: true, onsubmit }, fields, buttons, outcome);
-  const read = options.onlyEdits ? editsOf(element) : () => valuesOf(element);
+  const saved = valuesOf(element);
   if (options.keepsDraft) keepDraft(element);
   return element;
 }
